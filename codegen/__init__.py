@@ -1,0 +1,1 @@
+"""Loop IR to Numba kernels. This package knows nothing of tracing or derivatives."""

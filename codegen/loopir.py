@@ -1,0 +1,293 @@
+"""The loop IR: scalar SSA over explicit buffers and strides.
+
+Fusion and storage are already decided here; `codegen` only chooses instructions. A `Var` is
+defined once and is visible in the rest of its statement list, nested bodies included. Offsets and
+strides count elements, not bytes. Booleans take one byte in memory.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+#: Operations of `Let`, with NumPy's meaning for the ufunc of the same name. Operands share one
+#: dtype (bool, any integer, float32 or float64), and none may trap: `1 // 0` is 0, as in NumPy.
+#: Beyond NumPy: `mul0` is a product that is zero when either factor is; `select(test, a, b)`;
+#: `cast` converts to the result's dtype; `erf`, `erfc`, `gammaln` and `expit` are SciPy's.
+OPERATIONS = frozenset(
+    """add subtract multiply mul0 divide floor_divide remainder fmod power negative absolute
+    minimum maximum copysign nextafter floor ceil trunc rint sqrt cbrt hypot
+    exp expm1 log log1p tanh expit sin cos tan arcsin arccos arctan arctan2
+    sinh cosh arcsinh arccosh arctanh erf erfc gammaln
+    less less_equal equal not_equal bitwise_and bitwise_or bitwise_xor invert
+    left_shift right_shift select cast""".split()
+)
+
+#: Nests and products of at most this many constant elements become straight scalar code, and
+#: buffers of at most this many float64s live on the stack, so that LLVM keeps them in registers.
+TINY = 16
+
+
+@dataclass(eq=False)
+class Var:
+    """A scalar of `dtype`, or a pointer when `dtype` is None."""
+
+    dtype: np.dtype | None
+
+
+#: A Python int is an int64 constant; other constants are NumPy scalars.
+Atom = Var | int | np.generic
+Size = Var | int
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Scratch memory of the calling thread. With `nbytes` None it grows, and keeps its capacity."""
+
+    nbytes: int | None
+
+
+@dataclass
+class View:
+    """A strided array. Strides may be zero or negative."""
+
+    dtype: np.dtype
+    pointer: Var
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...]
+
+
+@dataclass
+class Access:
+    """The element at `pointer + offset + sum(strides[k] * indices[k])` of the enclosing `Nest`.
+
+    Outside a nest `strides` is empty. Inside one, `pointer` and `strides` are defined before the
+    nest, while `offset` may be computed in it: that is a gather or a scatter.
+    """
+
+    dtype: np.dtype
+    pointer: Var
+    strides: tuple[Size, ...] = ()
+    offset: Size = 0
+
+
+@dataclass
+class Let:
+    result: Var
+    operation: str
+    args: tuple[Atom, ...]
+
+
+@dataclass
+class Advance:
+    """Move a pointer by `offset` elements of `dtype`, possibly out of its allocation."""
+
+    result: Var
+    pointer: Var
+    dtype: np.dtype
+    offset: Size
+
+
+@dataclass
+class Load:
+    """Read an element; where `mask` is false, touch no memory and give zero."""
+
+    result: Var
+    source: Access
+    mask: Var | None = None
+
+
+@dataclass
+class Store:
+    """Write an element, or combine it with what is there. Along a zero stride that reduces."""
+
+    target: Access
+    value: Atom
+    mode: Literal["set", "add", "multiply", "maximum", "minimum"] = "set"
+
+
+@dataclass
+class Check:
+    """Unless `test` holds, call host function `host` on `args`. It raises, ending the kernel."""
+
+    test: Atom
+    host: int
+    args: tuple[Atom, ...] = ()
+
+
+@dataclass
+class Nest:
+    """Run `body` at every point of a box. No `Var` of the body is visible afterwards.
+
+    Points may run in any order, except that combining stores may hit one address many times, and
+    that of scattered `set` stores to one address the last in C order wins. A load sees a store of
+    the same nest only at the same point, in body order, and never one that reduces or scatters.
+    """
+
+    indices: tuple[Var, ...]
+    extents: tuple[Size, ...]
+    body: list[Let | Load | Store | Check]
+
+
+@dataclass
+class Loop:
+    """A serial loop of up to `count` trips, ending after the first in which `go_on` is false.
+
+    `index` counts up from 0, or down from `count - 1` if `reverse`. `params` start at `inits` and
+    move to `nexts`; `results` are their final values and `trips` the number of trips made.
+    """
+
+    index: Var
+    count: Size
+    reverse: bool
+    params: list[Var]
+    inits: list[Atom]
+    body: list[Statement]
+    nexts: list[Atom]
+    go_on: Atom
+    results: list[Var]
+    trips: Var
+
+
+@dataclass
+class Parallel:
+    """Independent trips, which may run on other threads.
+
+    Each running trip has its own copy of the `private` buffers, and uses no other buffer but
+    through pointers taken beforehand. The body holds no `Host` or `Output`.
+    """
+
+    index: Var
+    count: Size
+    private: list[Buffer]
+    body: list[Statement]
+
+
+@dataclass
+class Arm:
+    body: list[Statement]
+    values: list[Atom]
+
+
+@dataclass
+class If:
+    test: Atom
+    then: Arm
+    otherwise: Arm
+    results: list[Var]
+
+
+@dataclass
+class Reserve:
+    """Make a growing buffer hold `nbytes`; with `keep`, retain its contents and grow by doubling.
+
+    Raises MemoryError if that fails or `nbytes` is negative.
+    """
+
+    buffer: Buffer
+    nbytes: Size
+    keep: bool = False
+
+
+@dataclass
+class Address:
+    """Where a buffer is now: valid until its next `Reserve`, `Swap` or use as a host result."""
+
+    result: Var
+    buffer: Buffer
+
+
+@dataclass
+class Swap:
+    """Exchange, in constant time, the contents of two buffers with equal `nbytes`."""
+
+    first: Buffer
+    second: Buffer
+
+
+@dataclass
+class Table:
+    """A pointer to constant data, in C order."""
+
+    result: Var
+    data: np.ndarray
+
+
+@dataclass
+class Kernel:
+    """A tuned routine of `codegen.kernels.KERNELS`. Its outputs are C-contiguous."""
+
+    name: str
+    outputs: list[View]
+    inputs: list[View]
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Received:
+    """An array from the host, copied to `buffer`. This defines the `Var`s in `shape`."""
+
+    dtype: np.dtype
+    buffer: Buffer
+    shape: tuple[Size, ...]
+
+
+@dataclass
+class Host:
+    """Call `host(index, *args)` in Python; an exception ends the kernel and propagates.
+
+    Scalars go as NumPy scalars and views as read-only arrays that borrow the kernel's memory. The
+    host returns a tuple of C-contiguous arrays (0-d for a `Var`) of exactly the declared types.
+    """
+
+    index: int
+    args: list[Atom | View]
+    results: list[Var | Received]
+
+
+@dataclass
+class Output:
+    """Allocate the fresh C-contiguous array that is result number `position`. Never nested."""
+
+    result: Var
+    position: int
+    dtype: np.dtype
+    shape: tuple[Size, ...]
+
+
+Statement = (
+    Let | Advance | Load | Store | Check | Nest | Loop | Parallel | If
+    | Reserve | Address | Swap | Table | Kernel | Host | Output
+)  # fmt: skip
+
+
+@dataclass
+class ScalarPort:
+    """A scalar argument or result: a Python bool, int or float if `python`, else NumPy's."""
+
+    value: Atom
+    python: bool
+
+
+@dataclass
+class ArrayPort:
+    """An aligned, C-contiguous array argument. This defines `pointer` and the `Var`s in `shape`.
+
+    A `written` argument must be writeable and overlap no other.
+    """
+
+    dtype: np.dtype
+    pointer: Var
+    shape: tuple[Size, ...]
+    written: bool = False
+
+
+@dataclass
+class Program:
+    """A whole kernel. A None among `results` is the array of the `Output` with that position."""
+
+    params: list[ScalarPort | ArrayPort]
+    body: list[Statement]
+    results: list[ScalarPort | None]
