@@ -1,0 +1,284 @@
+"""`out = a @ b (+ c)` in register tiles, specialised to whatever is known of sizes and strides.
+
+A product has one tile shape, to keep compile time low: a ragged last row of tiles repeats the last
+row of `a`, and a ragged last column is masked.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from codegen.emit import ceil_divide
+from codegen.loopir import TINY
+from codegen.runtime import Runtime
+from codegen.values import Array, Pointer, Size, Value
+
+#: The size assumed for a dimension that is known only at run time.
+_LARGE = 240
+#: Bytes of `b` in one panel, which should rest in the first-level cache.
+_PANEL_BYTES = 32 * 1024
+#: Bytes of `a` in one block, which should rest in the second-level cache.
+_BLOCK_BYTES = 256 * 1024
+
+
+def _guess(size: Size) -> int:
+    return size if isinstance(size, int) else _LARGE
+
+
+def _divides(step: int, size: Size) -> bool:
+    return isinstance(size, int) and size % step == 0
+
+
+@dataclass
+class _Product:
+    """One product of matrices."""
+
+    e: Runtime
+    out: Array
+    a: Array
+    b: Array
+    c: Array | None
+
+    @property
+    def sizes(self) -> tuple[Any, Any, Any]:
+        return self.a.shape[0], self.b.shape[1], self.a.shape[1]
+
+    @property
+    def lanes(self) -> int:
+        return self.e.target.lanes(self.out.dtype)
+
+    @property
+    def T(self) -> _Product:
+        return _Product(self.e, self.out.T, self.b.T, self.a.T, self.c and self.c.T)
+
+
+def matmul(e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array]) -> None:
+    """Products over any equal leading dimensions. `c` may be the memory of `out`."""
+    arrays = [*outputs, *inputs]
+    if any(size == 0 for size in outputs[0].shape):
+        return
+    with ExitStack() as loops:
+        batch = [loops.enter_context(e.loop(size)) for size in outputs[0].shape[:-2]]
+        out, a, b, *c = (array.part(*batch) for array in arrays)
+        _multiply(_Product(e, out, a, b, c[0] if c else None))
+
+
+def _multiply(p: _Product) -> None:
+    m, n, k = map(_guess, p.sizes)
+    if max(m * n, m * k, k * n) <= TINY:
+        return _unrolled(p)
+    plans = [(_outer_tile(q)[0], _by_outer_products, q) for q in (p, p.T)]
+    if p.a.strides[1] == 1 and p.b.strides[0] == 1:
+        plans.append((_dot_tile(p)[0], _by_dot_products, p))
+    _, emit, chosen = min(plans, key=lambda plan: plan[0])
+    emit(chosen)
+
+
+def _unrolled(p: _Product) -> None:
+    m, n, k = p.sizes
+    totals = {}
+    for i, j in product(range(m), range(n)):
+        total = None if p.c is None else p.c.at(i, j).load()
+        for step in range(k):
+            x, y = p.a.at(i, step).load(), p.b.at(step, j).load()
+            total = x * y if total is None else p.e.fma(x, y, total)
+        totals[i, j] = 0 if total is None else total
+    for (i, j), value in totals.items():
+        p.out.at(i, j).store(value)
+
+
+def _clamped(e: Runtime, first: Size, count: int, size: Size) -> list[Size]:
+    """`count` indices from `first`; those past the end repeat the last."""
+    if _divides(count, size):
+        return [first + k for k in range(count)]
+    return [first, *(e.minimum(first + k, size - 1) for k in range(1, count))]
+
+
+def _needs_packing(p: _Product, rows: int, width: int) -> bool:
+    m, n, k = p.sizes
+    if p.b.strides[1] != 1 and n != 1:
+        return _guess(m) > rows
+    if not p.e.target.free_masks and not _divides(width, n):
+        return _guess(m) > rows
+    # Rows of a panel that lie far apart evict each other from the cache.
+    spread = abs(_guess(p.b.strides[0])) * _guess(k) * p.b.dtype.itemsize
+    return _guess(m) >= 8 * rows and spread > 2 * _PANEL_BYTES and _guess(n) > width
+
+
+def _outer_tile(p: _Product) -> tuple[float, int, int]:
+    """The estimated cycles, rows and vectors of the best tile of outer products."""
+    m, n, k = map(_guess, p.sizes)
+    lanes, options = p.lanes, []
+    for vectors in range(
+        1, min(ceil_divide(n, lanes), 8 if isinstance(p.sizes[1], int) else 4) + 1
+    ):
+        spare = p.e.target.registers - vectors - 1
+        for rows in range(1, min(m, 12, spare // vectors) + 1):
+            tiles = ceil_divide(m, rows) * ceil_divide(n, vectors * lanes)
+            step = max(rows * vectors / 2, (rows + vectors) / 1.7, 4) + (rows + vectors) / 16
+            finish = rows * vectors * (1 if p.out.strides[1] == 1 else 3 * lanes) + 10
+            options.append((tiles * (k * step + finish), rows, vectors))
+    cycles, rows, vectors = min(options)
+    if p.b.strides[1] != 1 and n > 1:
+        cycles += k * ceil_divide(n, lanes) * lanes * (0.4 if p.b.strides[0] == 1 else 1.5)
+    return cycles, rows, vectors
+
+
+def _even_step(size: Size, limit: int, multiple: int = 1) -> int:
+    """A block length near `limit` that splits `size` into equal parts."""
+    if isinstance(size, int):
+        limit = ceil_divide(max(size, 1), ceil_divide(max(size, 1), limit))
+    return ceil_divide(limit, multiple) * multiple
+
+
+def _by_outer_products(p: _Product) -> None:
+    e, (m, n, k), itemsize = p.e, p.sizes, p.out.dtype.itemsize
+    _, rows, vectors = _outer_tile(p)
+    lanes = min(p.lanes, 1 << (_guess(n) - 1).bit_length())
+    width = vectors * lanes
+    depth = _even_step(k, min(_PANEL_BYTES // (width * itemsize), 256))
+    height = _even_step(m, max(_BLOCK_BYTES // (depth * itemsize), rows), rows)
+    packed = (
+        e.scratch(p.b.dtype, (depth + lanes) * width) if _needs_packing(p, rows, width) else None
+    )
+    with (
+        e.loop(m, step=height) as top,
+        e.loop(e.maximum(k, 1), step=depth) as front,
+        e.loop(n, step=width) as left,
+    ):
+        steps = depth if _divides(depth, k) and k != 0 else e.minimum(k - front, depth)
+        ragged = not _divides(width, n)
+        masks = [e.mask(n - left - v * lanes, lanes) if ragged else None for v in range(vectors)]
+        panel = Array(p.b.at(front, left), (steps, e.minimum(n - left, width)), p.b.strides)
+        if packed is not None:
+            panel = _pack(panel, packed, lanes, masks)
+        with e.loop(e.minimum(m, top + height), top, rows) as i:
+            indices = _clamped(e, i, rows, m)
+            starts = [p.a.at(row, front) for row in indices]
+            panel_masks = masks if packed is None else [None] * vectors
+            sums = _tile(starts, p.a.strides[1], panel, lanes, panel_masks)
+            places = [(row, left + v * lanes, masks[v]) for row in indices for v in range(vectors)]
+            _finish(p, sums, places, front.eq(0) if isinstance(front, Value) else True)
+
+
+def _tile(
+    rows: list[Pointer], stride: Size, panel: Array, lanes: int, masks: list[Value | None]
+) -> list[Value]:
+    """The products of some rows with a panel: for each row, one vector per mask."""
+    e = panel.pointer.address.e
+    zero = e.constant(0, panel.dtype, lanes)
+    cells = [[e.cell(zero) for _ in masks] for _ in rows]
+    with e.loop(panel.shape[0]) as step:
+        columns = [
+            panel.at(step, v * lanes).load(lanes, mask, panel.strides[1])
+            for v, mask in enumerate(masks)
+        ]
+        for row, sums in zip(rows, cells):
+            factor = row[step * stride].splat(lanes)
+            for column, cell in zip(columns, sums):
+                cell.set(e.fma(factor, column, cell.get()))
+    return [cell.get() for sums in cells for cell in sums]
+
+
+def _finish(
+    p: _Product, sums: list[Value], places: list[tuple[Size, Size, Any]], first: Value | bool
+) -> None:
+    """Store `sums` plus `c`, or plus `out` after the first block. Places may repeat."""
+
+    def plus(array: Array | None) -> list[Value]:
+        if array is None:
+            return sums
+        stride = array.strides[1]
+        return [
+            total + array.at(i, j).load(total.lanes, None if stride == 0 else mask, stride)
+            for total, (i, j, mask) in zip(sums, places)
+        ]
+
+    totals = p.e.choose(first, lambda: plus(p.c), lambda: plus(p.out))
+    for total, (i, j, mask) in zip(totals, places):
+        p.out.at(i, j).store(total, mask, p.out.strides[1])
+
+
+def _pack(panel: Array, room: Pointer, lanes: int, masks: list[Value | None]) -> Array:
+    """A contiguous copy of a panel, padded to whole vectors."""
+    e, (steps, columns) = room.address.e, panel.shape
+    packed = Array(room, panel.shape, (len(masks) * lanes, 1))
+    if panel.strides[0] != 1 or panel.strides[1] == 1 or lanes == 1:
+        with e.loop(steps) as step:
+            for v, mask in enumerate(masks):
+                vector = panel.at(step, v * lanes).load(lanes, mask, panel.strides[1])
+                packed.at(step, v * lanes).store(vector)
+        return packed
+
+    def transpose(source: Value, stride: Value, target: Value, pitch: Value, *sizes: Value) -> None:
+        length, count, width = sizes
+        with e.loop(width, step=lanes) as left, e.loop(length, step=lanes) as front:
+            mask, start = e.mask(length - front, lanes), source.to(room.dtype) + front
+            picks = (e.minimum(left + k, count - 1) for k in range(lanes))
+            square = [(start + column * stride).load(lanes, mask) for column in picks]
+            for k, vector in enumerate(transposed(square)):
+                (target.to(room.dtype) + ((front + k) * pitch + left)).store(vector)
+
+    pitch = packed.strides[0]
+    addresses = panel.pointer.address, panel.strides[1], room.address, pitch
+    e.helper(transpose, *addresses, steps, columns, pitch, key=(room.dtype, lanes))
+    return packed
+
+
+def _zip_halves(x: Value, y: Value, half: int) -> tuple[Value, Value]:
+    """Swap the odd runs of `half` lanes in `x` with the even runs in `y`."""
+    lanes = x.lanes
+    even = [k + (lanes - half if k & half else 0) for k in range(lanes)]
+    return x.shuffle(even, y), x.shuffle([k + half for k in even], y)
+
+
+def transposed(square: list[Value]) -> list[Value]:
+    """The transpose of as many vectors as each has lanes."""
+    rows = list(square)
+    for half in (1 << bit for bit in range(int(math.log2(len(rows))))):
+        for k in range(len(rows)):
+            if not k & half:
+                rows[k], rows[k + half] = _zip_halves(rows[k], rows[k + half], half)
+    return rows
+
+
+def _dot_tile(p: _Product) -> tuple[float, int, int]:
+    """The estimated cycles, rows and columns of the best tile of dot products."""
+    m, n, k = map(_guess, p.sizes)
+    options = []
+    for rows, columns in product(range(1, min(m, 8) + 1), range(1, min(n, 8) + 1)):
+        if rows * columns <= p.e.target.registers // 2:
+            step = max(rows * columns / 2, (rows + columns) / 1.5, 4)
+            tile = ceil_divide(k, p.lanes) * step + 4 * rows * columns + 10
+            options.append((ceil_divide(m, rows) * ceil_divide(n, columns) * tile, rows, columns))
+    return min(options)
+
+
+def _by_dot_products(p: _Product) -> None:
+    """For thin products whose operands are both contiguous along the summed axis."""
+    e, (m, n, k), lanes = p.e, p.sizes, p.lanes
+    _, rows, columns = _dot_tile(p)
+    # A repeated row or column is in the same tile as its original, so `c` is read before `out`.
+    with e.loop(m, step=rows) as i, e.loop(n, step=columns) as j:
+        down, across = _clamped(e, i, rows, m), _clamped(e, j, columns, n)
+        starts = [p.a.at(row) for row in down] + [p.b.at(0, column) for column in across]
+        zero = e.constant(0, p.out.dtype, lanes)
+        totals = [e.cell(zero) for _ in range(rows * columns)]
+        # Summing in blocks keeps long float32 products accurate.
+        block = 128 * lanes
+        with e.loop(k, step=block) as front:
+            cells = [e.cell(zero) for _ in totals]
+            with e.loop(e.minimum(k, front + block), front, lanes) as step:
+                mask = None if _divides(lanes, k) else e.mask(k - step, lanes)
+                vectors = [(start + step).load(lanes, mask) for start in starts]
+                for cell, (x, y) in zip(cells, product(vectors[:rows], vectors[rows:])):
+                    cell.set(e.fma(x, y, cell.get()))
+            for total, cell in zip(totals, cells):
+                total.set(total.get() + cell.get())
+        places = [(row, column, None) for row, column in product(down, across)]
+        _finish(p, [total.get().sum() for total in totals], places, True)
