@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from codegen import cpython, work
+from codegen import cpython, signals, work
 from codegen import loopir as ir
-from codegen.runtime import CONTEXT_WORDS, HOST, STATE, Runtime
+from codegen.emit import ENTRY
+from codegen.runtime import Runtime
 from codegen.scope import Scope
 from codegen.statements import Statements
-from codegen.target import Target
-from codegen.values import BOOL, I64, PTR, Cell, Pointer, Size, Value
+from codegen.values import BOOL, I64, PTR, Cell, Pointer, Value
 
-#: The name of the entry point in the module's text.
-ENTRY = "ad_entry"
 #: `state` and `host` come before the program's arguments.
 _FIRST_ARGUMENT = 2
 #: A program with less work than this keeps the GIL: letting go would cost more than running.
 _BRIEF = 4000
 
 
-def emit_module(program: ir.Program, target: Target) -> str:
-    """LLVM text that defines `PyObject *ENTRY(PyObject *arguments)`."""
-    e = Runtime(target)
-    e.define(ENTRY, [(PTR, 1)], lambda arguments: _entry(e, program, arguments), linkage="")
-    return e.text()
+def emit_entry(e: Runtime, program: ir.Program) -> None:
+    """Define `PyObject *ENTRY(PyObject *unused, PyObject *arguments)`."""
+    e.define(ENTRY, [(PTR, 1)] * 2, lambda _, args: _entry(e, program, args), linkage="")
 
 
 def _entry(e: Runtime, program: ir.Program, arguments: Value) -> Value:
@@ -72,9 +68,7 @@ def _run(scope: Statements, program: ir.Program, items: Pointer, failed: str) ->
             if all(isinstance(n, int) or n in scope.bound for n in output.shape):
                 array = cpython.new_array(e, output.dtype, [scope.size(n) for n in output.shape])
                 scope[output.result] = cpython.array_data(keep(output.position, array))
-    context = e.stack(PTR, CONTEXT_WORDS)
-    e.clear(context.address, 8 * CONTEXT_WORDS)
-    context[STATE], context[HOST] = cpython.array_data(items[0]), items[1]
+    context = signals.new_context(cpython.array_data(items[0]), items[1])
     scalars: dict[int, tuple[Cell, bool]] = {}
 
     def body() -> None:
@@ -83,22 +77,25 @@ def _run(scope: Statements, program: ir.Program, items: Pointer, failed: str) ->
             if port is not None:
                 scalars[position] = e.cell(scope.value(port.value)), port.python
 
-    total = work.estimate(program.body, lambda n: _known_or_large(scope, n))
+    total = work.estimate(program.body, scope.size_or(1 << 20))
     thread = e.cell(e.constant(0, PTR))
-    with e.when(total > _BRIEF):
+    with e.when(_threaded(e).load() | (total > _BRIEF)):
         thread.set(e.call("PyEval_SaveThread", PTR))
-    succeeded = e.run_frame(context.address, 0, body)
+    e.open_frame(context)
+    succeeded = e.run_frame(body)
+    _threaded(e)
     with e.when(thread.get().ne(0)):
         e.run("PyEval_RestoreThread", thread.get())
-    e.jump_if(~succeeded, failed, likely=False)
+    with e.when(~succeeded, unlikely=True):
+        signals.unpark(context)
+        e.jump(failed)
     for position, (cell, python) in scalars.items():
         keep(position, cpython.box(cell.get(), python))
 
 
-def _known_or_large(scope: Scope, size: ir.Size) -> Size:
-    if isinstance(size, ir.Var) and size not in scope.bound:
-        return _BRIEF
-    return scope.e.minimum(scope.size(size), _BRIEF)
+def _threaded(e: Runtime) -> Pointer:
+    """A flag with the latest news of whether there are workers, which need the GIL to raise."""
+    return e.define_global("threaded", f"private constant i8 {int(e.uses_threads)}").to(BOOL)
 
 
 def _bind(scope: Scope, port: ir.ScalarPort | ir.ArrayPort, obj: Value, mismatch: str) -> None:
@@ -106,7 +103,7 @@ def _bind(scope: Scope, port: ir.ScalarPort | ir.ArrayPort, obj: Value, mismatch
         assert isinstance(port.value, ir.Var) and port.value.dtype is not None
         scope[port.value] = cpython.unbox(obj, port.value.dtype, port.python, mismatch)
         return
-    scope[port.pointer] = cpython.array_data(obj)
+    scope[port.pointer], scope.roots[port.pointer] = cpython.array_data(obj), port.pointer
     for axis, size in enumerate(port.shape):
         if isinstance(size, ir.Var):
             length = cpython.array_shape(obj)[axis]

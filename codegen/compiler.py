@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from codegen import boundary, workspace
+from codegen import boundary, pool, workspace
+from codegen.canaries import GuardedRuntime
 from codegen.loopir import Program
+from codegen.runtime import Runtime
 
 
 @dataclass(eq=False)
@@ -27,26 +29,24 @@ class Compiled:
 
     def llvm(self) -> str:
         """The optimised LLVM IR."""
-        return _bridge().optimised(self.source)
+        from codegen import numba_bridge
+
+        return numba_bridge.optimised(self.source)
 
     def assembly(self) -> str:
-        return _bridge().assembly(self.source)
+        from codegen import numba_bridge
 
-
-def _bridge() -> Any:
-    from codegen import numba_bridge  # Importing Numba is slow, so it waits until it is needed.
-
-    return numba_bridge
-
-
-_entries: dict[str, Callable[[tuple[Any, ...]], Any]] = {}
+        return numba_bridge.assembly(self.source)
 
 
 def compile_program(program: Program) -> Compiled:
     """Compile a program for this processor. Equal programs share their machine code."""
-    source = boundary.emit_module(program, _bridge().host_target())
-    symbol = "ad_" + hashlib.sha256(source.encode()).hexdigest()[:40]
-    if symbol not in _entries:
-        text = source.replace(f"@{boundary.ENTRY}(", f"@{symbol}(")
-        _entries[symbol] = _bridge().compile_entry(text, symbol)
-    return Compiled(_entries[symbol], workspace.new_state(), source)
+    from codegen import native  # Loading LLVM is slow, so it waits until it is needed.
+
+    guarded = os.environ.get("AD_CANARIES", "0") not in ("", "0")
+    e = (GuardedRuntime if guarded else Runtime)(native.host_target())
+    boundary.emit_entry(e, program)
+    if e.uses_threads:
+        pool.install()
+    source = e.text()
+    return Compiled(native.load(source).function, workspace.new_state(), source)

@@ -34,6 +34,8 @@ from codegen.values import (
     type_text,
 )  # fmt: skip
 
+#: The name of a module's one public function, until it is given a unique one.
+ENTRY = "ad_entry"
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512"'
 _UNLIKELY, _LIKELY, _LOOP_HINTS = ", !prof !0", ", !prof !1", "!2, !3"
 _METADATA = (
@@ -213,13 +215,21 @@ class Emitter:
     def copy(self, target: Value, source: Value, nbytes: Size) -> None:
         self.run("llvm.memcpy.p0.p0.i64", target, source, nbytes, False)
 
-    def clear(self, target: Value, nbytes: Size) -> None:
-        self.run("llvm.memset.p0.i64", target, np.int8(0), nbytes, False)
+    def fill(self, target: Value, nbytes: Size, byte: int | np.integer = 0) -> None:
+        self.run("llvm.memset.p0.i64", target, np.int8(byte), nbytes, False)
 
     def atomic(self, operation: str, pointer: Pointer, operand: Operand) -> Value:
         """Apply `xchg`, `add` or the like to memory; the result is the old content."""
         value = self.value(operand, pointer.dtype)
         return self.assign(f"atomicrmw {operation} {pointer.address}, {value} seq_cst", value.dtype)
+
+    def atomic_load(self, pointer: Pointer) -> Value:
+        return self.assign(f"load atomic i64, {pointer.address} seq_cst, align 8", I64)
+
+    def compare_exchange(self, pointer: Pointer, old: int, new: int) -> Value:
+        """Replace `old` with `new` atomically; the result says whether that happened."""
+        pair = self.assign(f"cmpxchg {pointer.address}, i64 {old}, i64 {new} seq_cst seq_cst", I64)
+        return self.assign(f"extractvalue {{i64, i1}} {pair.text}, 1", BOOL)
 
     # Control flow
 
@@ -359,6 +369,10 @@ class Emitter:
         self._globals[name] = "\n".join([header, "entry:", *function.entry, *function.lines, "}"])
         self.current = outer
         return function, result
+
+    def function(self, name: str) -> Value:
+        """The address of a function of this module."""
+        return Value(self, f"@{name}", PTR, 1, None)
 
     def helper(
         self,

@@ -7,23 +7,24 @@ row of `a`, and a ragged last column is masked.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from codegen.emit import ceil_divide
 from codegen.loopir import TINY
-from codegen.runtime import Runtime
+from codegen.runtime import THREAD_WORK, Runtime
 from codegen.values import Array, Pointer, Size, Value
 
 #: The size assumed for a dimension that is known only at run time.
 _LARGE = 240
 #: Bytes of `b` in one panel, which should rest in the first-level cache.
 _PANEL_BYTES = 32 * 1024
-#: Bytes of `a` in one block, which should rest in the second-level cache.
-_BLOCK_BYTES = 256 * 1024
+#: Rows of `a` that one packing of a panel serves.
+_BLOCK_ROWS = 512
+#: How many parts work is cut into, at least, for threads to share.
+_PIECES = 8
 
 
 def _guess(size: Size) -> int:
@@ -53,19 +54,40 @@ class _Product:
         return self.e.target.lanes(self.out.dtype)
 
     @property
+    def work(self) -> Any:
+        return _work(self.e, self.out, *self.sizes)
+
+    @property
     def T(self) -> _Product:
         return _Product(self.e, self.out.T, self.b.T, self.a.T, self.c and self.c.T)
 
 
 def matmul(e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array]) -> None:
     """Products over any equal leading dimensions. `c` may be the memory of `out`."""
-    arrays = [*outputs, *inputs]
+    *batch, m, n = outputs[0].shape
     if any(size == 0 for size in outputs[0].shape):
         return
-    with ExitStack() as loops:
-        batch = [loops.enter_context(e.loop(size)) for size in outputs[0].shape[:-2]]
-        out, a, b, *c = (array.part(*batch) for array in arrays)
+
+    def multiply_one(number: Size) -> None:
+        indices = []
+        for size in batch[:0:-1]:
+            indices.append(number % size)
+            number //= size
+        position = [number, *indices[::-1]][: len(batch)]
+        out, a, b, *c = (array.part(*position) for array in (*outputs, *inputs))
         _multiply(_Product(e, out, a, b, c[0] if c else None))
+
+    count: Any = math.prod(batch)
+    if isinstance(count, int) and count < _PIECES and count % 2:
+        with e.loop(count) as number:
+            multiply_one(number)
+    else:
+        e.parallel(count, count * _work(e, outputs[0], m, n, inputs[0].shape[-1]), multiply_one)
+
+
+def _work(e: Runtime, out: Array, m: Any, n: Any, k: Any) -> Any:
+    """Instructions: the multiply-adds, and moving the operands, which matters if they are thin."""
+    return (m * n * k + 4 * (m * k + k * n + m * n)) // e.target.lanes(out.dtype)
 
 
 def _multiply(p: _Product) -> None:
@@ -76,7 +98,33 @@ def _multiply(p: _Product) -> None:
     if p.a.strides[1] == 1 and p.b.strides[0] == 1:
         plans.append((_dot_tile(p)[0], _by_dot_products, p))
     _, emit, chosen = min(plans, key=lambda plan: plan[0])
-    emit(chosen)
+    deep = k >= max(4 * max(m, n), 512) and m * n <= 1 << 14
+    if deep and _work(p.e, p.out, m, n, k) >= THREAD_WORK and not p.e.in_task:
+        _by_slices(chosen, emit)
+    else:
+        emit(chosen)
+
+
+def _by_slices(p: _Product, emit: Callable[[_Product], None]) -> None:
+    """Share a long sum with a small result among threads, which then read each operand once."""
+    e, (m, n, k), lanes = p.e, p.sizes, p.lanes
+    depth = ceil_divide(k, _PIECES)
+    pitch = ceil_divide(n, lanes) * lanes
+    room = e.scratch(p.out.dtype, _PIECES * m * pitch)
+    partials = Array(room, (_PIECES, m, n), (m * pitch, pitch, 1))
+
+    def multiply_slice(number: Size) -> None:
+        front = number * depth
+        steps = depth if _divides(_PIECES, k) else e.minimum(depth, k - front)
+        a = Array(p.a.at(0, front), (m, steps), p.a.strides)
+        b = Array(p.b.at(front), (steps, n), p.b.strides)
+        emit(_Product(e, partials.part(number), a, b, None))
+
+    e.parallel(_PIECES, p.work, multiply_slice)
+    with e.loop(m) as i, e.loop(n, step=lanes) as j:
+        mask = None if _divides(lanes, n) else e.mask(n - j, lanes)
+        terms = [partials.at(number, i, j).load(lanes, mask) for number in range(_PIECES)]
+        _finish(p, [sum(terms[1:], terms[0])], [(i, j, mask)], True)
 
 
 def _unrolled(p: _Product) -> None:
@@ -142,28 +190,44 @@ def _by_outer_products(p: _Product) -> None:
     lanes = min(p.lanes, 1 << (_guess(n) - 1).bit_length())
     width = vectors * lanes
     depth = _even_step(k, min(_PANEL_BYTES // (width * itemsize), 256))
-    height = _even_step(m, max(_BLOCK_BYTES // (depth * itemsize), rows), rows)
-    packed = (
-        e.scratch(p.b.dtype, (depth + lanes) * width) if _needs_packing(p, rows, width) else None
-    )
-    with (
-        e.loop(m, step=height) as top,
-        e.loop(e.maximum(k, 1), step=depth) as front,
-        e.loop(n, step=width) as left,
-    ):
-        steps = depth if _divides(depth, k) and k != 0 else e.minimum(k - front, depth)
+    packs, panels = _needs_packing(p, rows, width), ceil_divide(n, width)
+    height = _block_height(p, rows, ceil_divide(_guess(n), width))
+
+    def multiply_block(number: Any) -> None:
+        top, left = number // panels * height, 0 if panels == 1 else number % panels * width
+        room = e.scratch(p.b.dtype, (depth + lanes) * width) if packs else None
         ragged = not _divides(width, n)
         masks = [e.mask(n - left - v * lanes, lanes) if ragged else None for v in range(vectors)]
-        panel = Array(p.b.at(front, left), (steps, e.minimum(n - left, width)), p.b.strides)
-        if packed is not None:
-            panel = _pack(panel, packed, lanes, masks)
-        with e.loop(e.minimum(m, top + height), top, rows) as i:
-            indices = _clamped(e, i, rows, m)
-            starts = [p.a.at(row, front) for row in indices]
-            panel_masks = masks if packed is None else [None] * vectors
-            sums = _tile(starts, p.a.strides[1], panel, lanes, panel_masks)
-            places = [(row, left + v * lanes, masks[v]) for row in indices for v in range(vectors)]
-            _finish(p, sums, places, front.eq(0) if isinstance(front, Value) else True)
+        with e.loop(e.maximum(k, 1), step=depth) as front:
+            steps = depth if _divides(depth, k) and k != 0 else e.minimum(k - front, depth)
+            panel = Array(p.b.at(front, left), (steps, e.minimum(n - left, width)), p.b.strides)
+            if room is not None:
+                panel = _pack(panel, room, lanes, masks)
+            with e.loop(e.minimum(m, top + height), top, rows) as i:
+                indices = _clamped(e, i, rows, m)
+                starts = [p.a.at(row, front) for row in indices]
+                sums = _tile(
+                    starts, p.a.strides[1], panel, lanes, [None] * vectors if packs else masks
+                )
+                places = [(r, left + v * lanes, masks[v]) for r in indices for v in range(vectors)]
+                _finish(p, sums, places, front.eq(0) if isinstance(front, Value) else True)
+
+    e.parallel(ceil_divide(m, height) * panels, p.work, multiply_block)
+
+
+def _block_height(p: _Product, rows: int, panels: int) -> int:
+    """Rows per block: as many as the cache allows, unless threads would have too few blocks."""
+    m, n, k = map(_guess, p.sizes)
+    blocks = ceil_divide(m, _BLOCK_ROWS)
+    if not p.e.in_task and _work(p.e, p.out, m, n, k) >= THREAD_WORK:
+        while (
+            blocks * panels < _PIECES
+            and blocks * panels % 2
+            or blocks * panels * 4 * THREAD_WORK
+            < min(_work(p.e, p.out, m, n, k), 4 * THREAD_WORK * _PIECES)
+        ):
+            blocks += 1
+    return ceil_divide(m, blocks * rows) * rows
 
 
 def _tile(
@@ -263,8 +327,10 @@ def _by_dot_products(p: _Product) -> None:
     """For thin products whose operands are both contiguous along the summed axis."""
     e, (m, n, k), lanes = p.e, p.sizes, p.lanes
     _, rows, columns = _dot_tile(p)
-    # A repeated row or column is in the same tile as its original, so `c` is read before `out`.
-    with e.loop(m, step=rows) as i, e.loop(n, step=columns) as j:
+    per_row = ceil_divide(n, columns)
+
+    def multiply_tile(number: Any) -> None:
+        i, j = number // per_row * rows, 0 if per_row == 1 else number % per_row * columns
         down, across = _clamped(e, i, rows, m), _clamped(e, j, columns, n)
         starts = [p.a.at(row) for row in down] + [p.b.at(0, column) for column in across]
         zero = e.constant(0, p.out.dtype, lanes)
@@ -282,3 +348,5 @@ def _by_dot_products(p: _Product) -> None:
                 total.set(total.get() + cell.get())
         places = [(row, column, None) for row, column in product(down, across)]
         _finish(p, [total.get().sum() for total in totals], places, True)
+
+    e.parallel(ceil_divide(m, rows) * per_row, p.work, multiply_tile)

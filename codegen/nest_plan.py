@@ -189,8 +189,8 @@ class Analysis:
             if isinstance(statement, ir.Store) or axis in self.along[id(statement)]:
                 if isinstance(statement, Memory):
                     total += self._access_cost(statement, axis, lanes)
-                elif isinstance(statement, ir.Let) and statement.result.dtype is not None:
-                    total += scalar.cost(statement.operation, statement.result.dtype, lanes)
+                elif isinstance(statement, ir.Let):
+                    total += scalar.cost(statement.operation, lanes)
                 else:
                     total += 2
         return total

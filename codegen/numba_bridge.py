@@ -1,28 +1,26 @@
 """Every use of Numba's private API: turning LLVM text into an `njit` function.
 
-A kernel is `njit(lambda arguments: body(arguments))`, where `body` is an intrinsic that calls into
-our module. That needs none of Numba's library of Python and NumPy functions, which takes longer to
-load than most kernels take to compile, so the pipeline here leaves it out.
+The module is optimised and compiled in a Numba code library, and the kernel is the `njit` function
+`lambda arguments: entry(arguments, arguments)` linked to it. That needs none of Numba's versions of
+Python and NumPy functions, which take longer to load than most kernels take to compile, so the
+contexts here leave them out. (So does naming `entry` as an external function: typing an
+`intrinsic` would load them.)
 """
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from llvmlite import ir
-from numba.core import cgutils, compiler, config, typed_passes, types, untyped_passes
+from numba.core import compiler, config, cpu, typed_passes, types, typing, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
-from numba.core.registry import cpu_target
-from numba.extending import NativeValue, box, intrinsic, models, register_model, unbox
-
-from codegen import cpython
-from codegen.target import Target
+from numba.extending import NativeValue, box, models, register_model, unbox
 
 
 class _Object(types.Opaque):
@@ -35,17 +33,29 @@ unbox(_Object)(lambda kind, obj, context: NativeValue(obj))
 box(_Object)(lambda kind, value, context: value)
 
 
+class _TypingContext(typing.Context):
+    def load_additional_registries(self) -> None:
+        """A kernel's one call needs no declarations."""
+
+
+class _TargetContext(cpu.CPUContext):
+    def load_additional_registries(self) -> None:
+        """A kernel's one call needs no implementations."""
+
+    def post_lowering(self, module: Any, library: Any) -> None:
+        """Nor does it need Numba's reference-counting runtime linked in."""
+
+
 @cache
+def _context() -> Any:
+    context = _TargetContext(_TypingContext())
+    # Never unloaded: worker threads may be in its code while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+    return context
+
+
 def _codegen() -> Any:
-    for name, address in cpython.symbols().items():
-        llvm.add_symbol(name, address)
-    return cpu_target.target_context.codegen()
-
-
-@cache
-def host_target() -> Target:
-    triple, _, features = _codegen().magic_tuple()
-    return Target.describe(triple, features)
+    return _context().codegen()
 
 
 def _parse(text: str) -> Any:
@@ -77,20 +87,19 @@ def assembly(text: str) -> str:
 
 
 class _Library(JITCodeLibrary):
-    """Optimises once, where Numba's own library does so three times."""
+    """Leaves optimisation to us. Numba's own library would run three pipelines."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        _optimise(self._final_module)
+        """Kernels arrive optimised, and their wrappers are too short to need it."""
 
 
 class _Compiler(compiler.CompilerBase):
     def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
-        library = _Library(_codegen(), "ad")
-        library.enable_object_caching()
-        super().__init__(typing, target, library, *rest)
+        context = _context()
+        super().__init__(context.typing_context, context, _Library(_codegen(), "wrapper"), *rest)
 
     def define_pipelines(self) -> list[PassManager]:
         passes = PassManager("ad")
@@ -108,24 +117,23 @@ class _Compiler(compiler.CompilerBase):
         return [passes]
 
 
-def compile_entry(text: str, symbol: str) -> Callable[[Any], Any]:
-    """A callable for the function `PyObject *symbol(PyObject *)` that `text` defines."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        context.active_code_library.add_llvm_module(_parse(text))
-        kind = ir.FunctionType(cgutils.voidptr_t, [cgutils.voidptr_t])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), args)
-
-    @intrinsic
-    def body(typing: Any, arguments: Any) -> Any:
-        return _OBJECT(_OBJECT), generate
+def compile_kernel(text: str, symbol: str) -> tuple[Callable[[Any], Any], int, bytes]:
+    """Compile a module: a Python function that calls `symbol`, its address, and the object code."""
+    if config.DISABLE_JIT:
+        raise RuntimeError("compiled functions need Numba's JIT: unset NUMBA_DISABLE_JIT")
+    entry = types.ExternalFunction(symbol, _OBJECT(_OBJECT, _OBJECT))
 
     def kernel(arguments: Any) -> Any:
-        return body(arguments)
+        return entry(arguments, arguments)
 
     # Numba links by name, so two kernels must never share one.
     kernel.__name__ = kernel.__qualname__ = f"{symbol}_kernel"
-    if config.DISABLE_JIT:
-        raise RuntimeError("compiled functions need Numba's JIT: unset NUMBA_DISABLE_JIT")
-    options = {"no_cfunc_wrapper": True, "fastmath": False, "pipeline_class": _Compiler}
-    return numba.njit(**options)(kernel).compile((_OBJECT,))
+    with global_compiler_lock:
+        module, library = _parse(text), _Library(_codegen(), symbol)
+        _optimise(module)
+        library.enable_object_caching()
+        library.add_llvm_module(module)
+        address = library.get_pointer_to_function(symbol)
+        options = {"no_cfunc_wrapper": True, "_nrt": False, "pipeline_class": _Compiler}
+        function = numba.njit(**options)(kernel).compile((_OBJECT,))
+        return function, address, library._get_compiled_object()

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from codegen import cpython, workspace
+from codegen import cpython, pool, signals, workspace
 from codegen.emit import Emitter
 from codegen.loopir import TINY, Buffer
-from codegen.values import I8, I32, I64, PTR, U64, Cell, Pointer, Size, Value
+from codegen.target import Target
+from codegen.values import I8, I64, PTR, U64, Cell, Pointer, Size, Value
 from codegen.workspace import CAPACITY, DATA, SLOT_WORDS, Layout
 
-#: The words of a call's context, which all its threads share.
-HOST, STATE, NEXT_POLL = range(CONTEXT_WORDS := 3)
-#: How much work, in simple operations, passes between looks at the clock.
+#: How much work, in simple instructions, passes between looks at the clock.
 POLL_WORK = 1 << 22
-_POLL_NANOSECONDS = 100_000_000
+#: Less work than this is done sooner by one thread.
+THREAD_WORK = 40_000
 
 
 @dataclass
-class _Storage:
+class Storage:
     """Where a buffer is. A growing one mirrors its slot in cells, so checks read no memory."""
 
     data: Cell | Value
@@ -35,121 +35,140 @@ class _Storage:
 class Frame:
     """The part of a kernel that one thread runs: the call itself, or a task."""
 
+    context: Pointer
     layout: Layout
+    #: The thread's number, 0 for the caller; and the rank of any exception raised here.
+    worker: Size
+    rank: Size
     block: Value
-    #: The label to jump to once an exception is set.
+    #: The label to jump to once an exception is parked.
     failure: str
     fuel: Cell
-    buffers: dict[Buffer, _Storage] = field(default_factory=dict)
-    scratch: list[Buffer] = field(default_factory=list)
+    needs_block: bool = False
+    #: Code that runs once the block is there, and emitters for code that follows a successful body.
+    setup: list[str] = field(default_factory=list)
+    epilogue: list[Callable[[], None]] = field(default_factory=list)
+    buffers: dict[Buffer, Storage] = field(default_factory=dict)
     scratch_in_use: int = 0
 
 
 class Runtime(Emitter):
     """An `Emitter` inside a running call."""
 
-    context: Pointer
     frame: Frame
 
-    def run_frame(self, context: Value, cell: Size, body: Callable[[], None]) -> Value:
-        """Emit `body` as the rest of the current function; the result says if it succeeded."""
-        self.context = context.to(PTR)
-        function, layout = self.current, Layout(self.fresh("layout"))
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.in_task = self.uses_threads = False
+        self._layouts = Layout("call_layout"), Layout("task_layout")
+
+    def open_frame(self, context: Pointer, worker: Size = 0, rank: Size = 0) -> None:
+        """Begin the current function's frame; `run_frame` completes it."""
         # The block is taken in code that is written last, once we know whether it is needed.
-        block = Value(self, self.fresh("%block"), PTR, 1, function)
-        with self.on_entry():
-            fuel, succeeded = self.cell(POLL_WORK), self.cell(False)
-        self.frame = Frame(layout, block, self.fresh("exit"), fuel)
-        self._setup: list[str] = []
+        block = Value(self, self.fresh("%block"), PTR, 1, self.current)
+        layout, fuel = self._layouts[self.in_task], self.cell(POLL_WORK)
+        self.frame = Frame(context, layout, worker, rank, block, self.fresh("exit"), fuel)
+
+    def run_frame(self, body: Callable[[], None]) -> Value:
+        """Emit `body` with its memory around it; the result says whether it succeeded."""
+        function, frame, succeeded = self.current, self.frame, self.cell(False)
         before, function.lines = function.lines, []
         body()
+        for finish in frame.epilogue:
+            finish()
         succeeded.set(True)
-        self.enter(self.frame.failure)
+        self.enter(frame.failure)
+        self._finish_frame(succeeded)
         lines, function.lines = function.lines, before
-        if not layout.slots and not layout.arena_bytes:
-            function.lines += self._setup + lines
+        if not frame.needs_block:
+            function.lines += frame.setup + lines
             return succeeded.get()
-        resting, end = self.context[STATE].to(PTR) + cell * workspace.CELL_WORDS, self.fresh("end")
-        self.emit(f"{block.text} = freeze {workspace.take_block(resting, layout)}")
-        with self.when(block.eq(0), unlikely=True):
-            self._no_memory()
-            self.jump(end)
-        function.lines += self._setup + lines
-        workspace.return_block(resting, block)
+        number, end = frame.worker + int(self.in_task), self.fresh("end")
+        resting = frame.context[signals.STATE].to(PTR) + number * workspace.CELL_WORDS
+        self.emit(f"{frame.block.text} = freeze {workspace.take_block(resting, frame.layout)}")
+        with self.when(frame.block.eq(0), unlikely=True):
+            self.raise_no_memory(end)
+        function.lines += frame.setup + lines
+        workspace.return_block(resting, frame.block)
         self.enter(end)
         return succeeded.get()
 
-    @contextmanager
-    def _on_setup(self) -> Iterator[None]:
-        lines, self.current.lines = self.current.lines, self._setup
-        yield
-        self.current.lines = lines
+    def _finish_frame(self, succeeded: Cell) -> None:
+        """Code on a frame's one way out."""
+        self.frame.layout.publish(self)
 
     # Failure
 
     def fail_if(self, test: Value) -> None:
-        """Leave the kernel if `test` holds, in which case an exception must be set."""
+        """Leave the kernel if `test` holds, in which case an exception must be parked."""
         self.jump_if(test, self.frame.failure, likely=False)
 
-    def _no_memory(self) -> None:
-        def no_memory() -> None:
-            with cpython.gil(self):
-                self.call("PyErr_NoMemory", PTR)
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        """A block that holds the GIL and sets an exception, which is then parked."""
+        with cpython.gil(self):
+            yield
+            signals.park(self.frame.context, self.frame.rank)
 
-        self.helper(no_memory, attributes="noinline cold")
+    def _raise(self, setter: Callable[..., Any], *args: Value, label: str = "") -> None:
+        """Leave the kernel with the exception that `setter(context, *args)` sets, out of line."""
+
+        def raise_exception(context: Value, rank: Value, *values: Value) -> None:
+            with cpython.gil(self):
+                setter(context.to(PTR), *values)
+                signals.park(context.to(PTR), rank)
+
+        operands = self.frame.context.address, self.frame.rank, *args
+        self.helper(raise_exception, *operands, key=setter.__code__, attributes="noinline cold")
+        self.jump(label or self.frame.failure)
+
+    def raise_no_memory(self, label: str = "") -> None:
+        self._raise(lambda context: self.call("PyErr_NoMemory", PTR), label=label)
 
     def raise_from_host(self, index: int, args: Sequence[Value]) -> None:
         """Have the host raise, and leave the kernel."""
 
-        def report(host: Value, number: Value, *values: Value) -> None:
-            with cpython.gil(self):
-                result = cpython.call_host(host, number, values)
-                with self.when(result.ne(0)):
-                    self.run("Py_DecRef", result)
-                    cpython.set_error(self, RuntimeError, "a check in a compiled kernel failed")
+        def report(context: Pointer, number: Value, *values: Value) -> None:
+            result = cpython.call_host(context[signals.HOST], number, values)
+            with self.when(result.ne(0)):
+                self.run("Py_DecRef", result)
+                cpython.set_error(self, RuntimeError, "a check in a compiled kernel failed")
 
-        self.helper(report, self.context[HOST], index, *args, attributes="noinline cold")
-        self.jump(self.frame.failure)
+        self._raise(report, self.value(index), *args)
 
     def burn(self, work: Size) -> None:
-        """Account for `work` simple operations, and now and then let Ctrl-C end the kernel."""
-        fuel = self.frame.fuel
-        fuel.set(fuel.get() - work)
-        with self.when(fuel.get() < 0, unlikely=True):
-            fuel.set(POLL_WORK)
-            self.fail_if(self.interrupted(self.context.address))
-
-    def interrupted(self, context: Value) -> Value:
-        """Run Python's signal handlers if they are due; true if one raised."""
-
-        def poll(address: Value) -> Value:
-            words, raised = address.to(I64), self.cell(False)
-            now, due = cpython.clock(self), words[NEXT_POLL]
-            # Taking the GIL can take milliseconds, so short calls never do.
-            with self.when(now > due):
-                words[NEXT_POLL] = now + _POLL_NANOSECONDS
-                with self.when(due.ne(0)), cpython.gil(self):
-                    raised.set(self.call("PyErr_CheckSignals", I32).ne(0))
-            return raised.get()
-
-        return self.helper(poll, context, attributes="noinline cold")
+        """Account for `work` simple instructions, and now and then let Ctrl-C end the kernel."""
+        frame = self.frame
+        frame.fuel.set(frame.fuel.get() - work)
+        with self.when(frame.fuel.get() < 0, unlikely=True):
+            frame.fuel.set(POLL_WORK)
+            with self.when(frame.worker < 1):
+                signals.poll(frame.context)
+            self.fail_if(signals.failed_rank(frame.context) < frame.rank)
 
     # Buffers
 
-    def _storage(self, buffer: Buffer) -> _Storage:
-        frame, nbytes = self.frame, buffer.nbytes
+    def _storage(self, buffer: Buffer) -> Storage:
+        frame, function = self.frame, self.current
         if buffer not in frame.buffers:
-            with self._on_setup():
-                if nbytes is None:
-                    slot = frame.layout.add_slot(frame.block)
-                    data, capacity = self.cell(slot.to(PTR)[DATA]), self.cell(slot[CAPACITY])
-                    storage = _Storage(data, capacity, slot)
-                elif nbytes <= 8 * TINY:
-                    storage = _Storage(self.stack(I8, nbytes).address)
-                else:
-                    storage = _Storage(self.cell(frame.layout.add_buffer(frame.block, nbytes)))
-            frame.buffers[buffer] = storage
+            lines, function.lines = function.lines, frame.setup
+            frame.buffers[buffer] = self._new_storage(buffer)
+            function.lines = lines
         return frame.buffers[buffer]
+
+    def _new_storage(self, buffer: Buffer) -> Storage:
+        frame, nbytes = self.frame, buffer.nbytes
+        if nbytes is not None and nbytes <= 8 * TINY:
+            return Storage(self.stack(I8, nbytes).address)
+        frame.needs_block = True
+        if nbytes is not None:
+            return Storage(self.cell(frame.layout.add_buffer(frame.block, nbytes)))
+        slot = frame.layout.slot(frame.block, buffer)
+        return Storage(self.cell(slot.to(PTR)[DATA]), self.cell(slot[CAPACITY]), slot)
+
+    def output(self, data: Value, nbytes: Size) -> Value:
+        """Where to write a result whose array holds `nbytes` at `data`."""
+        return data
 
     def address(self, buffer: Buffer) -> Value:
         data = self._storage(buffer).data
@@ -164,8 +183,7 @@ class Runtime(Emitter):
         # Compared as unsigned, a negative size is too large as well.
         with self.when(self.value(nbytes).view(U64) > capacity.get().view(U64), unlikely=True):
             with self.when(~workspace.grow(slot, nbytes, keep), unlikely=True):
-                self._no_memory()
-                self.jump(self.frame.failure)
+                self.raise_no_memory()
             storage.data.set(slot.to(PTR)[DATA])
             capacity.set(slot[CAPACITY])
 
@@ -187,10 +205,10 @@ class Runtime(Emitter):
 
     def scratch(self, dtype: np.dtype, size: Size) -> Pointer:
         """Aligned room for `size` elements, private to this thread, until the statement ends."""
-        frame = self.frame
-        if frame.scratch_in_use == len(frame.scratch):
-            frame.scratch.append(Buffer(None))
-        buffer = frame.scratch[frame.scratch_in_use]
+        frame, buffers = self.frame, self.frame.layout.scratch
+        if frame.scratch_in_use == len(buffers):
+            buffers.append(Buffer(None))
+        buffer = buffers[frame.scratch_in_use]
         frame.scratch_in_use += 1
         self.reserve(buffer, size * dtype.itemsize)
         return self.address(buffer).to(dtype)
@@ -201,7 +219,31 @@ class Runtime(Emitter):
         """Emit `body(i)` for each `i` in `range(count)`, in any order and perhaps on threads.
 
         `work` is the total, in simple instructions. The body may read any register or memory
-        from outside, but must make its own cells and `scratch`.
+        from outside, but must make its own cells and `scratch`. Nested uses are serial.
         """
-        with self.loop(count) as index:
-            body(index)
+        small = isinstance(work, int) and work < THREAD_WORK
+        if self.in_task or small or (isinstance(count, int) and count < 2):
+            with self.loop(count) as index:
+                body(index)
+            return
+        outer, name = self.frame, self.fresh("task")
+
+        def task(closure: Value, start: Value, stop: Value, worker: Value) -> None:
+            def trips() -> None:
+                with self.loop(stop, start) as index:
+                    body(index)
+
+            self.current.closure = closure.to(I8)
+            self.open_frame(outer.context, worker, start)
+            self.run_frame(trips)
+
+        self.in_task = self.uses_threads = True
+        function, _ = self.define(name, [(PTR, 1), *[(I64, 1)] * 3], task, "noinline")
+        self.in_task, self.frame = False, outer
+        closure, context = self.close(function), outer.context.address
+        self.choose(
+            work < THREAD_WORK,
+            lambda: self.run(name, closure, 0, count, 0),
+            lambda: self.run(pool.RUN, self.function(name), closure, count, context),
+        )
+        self.fail_if(signals.failed_rank(outer.context).ne(signals.NO_FAILURE))

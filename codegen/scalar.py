@@ -8,9 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from codegen import libm
+from codegen import libm, math
 from codegen.emit import Emitter
 from codegen.values import BOOL, U64, Value
+
+#: One at a time, the C library's tables beat our polynomials on these.
+_SCALARS_FROM_LIBM = {"exp", "log", "power", "erf"}
 
 
 def apply(name: str, dtype: np.dtype, *args: Value) -> Value:
@@ -30,12 +33,14 @@ def apply(name: str, dtype: np.dtype, *args: Value) -> Value:
     return result
 
 
-def cost(name: str, dtype: np.dtype, lanes: int) -> float:
+def cost(name: str, lanes: int) -> float:
     """Roughly how many simple instructions an operation on one register is worth."""
     if name in ("divide", "sqrt"):
         return 8
     if name in ("floor_divide", "remainder", "fmod"):
         return 12 * lanes
+    if name in math.FUNCTIONS:
+        return math.FUNCTIONS[name][1]
     if name in libm.FUNCTIONS:
         return 40 * lanes
     return 1
@@ -136,6 +141,12 @@ def _shift(left: bool, a: Value, b: Value) -> Value:
     return e.select(inside, a << b if left else a >> b, 0)
 
 
+def _elementary(name: str, *args: Value) -> Value:
+    if args[0].lanes == 1 and name in _SCALARS_FROM_LIBM:
+        return libm.call(name, *args)
+    return math.FUNCTIONS[name][0](*args)
+
+
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda *args: Emitter.intrinsic(args[0].e, name, *args)
 
@@ -180,6 +191,6 @@ _FLOAT: _Rules = {
     "remainder": lambda a, b: _float_divmod(a, b)[1],
     "minimum": lambda a, b: a.e.select(a.ne(a), a, a.e.minimum(a, b)),
     "maximum": lambda a, b: a.e.select(a.ne(a), a, a.e.maximum(a, b)),
-    "expit": lambda x: 1 / (1 + libm.call("exp", -x)),
+    **{name: partial(_elementary, name) for name in math.FUNCTIONS},
     **{name: _intrinsic(name) for name in (*_ROUNDINGS, "sqrt", "copysign")},
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ class Scope:
     def __init__(self, e: Runtime) -> None:
         self.e = e
         self.bound: dict[ir.Var, Size] = {}
+        #: The buffer, argument or output that a pointer leads into, where that is known.
+        self.roots: dict[ir.Var, ir.Buffer | ir.Var | None] = {}
 
     def __setitem__(self, var: ir.Var, value: Size) -> None:
         self.bound[var] = value
@@ -32,6 +35,10 @@ class Scope:
             return int(atom)  # type: ignore[call-overload]
         value = self.bound[atom]
         return value if isinstance(value, int) else value.cast(I64)
+
+    def size_or(self, unknown: int) -> Callable[[ir.Size], Size]:
+        """Like `size`, but giving `unknown` for variables that are not defined yet."""
+        return lambda n: self.size(n) if n in self.bound or not isinstance(n, ir.Var) else unknown
 
     def pointer(self, var: ir.Var, dtype: np.dtype) -> Pointer:
         return self.value(var).to(dtype)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from codegen import cpython, work
+from codegen import cpython, signals, work
 from codegen import loopir as ir
 from codegen.kernels import KERNELS
-from codegen.nest import emit_nest, emit_scalar
-from codegen.runtime import HOST, POLL_WORK
+from codegen.nest import emit_scalar
+from codegen.nest_threads import emit_shared
+from codegen.runtime import POLL_WORK
 from codegen.scope import Scope
 from codegen.values import BOOL, I32, I64, PTR, Pointer, Size, Value
 
@@ -25,7 +26,7 @@ class Statements(Scope):
 
     def __init__(self, arguments: Scope, results: Pointer) -> None:
         super().__init__(arguments.e)
-        self.bound.update(arguments.bound)
+        self.bound, self.roots = arguments.bound, arguments.roots
         self.results = results
         self._loops = 0
 
@@ -45,8 +46,9 @@ class Statements(Scope):
                 emit_scalar(statement, self)
             case ir.Advance(result, pointer, dtype, offset):
                 self[result] = (self.pointer(pointer, dtype) + self.size(offset)).address
+                self.roots[result] = self.roots.get(pointer)
             case ir.Nest():
-                emit_nest(statement, self)
+                emit_shared(statement, self, self._loops > 0)
             case ir.Loop():
                 self._loop(statement)
             case ir.Parallel():
@@ -57,7 +59,7 @@ class Statements(Scope):
             case ir.Reserve(buffer, nbytes, keep):
                 e.reserve(buffer, self.size(nbytes), keep)
             case ir.Address(result, buffer):
-                self[result] = e.address(buffer)
+                self[result], self.roots[result] = e.address(buffer), buffer
             case ir.Swap(first, second):
                 e.swap(first, second)
             case ir.Table(result, data):
@@ -67,13 +69,21 @@ class Statements(Scope):
                 KERNELS[name](e, written, read, **options)
             case ir.Host():
                 self._host(statement)
-            case ir.Output(result, position, dtype, shape):
-                if result not in self.bound:
-                    with cpython.gil(e):
-                        array = cpython.new_array(e, dtype, [self.size(n) for n in shape])
-                    self.results[position] = array
-                    e.fail_if(array.eq(0))
-                    self[result] = cpython.array_data(array)
+            case ir.Output():
+                self._output(statement)
+
+    def _output(self, output: ir.Output) -> None:
+        e, shape = self.e, [self.size(n) for n in output.shape]
+        if output.result not in self.bound:
+            with cpython.gil(e):
+                self.results[output.position] = array = cpython.new_array(e, output.dtype, shape)
+                with e.when(array.eq(0), unlikely=True):
+                    signals.park(e.frame.context, e.frame.rank)
+            e.fail_if(array.eq(0))
+            self[output.result] = cpython.array_data(array)
+        nbytes = math.prod(shape) * output.dtype.itemsize
+        self[output.result] = e.output(self.value(output.result), nbytes)
+        self.roots[output.result] = output.result
 
     def _as(self, atom: ir.Atom, var: ir.Var) -> Value:
         """An atom that is about to become `var`."""
@@ -125,20 +135,19 @@ class Statements(Scope):
             self._loops -= 1
             self.e.burn(min(work.estimate(loop.body), POLL_WORK))
 
-        def size(atom: ir.Size) -> Any:
-            return self.size(atom) if atom in self.bound else work.guess(atom)
-
-        self.e.parallel(self.size(loop.count), work.estimate([loop], size), trip)
+        total = work.estimate([loop], self.size_or(work.GUESS))
+        self.e.parallel(self.size(loop.count), total, trip)
 
     def _host(self, call: ir.Host) -> None:
         e = self.e
         args = [self.array(x) if isinstance(x, ir.View) else self.value(x) for x in call.args]
         state = e.call("PyGILState_Ensure", I32)
-        answer = cpython.call_host(e.context[HOST], call.index, args)
+        answer = cpython.call_host(e.frame.context[signals.HOST], call.index, args)
         # Failures in here must first give up the answer and the GIL.
         frame, succeeded = e.frame, e.cell(False)
         failure, frame.failure, mismatch = frame.failure, e.fresh("release"), e.fresh("mismatch")
-        e.fail_if(answer.eq(0))
+        raised = e.fresh("raised")
+        e.jump_if(answer.eq(0), raised, likely=False)
         received = {}
         if call.results:
             e.jump_if(~cpython.has_type(answer, "tuple"), mismatch)
@@ -150,6 +159,8 @@ class Statements(Scope):
         e.jump(frame.failure)
         e.enter(mismatch)
         cpython.set_error(e, TypeError, "a host function's results are not of the declared types")
+        e.enter(raised)
+        signals.park(frame.context, frame.rank)
         e.enter(frame.failure)
         frame.failure = failure
         e.run("Py_DecRef", answer)

@@ -8,32 +8,49 @@ from typing import Any
 
 from codegen import loopir as ir
 from codegen import scalar
+from codegen.values import F64, I64, Size, Value
 
 #: The stand-in for a size that is not known yet.
 GUESS = 64
+_MOST = 2.0**60
 
 
 def guess(size: ir.Size) -> int:
     return size if isinstance(size, int) else GUESS
 
 
-def estimate(body: Iterable[ir.Statement], size: Callable[[ir.Size], Any] = guess) -> Any:
-    """The work of `body`. It is a register if `size` gives registers."""
-    return sum(_estimate(statement, size) for statement in body)
+def estimate(body: Iterable[ir.Statement], size: Callable[[ir.Size], Size] = guess) -> Any:
+    """The work of `body`: an int, or a register if `size` gives registers."""
+
+    def real(atom: ir.Size) -> float | Value:
+        number = size(atom)
+        return number.cast(F64) if isinstance(number, Value) else float(number)
+
+    # In floating point, because the trip counts of nested `while` loops overflow any integer.
+    total = _total(body, real)
+    if isinstance(total, Value):
+        return total.e.minimum(total, _MOST).cast(I64)
+    return int(min(_MOST, total))
 
 
-def _estimate(statement: ir.Statement, size: Callable[[ir.Size], Any]) -> Any:
+def _total(body: Iterable[ir.Statement], size: Callable[[ir.Size], Any]) -> Any:
+    return sum(_work(statement, size) for statement in body)
+
+
+def _work(statement: ir.Statement, size: Callable[[ir.Size], Any]) -> Any:
     match statement:
-        case ir.Let(result, operation) if result.dtype is not None:
-            return int(scalar.cost(operation, result.dtype, 1))
+        case ir.Let(_, operation):
+            return scalar.cost(operation, 1)
         case ir.Nest(_, extents, body):
-            return math.prod(map(size, extents)) * estimate(body) // 8 + len(body)
+            stored = [s.target.dtype.itemsize for s in body if isinstance(s, ir.Store)]
+            lanes = 16 if max(stored, default=8) <= 4 else 8
+            return math.prod(map(size, extents)) * (_total(body, size) / lanes) + len(body)
         case ir.Loop(count=count, body=body) | ir.Parallel(count=count, body=body):
-            return size(count) * (estimate(body, size) + 1)
+            return size(count) * (_total(body, size) + 1)
         case ir.If(_, then, otherwise):
-            return estimate(then.body, size) + estimate(otherwise.body, size)
+            return _total(then.body, size) + _total(otherwise.body, size)
         case ir.Kernel("matmul", [out], [a, *_]):
-            return math.prod(map(size, (*out.shape, a.shape[-1]))) // 16 + 1
+            return math.prod(map(size, (*out.shape, a.shape[-1]))) * (out.dtype.itemsize / 64) + 1
         case ir.Kernel(_, outputs, inputs):
             return 4 * sum(math.prod(map(size, view.shape)) for view in (*outputs, *inputs))
         case ir.Host():
@@ -49,5 +66,5 @@ def is_static(statement: ir.Statement) -> bool:
         sizes.append(size)
         return 1
 
-    _estimate(statement, note)
+    _work(statement, note)
     return all(isinstance(size, int) for size in sizes)

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from codegen.emit import Emitter
+from codegen.loopir import Buffer
 from codegen.values import BOOL, I8, I64, PTR, Pointer, Size, Value
 
 ALIGNMENT = 64
@@ -54,23 +55,24 @@ class Layout:
     """The shape of a block, which grows as code is emitted. Emitted code reads the final one."""
 
     name: str
-    slots: int = 0
+    slots: dict[Buffer, int] = field(default_factory=dict)
     arena_bytes: int = 0
+    #: The buffers that kernels borrow as scratch memory.
+    scratch: list[Buffer] = field(default_factory=list)
 
     def publish(self, e: Emitter) -> Pointer:
-        numbers = f"[i64 {self.slots}, i64 {self.arena_bytes}]"
+        numbers = f"[i64 {len(self.slots)}, i64 {self.arena_bytes}]"
         return e.define_global(self.name, f"private constant [2 x i64] {numbers}").to(I64)
 
-    def add_slot(self, block: Value) -> Pointer:
-        self.slots += 1
-        self.publish(block.e)
-        return block.to(I64) + (1 + (self.slots - 1) * SLOT_WORDS)
+    def slot(self, block: Value, buffer: Buffer) -> Pointer:
+        return block.to(I64) + (1 + self.slots.setdefault(buffer, len(self.slots)) * SLOT_WORDS)
 
     def add_buffer(self, block: Value, nbytes: int) -> Value:
         e, offset = block.e, self.arena_bytes
         lines = -(-nbytes // ALIGNMENT)
         # An odd number of cache lines keeps equal buffers from sharing their low address bits.
         self.arena_bytes += (lines if lines < 16 else (lines + 4) | 1) * ALIGNMENT
+        self.arena_bytes = min(self.arena_bytes, _TOO_LARGE)
         slots = self.publish(e)[0]
         arena = _aligned((block.to(I64) + (1 + slots * SLOT_WORDS)).address)
         return (arena.to(I8) + offset).address
@@ -85,7 +87,7 @@ def take_block(cell: Pointer, layout: Layout) -> Value:
         header = (1 + sizes[0] * SLOT_WORDS) * 8
         block.set(e.call("PyMem_RawMalloc", PTR, header + sizes[1] + ALIGNMENT))
         with e.when(block.get().ne(0)):
-            e.clear(block.get(), header)
+            e.fill(block.get(), header)
             block.get().to(I64).store(sizes[0])
     return block.get()
 
