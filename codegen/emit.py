@@ -36,6 +36,7 @@ from codegen.values import (
 
 #: The name of a module's one public function, until it is given a unique one.
 ENTRY = "ad_entry"
+THOROUGH = '"ad-thorough"'
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512"'
 _UNLIKELY, _LIKELY, _LOOP_HINTS = ", !prof !0", ", !prof !1", "!2, !3"
 _METADATA = (
@@ -58,6 +59,8 @@ class Function:
     closure: Pointer | None = None
     captured: dict[str, tuple[Value, int, Value]] = field(default_factory=dict)
     closure_bytes: int = 0
+    #: Whether it has scalar loops, which alone repay LLVM's full set of optimisations.
+    thorough: bool = False
 
 
 def _literal(number: Any, dtype: np.dtype) -> str:
@@ -180,6 +183,16 @@ class Emitter:
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
         """`a * b + c`, as one instruction where the target has it."""
         return self.intrinsic("fmuladd", a, b, c)
+
+    def opaque(self, size: Size) -> Any:
+        """The same number, hidden from LLVM's loop analyses.
+
+        Use it on the index of an outer loop with many addresses in its body: strength reduction
+        gains nothing there, and takes a third of the compile time to find that out.
+        """
+        if isinstance(size, int):
+            return size
+        return self.assign(f'call i64 asm "", "=r,0"({size}) nounwind memory(none)', I64)
 
     def intrinsic(self, name: str, *operands: Operand) -> Value:
         """An LLVM intrinsic whose operands and result share a type, such as `sqrt`."""
@@ -365,6 +378,7 @@ class Emitter:
         self.emit("ret void" if result is None else f"ret {result}")
         returns = "void" if result is None else result.type
         signature = f"{returns} @{name}({', '.join(map(str, function.params))})"
+        attributes += f" {THOROUGH}" * function.thorough
         header = f"define {linkage} {signature} {attributes} {_ATTRIBUTES} {{"
         self._globals[name] = "\n".join([header, "entry:", *function.entry, *function.lines, "}"])
         self.current = outer

@@ -221,10 +221,23 @@ def _long_log(x: Value) -> tuple[Value, Value]:
     return _exact_sum(total, rest + near_rest + total_rest)
 
 
+def _short_power(x: Value, y: Value) -> Value:
+    """A float64 power with just the range and accuracy that a float32 result needs."""
+    e, (k, f) = x.e, _split(x)
+    s = f / (f + 2)
+    z = s * s
+    log = s * e.fma(z, evaluate(fit(_log_curve, 0, _LOG_RANGE, 4), z), 2)
+    product = _clamp(y * e.fma(k.cast(I32).cast(F64), math.log(2), log), -200, 200)
+    n, bits = _nearest(product, 1 / math.log(2), _bias(x))
+    return evaluate(fit(Decimal.exp, -0.3466, 0.3466, 7), n * -math.log(2) + product) * _two_to(
+        bits, x
+    )
+
+
 def _power(x: Value, y: Value) -> Value:
     e, size, limits = x.e, abs(x), np.finfo(x.dtype)
     if x.dtype == F32:
-        result = _exp(y.cast(F64) * _log(size.cast(F64))).cast(F32)
+        result = _short_power(size.cast(F64), y.cast(F64)).cast(F32)
     elif e.target.fma:
         log, log_rest = _long_log(size)
         product, rest = _exact_product(log, y)

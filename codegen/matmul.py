@@ -57,6 +57,17 @@ class _Product:
     def work(self) -> Any:
         return _work(self.e, self.out, *self.sizes)
 
+    def corner(self, i: Size, j: Size) -> _Product:
+        """The part of the product from row `i` and column `j` on."""
+        m, n, k = self.sizes
+
+        def rest(x: Array) -> Array:
+            return Array(x.at(i, j), (m - i, n - j), x.strides)
+
+        out, c = rest(self.out), self.c and rest(self.c)
+        a = Array(self.a.at(i), (m - i, k), self.a.strides)
+        return _Product(self.e, out, a, Array(self.b.at(0, j), (k, n - j), self.b.strides), c)
+
     @property
     def T(self) -> _Product:
         return _Product(self.e, self.out.T, self.b.T, self.a.T, self.c and self.c.T)
@@ -123,7 +134,8 @@ def _by_slices(p: _Product, emit: Callable[[_Product], None]) -> None:
     e.parallel(_PIECES, p.work, multiply_slice)
     with e.loop(m) as i, e.loop(n, step=lanes) as j:
         mask = None if _divides(lanes, n) else e.mask(n - j, lanes)
-        terms = [partials.at(number, i, j).load(lanes, mask) for number in range(_PIECES)]
+        first = partials.at(0, e.opaque(i), j)
+        terms = [(first + number * m * pitch).load(lanes, mask) for number in range(_PIECES)]
         _finish(p, [sum(terms[1:], terms[0])], [(i, j, mask)], True)
 
 
@@ -140,11 +152,10 @@ def _unrolled(p: _Product) -> None:
         p.out.at(i, j).store(value)
 
 
-def _clamped(e: Runtime, first: Size, count: int, size: Size) -> list[Size]:
-    """`count` indices from `first`; those past the end repeat the last."""
-    if _divides(count, size):
-        return [first + k for k in range(count)]
-    return [first, *(e.minimum(first + k, size - 1) for k in range(1, count))]
+def _clamped(e: Runtime, count: int, size: Size, left: Size) -> list[Size]:
+    """Offsets into a tile of `count`, with `left` of `size` to go. Any excess repeats the last."""
+    certain = (size % count or count) if isinstance(size, int) else 1
+    return [k if k < certain else e.minimum(k, left - 1) for k in range(count)]
 
 
 def _needs_packing(p: _Product, rows: int, width: int) -> bool:
@@ -169,48 +180,53 @@ def _outer_tile(p: _Product) -> tuple[float, int, int]:
         for rows in range(1, min(m, 12, spare // vectors) + 1):
             tiles = ceil_divide(m, rows) * ceil_divide(n, vectors * lanes)
             step = max(rows * vectors / 2, (rows + vectors) / 1.7, 4) + (rows + vectors) / 16
-            finish = rows * vectors * (1 if p.out.strides[1] == 1 else 3 * lanes) + 10
+            finish = rows * vectors * (1 if p.out.strides[1] == 1 or n == 1 else 8 * lanes) + 10
+            finish *= ceil_divide(k, _depth(p, vectors * lanes))
             options.append((tiles * (k * step + finish), rows, vectors))
     cycles, rows, vectors = min(options)
     if p.b.strides[1] != 1 and n > 1:
-        cycles += k * ceil_divide(n, lanes) * lanes * (0.4 if p.b.strides[0] == 1 else 1.5)
+        cycles += k * ceil_divide(n, lanes) * lanes * (0.6 if p.b.strides[0] == 1 else 2)
     return cycles, rows, vectors
 
 
-def _even_step(size: Size, limit: int, multiple: int = 1) -> int:
-    """A block length near `limit` that splits `size` into equal parts."""
-    if isinstance(size, int):
-        limit = ceil_divide(max(size, 1), ceil_divide(max(size, 1), limit))
-    return ceil_divide(limit, multiple) * multiple
+def _depth(p: _Product, width: int) -> int:
+    """The rows of `b` in a panel: near what the cache allows, and equal from panel to panel."""
+    k, limit = p.sizes[2], min(_PANEL_BYTES // (width * p.out.dtype.itemsize), 256)
+    return ceil_divide(k, ceil_divide(k, limit)) if isinstance(k, int) and k else limit
 
 
 def _by_outer_products(p: _Product) -> None:
-    e, (m, n, k), itemsize = p.e, p.sizes, p.out.dtype.itemsize
+    e, (m, n, k) = p.e, p.sizes
     _, rows, vectors = _outer_tile(p)
     lanes = min(p.lanes, 1 << (_guess(n) - 1).bit_length())
     width = vectors * lanes
-    depth = _even_step(k, min(_PANEL_BYTES // (width * itemsize), 256))
+    depth = _depth(p, width)
     packs, panels = _needs_packing(p, rows, width), ceil_divide(n, width)
     height = _block_height(p, rows, ceil_divide(_guess(n), width))
 
     def multiply_block(number: Any) -> None:
+        number = e.opaque(number)
         top, left = number // panels * height, 0 if panels == 1 else number % panels * width
         room = e.scratch(p.b.dtype, (depth + lanes) * width) if packs else None
-        ragged = not _divides(width, n)
-        masks = [e.mask(n - left - v * lanes, lanes) if ragged else None for v in range(vectors)]
+        # Only the vectors beyond what the last panel is sure to fill need masks.
+        certain = (n % width or width) // lanes if isinstance(n, int) else 0
+        masks = [
+            None if v < certain else e.mask(n - left - v * lanes, lanes) for v in range(vectors)
+        ]
         with e.loop(e.maximum(k, 1), step=depth) as front:
+            front = e.opaque(front)
             steps = depth if _divides(depth, k) and k != 0 else e.minimum(k - front, depth)
             panel = Array(p.b.at(front, left), (steps, e.minimum(n - left, width)), p.b.strides)
             if room is not None:
                 panel = _pack(panel, room, lanes, masks)
             with e.loop(e.minimum(m, top + height), top, rows) as i:
-                indices = _clamped(e, i, rows, m)
-                starts = [p.a.at(row, front) for row in indices]
-                sums = _tile(
-                    starts, p.a.strides[1], panel, lanes, [None] * vectors if packs else masks
-                )
-                places = [(r, left + v * lanes, masks[v]) for r in indices for v in range(vectors)]
-                _finish(p, sums, places, front.eq(0) if isinstance(front, Value) else True)
+                part = p.corner(e.opaque(i), left)
+                down, start = _clamped(e, rows, m, part.sizes[0]), part.a.at(0, front)
+                starts = [start + row * p.a.strides[0] for row in down]
+                panel_masks = [None] * vectors if packs else masks
+                sums = _tile(starts, p.a.strides[1], panel, lanes, panel_masks)
+                places = [(row, v * lanes, masks[v]) for row in down for v in range(vectors)]
+                _finish(part, sums, places, front.eq(0) if isinstance(front, Value) else True)
 
     e.parallel(ceil_divide(m, height) * panels, p.work, multiply_block)
 
@@ -218,20 +234,16 @@ def _by_outer_products(p: _Product) -> None:
 def _block_height(p: _Product, rows: int, panels: int) -> int:
     """Rows per block: as many as the cache allows, unless threads would have too few blocks."""
     m, n, k = map(_guess, p.sizes)
-    blocks = ceil_divide(m, _BLOCK_ROWS)
-    if not p.e.in_task and _work(p.e, p.out, m, n, k) >= THREAD_WORK:
-        while (
-            blocks * panels < _PIECES
-            and blocks * panels % 2
-            or blocks * panels * 4 * THREAD_WORK
-            < min(_work(p.e, p.out, m, n, k), 4 * THREAD_WORK * _PIECES)
-        ):
+    blocks, work = ceil_divide(m, _BLOCK_ROWS), _work(p.e, p.out, m, n, k)
+    if not p.e.in_task and work >= THREAD_WORK:
+        blocks = max(blocks, ceil_divide(min(work // (4 * THREAD_WORK), _PIECES), panels))
+        if blocks * panels < _PIECES and blocks * panels % 2:
             blocks += 1
     return ceil_divide(m, blocks * rows) * rows
 
 
 def _tile(
-    rows: list[Pointer], stride: Size, panel: Array, lanes: int, masks: list[Value | None]
+    rows: list[Pointer], stride: Size, panel: Array, lanes: int, masks: Sequence[Value | None]
 ) -> list[Value]:
     """The products of some rows with a panel: for each row, one vector per mask."""
     e = panel.pointer.address.e
@@ -250,7 +262,7 @@ def _tile(
 
 
 def _finish(
-    p: _Product, sums: list[Value], places: list[tuple[Size, Size, Any]], first: Value | bool
+    p: _Product, sums: list[Value], places: Sequence[tuple[Size, Size, Any]], first: Value | bool
 ) -> None:
     """Store `sums` plus `c`, or plus `out` after the first block. Places may repeat."""
 
@@ -268,7 +280,7 @@ def _finish(
         p.out.at(i, j).store(total, mask, p.out.strides[1])
 
 
-def _pack(panel: Array, room: Pointer, lanes: int, masks: list[Value | None]) -> Array:
+def _pack(panel: Array, room: Pointer, lanes: int, masks: Sequence[Value | None]) -> Array:
     """A contiguous copy of a panel, padded to whole vectors."""
     e, (steps, columns) = room.address.e, panel.shape
     packed = Array(room, panel.shape, (len(masks) * lanes, 1))
@@ -314,10 +326,13 @@ def transposed(square: list[Value]) -> list[Value]:
 def _dot_tile(p: _Product) -> tuple[float, int, int]:
     """The estimated cycles, rows and columns of the best tile of dot products."""
     m, n, k = map(_guess, p.sizes)
+    # There is no cache blocking, so each row of tiles fetches `b` from wherever it fits.
+    nbytes = n * k * p.b.dtype.itemsize
+    fetch = 0.7 if nbytes <= _PANEL_BYTES else 3 if nbytes <= 16 * _PANEL_BYTES else 6
     options = []
     for rows, columns in product(range(1, min(m, 8) + 1), range(1, min(n, 8) + 1)):
         if rows * columns <= p.e.target.registers // 2:
-            step = max(rows * columns / 2, (rows + columns) / 1.5, 4)
+            step = max(rows * columns / 2, 0.7 * rows + fetch * columns, 4)
             tile = ceil_divide(k, p.lanes) * step + 4 * rows * columns + 10
             options.append((ceil_divide(m, rows) * ceil_divide(n, columns) * tile, rows, columns))
     return min(options)
@@ -330,9 +345,10 @@ def _by_dot_products(p: _Product) -> None:
     per_row = ceil_divide(n, columns)
 
     def multiply_tile(number: Any) -> None:
-        i, j = number // per_row * rows, 0 if per_row == 1 else number % per_row * columns
-        down, across = _clamped(e, i, rows, m), _clamped(e, j, columns, n)
-        starts = [p.a.at(row) for row in down] + [p.b.at(0, column) for column in across]
+        number = e.opaque(number)
+        part = p.corner(number // per_row * rows, 0 if per_row == 1 else number % per_row * columns)
+        down, across = _clamped(e, rows, m, part.sizes[0]), _clamped(e, columns, n, part.sizes[1])
+        starts = [part.a.at(row) for row in down] + [part.b.at(0, column) for column in across]
         zero = e.constant(0, p.out.dtype, lanes)
         totals = [e.cell(zero) for _ in range(rows * columns)]
         # Summing in blocks keeps long float32 products accurate.
@@ -347,6 +363,6 @@ def _by_dot_products(p: _Product) -> None:
             for total, cell in zip(totals, cells):
                 total.set(total.get() + cell.get())
         places = [(row, column, None) for row, column in product(down, across)]
-        _finish(p, [total.get().sum() for total in totals], places, True)
+        _finish(part, [total.get().sum() for total in totals], places, True)
 
     e.parallel(ceil_divide(m, rows) * per_row, p.work, multiply_tile)

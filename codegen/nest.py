@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from codegen import loopir as ir
+from codegen.math import FUNCTIONS
 from codegen.nest_plan import Analysis, Axis, Memory, access_of, operands
 from codegen.scope import Scope, combine, store
 from codegen.values import F32, F64, Cell, Pointer, Size, Value
@@ -29,7 +30,7 @@ def emit_nest(nest: ir.Nest, scope: Scope) -> None:
     known = [extent for extent in extents if isinstance(extent, int)]
     if any(extent <= 0 for extent in known):
         return
-    if len(known) == len(extents) and math.prod(known) <= ir.TINY:
+    if len(known) == len(extents) and _unrolls(nest, math.prod(known)):
         for point in itertools.product(*map(range, known)):
             scope.bound.update(zip(nest.indices, point))
             for statement in nest.body:
@@ -39,6 +40,12 @@ def emit_nest(nest: ir.Nest, scope: Scope) -> None:
     tests = [extent > 0 for extent in extents if isinstance(extent, Value)]
     with scope.e.when(reduce(Value.__and__, tests) if tests else True):
         _Loops(Analysis(nest, scope), scope).emit()
+
+
+def _unrolls(nest: ir.Nest, points: int) -> bool:
+    """Scalars let tiny arrays stay in registers, but a few `exp`s are worth one vector."""
+    costly = any(isinstance(s, ir.Let) and s.operation in FUNCTIONS for s in nest.body)
+    return points <= (3 if costly else ir.TINY)
 
 
 def emit_scalar(
@@ -154,7 +161,7 @@ class _Loops:
             self._vector_loop(start, stop)
         else:
             with e.loop(stop, start) as index:
-                self._move(axis, index)
+                self._move(axis, index if self.plan.single else e.opaque(index))
                 self._level(level + 1)
         for inside in self.axes[level:]:
             self.positions.pop(inside, None)

@@ -68,11 +68,11 @@ class _Cutter:
 
     def is_one_to_one(self, store: ir.Store) -> bool:
         """Whether each stride provably clears all the shorter ones."""
-        span: tuple[Size, ...] = (1,)
+        span: tuple[Any, ...] = (1,)
         for axis in self.moving(store):
-            stride = self.stride(store, axis)
+            stride: Any = self.stride(store, axis)
             if all(isinstance(n, int) for n in (stride, *span)):
-                if abs(stride) < abs(math.prod(span)):  # type: ignore[arg-type, type-var]
+                if abs(stride) < abs(math.prod(span)):
                     return False
             elif not same_product((stride,), span):
                 return False

@@ -22,6 +22,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.extending import NativeValue, box, models, register_model, unbox
 
+from codegen.emit import THOROUGH
+
 
 class _Object(types.Opaque):
     """A Python object that crosses Numba's wrapper untouched."""
@@ -66,12 +68,20 @@ def _parse(text: str) -> Any:
 
 
 def _optimise(module: Any) -> None:
-    """One pass of LLVM's pipeline. Loops arrive vectorised, and unrolled as far as pays."""
+    """Vector loops arrive tuned and need only tidying, which is several times quicker than -O2."""
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
-    options.slp_vectorization = False
+    options.loop_unrolling = False
     builder = llvm.create_pass_builder(_codegen()._tm, options)
-    builder.getModulePassManager().run(module, builder)
+    tidy = llvm.create_new_module_pass_manager()
+    tidy.add_sroa_pass()
+    tidy.add_simplify_cfg_pass()
+    tidy.add_instruction_combine_pass()
+    tidy.add_simplify_cfg_pass()
+    tidy.run(module, builder)
+    for function in module.functions:
+        if any(THOROUGH.encode() in attribute for attribute in function.attributes):
+            builder = llvm.create_pass_builder(_codegen()._tm, options)
+            builder.getFunctionPassManager().run(function, builder)
 
 
 def optimised(text: str) -> str:

@@ -44,7 +44,7 @@ def fit(function: Function, low: float, high: float, terms: int) -> tuple[float,
                 differences[k] = rise / (nodes[k] - nodes[k - order])
         result: list[Decimal] = []
         for node, difference in zip(nodes[::-1], differences[::-1]):
-            result = [a - node * b for a, b in zip([difference, *result], [*result, 0])]
+            result = [a - node * b for a, b in zip([difference, *result], [*result, Decimal(0)])]
     return tuple(map(float, result))
 
 

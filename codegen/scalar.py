@@ -13,7 +13,7 @@ from codegen.emit import Emitter
 from codegen.values import BOOL, U64, Value
 
 #: One at a time, the C library's tables beat our polynomials on these.
-_SCALARS_FROM_LIBM = {"exp", "log", "power", "erf"}
+_SCALARS_FROM_LIBM = {"exp", "log", "power"}
 
 
 def apply(name: str, dtype: np.dtype, *args: Value) -> Value:

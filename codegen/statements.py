@@ -21,6 +21,12 @@ from codegen.values import BOOL, I32, I64, PTR, Pointer, Size, Value
 _DEPTH_PER_LOOP = 1_000_000
 
 
+def _is_scalar(body: list[ir.Statement]) -> bool:
+    """Whether a loop's own scalar code, rather than its nests and kernels, may set its speed."""
+    bulk = work.estimate(s for s in body if isinstance(s, ir.Nest | ir.Kernel | ir.Loop))
+    return bulk < 10 * len(body)
+
+
 class Statements(Scope):
     """Emits a program's body. `results` has a slot for each result object."""
 
@@ -100,6 +106,7 @@ class Statements(Scope):
         e, count = self.e, self.size(loop.count)
         cells = [e.cell(self._as(*pair)) for pair in zip(loop.inits, loop.params)]
         weight = min(work.estimate(loop.body) + 1, POLL_WORK)
+        e.current.thorough |= _is_scalar(loop.body)
         strip = POLL_WORK // weight
         short = isinstance(count, int) and count <= strip
         trips, next_strip, next_trip = e.cell(0), e.fresh("strip"), e.fresh("trip")
@@ -130,6 +137,7 @@ class Statements(Scope):
     def _parallel(self, loop: ir.Parallel) -> None:
         def trip(index: Size) -> None:
             self[loop.index] = index
+            self.e.current.thorough |= _is_scalar(loop.body)
             self._loops += 1
             self.emit(loop.body)
             self._loops -= 1

@@ -396,7 +396,10 @@ class Array:
 
     def at(self, *indices: Size) -> Pointer:
         """The address of an element; missing trailing indices are zero."""
-        return self.pointer + sum(index * stride for index, stride in zip(indices, self.strides))
+        pointer = self.pointer
+        for index, stride in zip(indices, self.strides):
+            pointer += index * stride
+        return pointer
 
     def part(self, *indices: Size) -> Array:
         """The array that fixing the leading indices leaves."""

@@ -1,6 +1,11 @@
 """A short way to write loop IR programs by hand."""
 
+import os
+import subprocess
+import sys
+import textwrap
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -105,3 +110,18 @@ def elementwise(operations, *arrays, dtype=None):
 
 def raise_index_error(index, *args):
     raise IndexError(index, *args)
+
+
+def in_new_process(code, **environment):
+    """What `code` prints, in a fresh interpreter that can import these helpers."""
+    here = Path(__file__).parent
+    paths = os.pathsep.join(map(str, (here.parents[1], here)))
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, "PYTHONPATH": paths, **{k: str(v) for k, v in environment.items()}},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

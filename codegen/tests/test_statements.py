@@ -102,7 +102,8 @@ def test_growing_buffer_under_concurrent_calls():
             np.testing.assert_array_equal(result, np.arange(n))
 
 
-def test_memory_errors_leave_the_kernel_usable_and_its_memory_dies_with_it():
+def test_memory_errors_leave_the_kernel_usable_and_its_memory_dies_with_it(monkeypatch):
+    monkeypatch.delenv("AD_CANARIES", raising=False)
     call = tape_program().compile()
     tracemalloc.start()
     for nbytes in (-1, 1 << 59, 1 << 62):

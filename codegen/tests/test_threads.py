@@ -1,0 +1,76 @@
+import os
+
+import pytest
+from loop_builder import in_new_process
+
+from codegen import pool
+
+#: Defines `work()`, a checksum of a threaded sum and a threaded product.
+PREAMBLE = """
+    import hashlib, os, threading, numpy as np
+    from loop_builder import F32, Builder, ir
+    from codegen import pool
+
+    pool.thread_count = lambda: int(os.environ["AD_NUM_THREADS"])  # Even beyond the cores.
+    b, x = Builder(), np.random.default_rng(0).normal(size=(5000, 70)).astype(F32)
+    source, sums, gram = b.array(x), b.output(F32, (70,)), b.output(F32, (70, 70))
+    with b.nest(70):
+        b.store(sums, np.float32(0), (1,))
+    with b.nest(5000, 70):
+        b.store(sums, b.let("sin", b.load(F32, source, (70, 1))), (0, 1), mode="add")
+    factors = ir.View(F32, source, (70, 5000), (1, 70)), ir.View(F32, source, (5000, 70), (70, 1))
+    b.add(ir.Kernel("matmul", [ir.View(F32, gram, (70, 70), (70, 1))], list(factors)))
+    call = b.compile()
+
+    def work(_=None):
+        return hashlib.sha256(b"".join(result.tobytes() for result in call())).hexdigest()
+"""
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    script = PREAMBLE + "    print({work() for _ in range(200)})"
+    printed = {in_new_process(script, AD_NUM_THREADS=n) for n in (1, 2, 7)}
+    assert len(printed) == 1 and "," not in printed.pop()
+
+
+def test_concurrent_callers_forks_and_prange():
+    script = """
+    from concurrent.futures import ThreadPoolExecutor
+    import __main__, numba
+
+    expected = work()
+    with ThreadPoolExecutor(4) as threads:
+        results = threads.map(work, range(400))
+        for _ in range(5):
+            if (child := os.fork()) == 0:
+                os._exit(set(map(work, range(20))) != {expected})
+            assert os.waitpid(child, 0)[1] == 0
+        assert set(results) == {expected}
+
+    @numba.njit
+    def agrees():
+        with numba.objmode(same="intp"):
+            same = int(__main__.work() == expected)
+        return same
+
+    @numba.njit(parallel=True)
+    def count():
+        total = 0
+        for _ in numba.prange(40):
+            total += agrees()
+        return total
+
+    print(count())
+    """
+    assert in_new_process(PREAMBLE + script, AD_NUM_THREADS=3) == "40"
+
+
+def test_thread_count(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {2, 3, 5}, raising=False)
+    for limit, expected in [("", 3), ("2", 2), ("100", 3)]:
+        monkeypatch.setenv("AD_NUM_THREADS", limit)
+        assert pool.thread_count() == expected
+    for limit in ("0", "many"):
+        monkeypatch.setenv("AD_NUM_THREADS", limit)
+        with pytest.raises(ValueError, match="AD_NUM_THREADS"):
+            pool.thread_count()
