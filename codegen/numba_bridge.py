@@ -36,7 +36,7 @@ box(_Object)(lambda kind, value, context: value)
 
 
 class _TypingContext(typing.Context):
-    def load_additional_registries(self) -> None:
+    def refresh(self) -> None:
         """A kernel's one call needs no declarations."""
 
 

@@ -65,3 +65,14 @@ def test_the_least_recently_used_entries_go_first(folder, monkeypatch):
     cache.load("a")
     cache.save("f0", bytes(1000))
     assert {path.stem for path in folder.iterdir()} == {"a", "e", "f0", "notes"}
+
+
+def test_compiling_leaves_numbas_slow_registries_unloaded(folder):
+    script = """
+        import sys, numpy as np
+        from loop_builder import elementwise
+        for n in (1, 2, 3):
+            elementwise(["negative"], np.ones(n))
+        print("numba" in sys.modules, "numba.np.arraymath" in sys.modules)
+    """
+    assert in_new_process(script) == "True False"
