@@ -1,0 +1,35 @@
+"""Errors, and the source locations that they name."""
+
+from __future__ import annotations
+
+import linecache
+from typing import NamedTuple
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}: {linecache.getline(self.file, self.number).strip()}"
+
+
+class TraceError(Exception):
+    """The function does something that cannot be compiled: says where, why, and what to do."""
+
+    def __init__(self, cause: str, remedy: str = "", line: Line | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy, self.line = cause, remedy, line
+
+    def __str__(self) -> str:
+        parts = self.cause, f"  {self.line}" if self.line else "", self.remedy
+        return "\n".join(part for part in parts if part)
+
+
+def located(error: BaseException, line: Line | None) -> BaseException:
+    """Point `error` at the user's line, unless it already names one."""
+    if isinstance(error, TraceError):
+        error.line = error.line or line
+    elif line and not any(note.startswith("  at ") for note in getattr(error, "__notes__", ())):
+        error.add_note(f"  at {line}")
+    return error

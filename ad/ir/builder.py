@@ -1,0 +1,232 @@
+"""The current builder. Every op is folded, reused or hoisted here as it is made.
+
+There is no separate simplifier: rebuilding a block simplifies it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad.errors import Line
+from ad.ir.core import INT, Block, Op, Primitive, Size, Type, Value
+
+FOLD_LIMIT = 256  # Larger constants are cheaper to compute than to embed.
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Block] = []
+        self.line: Line | None = None
+        self.emitted = 0
+
+
+state = _State()
+
+
+@functools.lru_cache(maxsize=None)
+def undefined(dtype: np.dtype) -> Value:
+    """A constant whose value does not matter, so that filling an array with it is free."""
+    value = Value(dtype)
+    value.const = dtype.type(0)
+    return value
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _scalar(dtype: np.dtype, bits: bytes) -> Value:
+    value = Value(dtype)
+    value.const = np.frombuffer(bits, dtype)[0]
+    return value
+
+
+def constant(data: Any, dtype: Any = None) -> Value:
+    with np.errstate(over="ignore"):
+        array = np.array(data, dtype, order="C")
+    if not array.ndim:
+        return _scalar(array.dtype, array.tobytes())
+    value = Value(array.dtype, array.shape)
+    value.const = array
+    return value
+
+
+TRUE, FALSE = constant(True), constant(False)
+
+
+def as_value(x: Any, dtype: np.dtype = INT) -> Value:
+    return x if isinstance(x, Value) else constant(x, dtype)
+
+
+def as_size(x: Any) -> Size:
+    if isinstance(x, Value):
+        return x if x.const is None else int(x.const)
+    return int(x)
+
+
+def is_open(value: Value) -> bool:
+    """Whether `value` is defined in a block that is being built."""
+    block, stack = value.block, state.stack
+    return block is not None and block.depth < len(stack) and stack[block.depth] is block
+
+
+def made_by(value: Value, prim: Primitive) -> Op | None:
+    """The op that defines `value`, if it is a `prim` whose arguments may be used from here."""
+    op = value.op
+    return op if op is not None and op.prim is prim and is_open(value) else None
+
+
+def decided(test: Value) -> Value:
+    """`test`, or its constant outcome inside a branch on it."""
+    for block in state.stack:
+        if test in block.facts:
+            return block.facts[test]
+    return test
+
+
+@contextlib.contextmanager
+def building(block: Block) -> Iterator[Block]:
+    """Emit into `block`, nested in the current one."""
+    stack = state.stack
+    block.depth = len(stack)
+    stack.append(block)
+    try:
+        yield block
+    finally:
+        del stack[block.depth :]
+
+
+@contextlib.contextmanager
+def appending(block: Block) -> Iterator[Block]:
+    """Emit at the end of `block`, wherever it is, with nothing around it in sight."""
+    saved, state.stack = (state.stack, block.depth), []
+    try:
+        with building(block):
+            yield block
+    finally:
+        state.stack, block.depth = saved
+
+
+def define(type_: Type, block: Block, op: Op | None = None) -> Value:
+    """A new value in `block`, followed by a `dim` op for each size left open."""
+    value = Value(type_.dtype, type_.shape, block)
+    value.op = op
+    if any(n is None for n in type_.shape):
+        sizes = list(type_.shape)
+        for axis in (k for k, n in enumerate(sizes) if n is None):
+            block.ops.append(reader := Op(dim, [value], {"axis": axis}, line=state.line))
+            reader.results.append(define(Type(INT), block, reader))
+            sizes[axis] = reader.result
+        value.shape = tuple(sizes)  # type: ignore[arg-type]
+    return value
+
+
+def parameter(type_: Type) -> Value:
+    block = state.stack[-1]
+    block.params.append(define(type_, block))
+    return block.params[-1]
+
+
+def open_axes(value: Value) -> tuple[int, ...]:
+    """The axes whose sizes were left open when `value` was defined."""
+    return tuple(
+        axis
+        for axis, n in enumerate(value.shape)
+        if isinstance(n, Value) and n.op and n.op.prim is dim and n.op.args[0] is value
+    )
+
+
+def type_of(value: Value, ragged: Sequence[int] = ()) -> Type:
+    return Type(value.dtype, tuple(None if k in ragged else n for k, n in enumerate(value.shape)))
+
+
+def emit(op: Op, types: Sequence[Type], block: Block | None = None) -> list[Value]:
+    """Append `op` as it is, and define its results."""
+    block = block or state.stack[-1]
+    op.line = state.line
+    block.ops.append(op)
+    op.results = [define(type_, block, op) for type_ in types]
+    state.emitted += 1
+    return op.results
+
+
+def _home(args: Sequence[Value], anywhere: bool) -> Block:
+    """The outermost block to hold a pure op: out of loops, and if `anywhere` out of branches."""
+    stack = state.stack
+    depth = 0
+    for arg in args:
+        if arg.block is not None:
+            if not is_open(arg):
+                return stack[-1]
+            depth = max(depth, arg.block.depth)
+    if anywhere:
+        return stack[depth]
+    at = len(stack) - 1
+    while at > depth and stack[at].is_loop:
+        at -= 1
+    return stack[at]
+
+
+def _fold(prim: Primitive, args: Sequence[Value], attrs: Any, types: list[Type]) -> Any:
+    limit = max([FOLD_LIMIT] + [arg.const.size for arg in args])
+    for type_ in types:
+        if not all(isinstance(n, int) for n in type_.shape) or math.prod(type_.shape) > limit:  # type: ignore[type-var,operator]
+            return None
+    with np.errstate(all="ignore"):
+        data = prim.evaluate(*(arg.const for arg in args), **attrs)
+    data = data if isinstance(data, tuple) else (data,)
+    return [constant(item, type_.dtype) for item, type_ in zip(data, types)]
+
+
+def bind(prim: Primitive, args: Sequence[Value], attrs: dict[str, Any]) -> list[Value]:
+    """Apply a primitive, and return all its results."""
+    simpler = prim.simplify(*args, **attrs)
+    if simpler is not None:
+        return [simpler]
+    key = (prim, *args, *attrs.items())
+    if prim.repeatable:
+        for block in state.stack:
+            if key in block.seen:
+                return block.seen[key]
+    types = prim.infer(*args, **attrs)
+    types = [types] if isinstance(types, Type) else types
+    block = state.stack[-1]
+    if prim.total:
+        if all(arg.const is not None for arg in args) and not _fills(args, types):
+            if folded := _fold(prim, args, attrs, types):
+                return folded
+        # Sizes go as far out as they can, so that equal sizes are one value in every block.
+        counts = not any(x.shape or x.dtype.kind == "f" for x in (*args, *types))
+        block = _home(args, anywhere=counts)
+    results = emit(Op(prim, args, attrs), types, block)
+    if prim.repeatable:
+        block.seen[key] = results
+    return results
+
+
+def _fills(args: Sequence[Value], types: list[Type]) -> bool:
+    """Arrays made from scalars alone stay ops, where later rules can see their structure."""
+    return bool(types[0].shape) and not any(arg.shape for arg in args)
+
+
+def _call(prim: Primitive, *args: Any, **attrs: Any) -> Any:
+    results = bind(prim, [as_value(arg) for arg in args], attrs)
+    return results[0] if len(results) == 1 else results
+
+
+Primitive.__call__ = _call  # type: ignore[method-assign,assignment]
+
+
+class _Dim(Primitive):
+    def evaluate(self, x: np.ndarray, axis: int) -> int:
+        return x.shape[axis]
+
+    def simplify(self, x: Value, axis: int) -> Value:
+        return as_value(x.shape[axis])
+
+
+dim = _Dim("dim")

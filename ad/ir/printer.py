@@ -1,0 +1,64 @@
+"""IR as text, for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ad.ir.builder import TRUE, undefined
+from ad.ir.control import Cond, Loop
+from ad.ir.core import Block, Op, Value
+
+
+def show(block: Block, mark: Op | None = None) -> str:
+    """The text of `block`, with an arrow at the op `mark`."""
+    names: dict[Value, str] = {}
+    lines: list[str] = []
+
+    def name(value: Value) -> str:
+        if value.const is None:
+            return names.setdefault(value, f"%{value.name}{len(names)}")
+        if value is undefined(value.dtype):
+            return "undef"
+        return str(value.const.tolist()) if value.const.size <= 8 else f"<{value!r}>"
+
+    def uses(values: Iterable[Value]) -> str:
+        return ", ".join(map(name, values))
+
+    def defines(values: Iterable[Value]) -> str:
+        return ", ".join(f"{name(value)}: {value!r}" for value in values)
+
+    def attribute(value: Any) -> str:
+        return getattr(value, "__name__", None) or str(value).replace(" ", "")
+
+    def body(inner: Block, indent: str) -> None:
+        for op in inner.ops:
+            results = op.results[1:] if isinstance(op, Loop) and op.go_on is TRUE else op.results
+            head = indent + (f"{defines(results)} = " if results else "")
+            tail = "    <---" if op is mark else ""
+            if isinstance(op, Loop):
+                span = "reversed " * op.reverse + name(op.count)
+                pairs = zip(op.carries, op.inits)
+                carried = "".join(f", {defines([carry])} = {name(init)}" for carry, init in pairs)
+                lines.append(f"{head}loop {name(op.index)} in {span}{carried}{tail}")
+                body(op.body, indent + "  ")
+                ending = f"next {uses(op.nexts)}" + f" stack {uses(op.rows)}" * bool(op.rows)
+                lines.append(f"{indent}  {ending}" + f" if {name(op.go_on)}" * (op.go_on is not TRUE))
+            elif isinstance(op, Cond):
+                labels = f"{head}cond {name(op.test)}{tail}", f"{indent}else"
+                for label, arm in zip(labels, op.blocks):
+                    lines.append(label)
+                    body(arm, indent + "  ")
+                    lines.append(f"{indent}  yield {uses(arm.results)}")
+            else:
+                attrs = "".join(f" {key}={attribute(value)}" for key, value in op.attrs.items())
+                lines.append(f"{head}{op.prim.name} {uses(op.args)}{attrs}{tail}")
+                for nested in op.blocks:
+                    lines.append(f"{indent}  with {defines(nested.params)}")
+                    body(nested, indent + "  ")
+                    lines.append(f"{indent}  yield {uses(nested.results)}")
+
+    lines.append(f"function {defines(block.params)}")
+    body(block, "  ")
+    lines.append(f"  return {uses(block.results)}")
+    return "\n".join(lines)

@@ -1,0 +1,188 @@
+"""Ops that leave the pure world: checks, calls to Python, and markers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad.errors import Line, TraceError, located
+from ad.ir import TRUE, Op, Primitive, Size, Type, Value, as_size, as_value, bind, state
+from ad.ir.builder import decided
+from ad.ops.elementwise import cast, common_shape, equal, select
+from ad.ops.indexing import Linear, Samples, conform, expand, uniform
+from ad.ops.integers import at_most
+
+
+class Failure:
+    """How a check fails: `make(*details)` is the exception. Equal keys let checks be shared."""
+
+    def __init__(self, make: Callable[..., BaseException], key: Any = None) -> None:
+        self.make, self.key = make, key or make
+        self.line: Line | None = state.line
+        self.__name__ = str(key or "raise")
+
+    def __call__(self, *details: Any) -> None:
+        raise located(self.make(*details), self.line)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Failure) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class _Check(Primitive):
+    """Elementwise, `value` where `test` holds; otherwise `failure(*details)` raises.
+
+    Whatever is only safe after the check must use its result: that is what keeps it in place.
+    """
+
+    total = False
+
+    def infer(self, value: Value, test: Value, *details: Value, failure: Failure) -> Type:
+        return Type(value.dtype, common_shape([value, test, *details]))
+
+    def evaluate(self, value: Any, test: Any, *details: Any, failure: Failure) -> Any:
+        value, test, *rest = np.broadcast_arrays(value, test, *details)
+        if not test.all():
+            failure(*(detail.flat[np.argmin(test)] for detail in rest))
+        return value
+
+    def simplify(self, value: Value, test: Value, *details: Value, failure: Failure) -> Any:
+        outcome = decided(uniform(test)).const
+        return expand(value, test.shape or value.shape) if outcome is not None and outcome.all() else None
+
+    def has_effect(self, op: Op) -> bool:
+        return True
+
+
+check = _Check("check")
+
+
+def require(test: Value, make: Callable[..., BaseException], *details: Any, key: Any = None) -> Value:
+    """Raise `make(*details)` at run time unless `test` holds. The result is a proof of that."""
+    return check(TRUE, test, *details, failure=Failure(make, key))
+
+
+def _out_of_bounds(index: int, size: int) -> IndexError:
+    return IndexError(f"index {index} is out of bounds for an axis with size {size}")
+
+
+def checked_index(index: Value, size: Size) -> Value:
+    """An int64 index, or array of them, with negatives counted from the end and bounds checked."""
+    if not index.shape and at_most(0, index) and at_most(index, size, 1):
+        return index
+    wrapped, unsigned = select(index < 0, index + size, index), np.dtype(np.uint64)
+    inside = cast(wrapped, unsigned) < cast(as_value(size), unsigned)
+    if inside.const is not None and not inside.const.all():
+        raise _out_of_bounds(np.ravel(index.const)[np.argmin(inside.const)], as_size(size))  # type: ignore[arg-type]
+    return check(wrapped, inside, index, size, failure=Failure(_out_of_bounds, "IndexError"))
+
+
+def _unequal(m: int, n: int) -> Exception:
+    if 1 in (m, n):
+        return TraceError(
+            "An axis whose length is only known at run time turned out to be 1, and would broadcast.",
+            "Index that axis away, or give it a constant length of 1 with `[None]` or `reshape`.",
+        )
+    return ValueError(f"operands could not be broadcast together: axes have lengths {m} and {n}")
+
+
+def fit(x: Value, shape: Sequence[Size], make: Callable[..., Exception] = _unequal) -> Value:
+    """`x` typed as `shape`, checking at run time the sizes not known to be equal."""
+    proof = TRUE
+    for m, n in zip(x.shape, shape, strict=True):
+        if isinstance(m, int) and isinstance(n, int) and m != n:
+            raise make(m, n)
+        if m != n:
+            proof = proof & require(equal(as_value(m), n), make, m, n)
+    return conform(x, shape, proof)
+
+
+class _Host(Primitive):
+    """`function(*args)`, in Python. The arrays it is lent are only valid during the call."""
+
+    total = False
+
+    def __init__(self, name: str, ordered: bool) -> None:
+        super().__init__(name)
+        self.repeatable = not ordered
+
+    def infer(self, *args: Value, function: Any, types: tuple[Any, ...]) -> list[Type]:
+        sizes = iter(args[len(args) - _given_sizes(types) :])
+        return [
+            Type(dtype, tuple(as_size(next(sizes)) if n is ... else n for n in shape))
+            for dtype, shape in types
+        ]
+
+    def evaluate(self, *args: Any, function: Any, types: tuple[Any, ...]) -> Any:
+        results = function(*args[: len(args) - _given_sizes(types)])
+        return tuple(results) if len(types) > 1 else (results,) if types else ()
+
+    def has_effect(self, op: Op) -> bool:
+        return not self.repeatable
+
+    def jvp(self, op: Op, tangents: list[Any]) -> Any:
+        raise TraceError(
+            f"`{getattr(op.attrs['function'], '__name__', 'This call')}` has no derivative rule.",
+            "Give it one with `ad.custom_jvp`, or wrap its arguments in `ad.stop_gradient`.",
+            op.line,
+        )
+
+
+def _given_sizes(types: tuple[Any, ...]) -> int:
+    return sum(n is ... for _, shape in types for n in shape)
+
+
+pure_host, ordered_host = _Host("pure_host", False), _Host("host", True)
+
+
+def host(
+    function: Callable[..., Any], args: Sequence[Value], types: Sequence[Type], ordered: bool = False
+) -> list[Value]:
+    """Call Python from the kernel. `function` returns one result, or a sequence of several.
+
+    An `ordered` call happens exactly once, in program order; others may be dropped or shared.
+    """
+    # Sizes that are values travel as arguments, where passes can see them.
+    sizes = [n for type_ in types for n in type_.shape if isinstance(n, Value)]
+    plain = tuple((t.dtype, tuple(... if isinstance(n, Value) else n for n in t.shape)) for t in types)
+    prim = ordered_host if ordered else pure_host
+    return bind(prim, [*args, *sizes], {"function": function, "types": plain})
+
+
+class _Marker(Linear):
+    """The identity, as a distinct value: the point with respect to which we differentiate."""
+
+    total = repeatable = False
+
+    def infer(self, x: Value) -> Type:
+        return Type(x.dtype, x.shape)
+
+    def evaluate(self, x: Any) -> Any:
+        return x
+
+    def jvp(self, op: Op, tangents: list[Any]) -> Value:
+        return tangents[0]
+
+    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+        return cotangents
+
+    def expand(self, x: Value) -> Value:
+        return x
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        if self.passes_derivative(None):  # type: ignore[arg-type]
+            yield self, [rng.normal(size=3)]
+
+
+class _Stop(_Marker):
+    total = repeatable = True
+
+    def passes_derivative(self, op: Op) -> bool:
+        return False
+
+
+marker, stop_gradient = _Marker("marker"), _Stop("stop_gradient")

@@ -1,0 +1,94 @@
+"""Proofs about int64 scalars, which remove bounds checks and fix the sizes of slices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from ad.ir import INT, Size, Value
+
+#: A sum of values with integer coefficients; the key None holds the constant term.
+Form = dict[Value | None, int]
+
+
+def combine(*terms: tuple[int, Form]) -> Form:
+    total: Form = {}
+    for scale, form in terms:
+        for atom, coefficient in form.items():
+            total[atom] = total.get(atom, 0) + scale * coefficient
+    return {atom: coefficient for atom, coefficient in total.items() if coefficient}
+
+
+def is_index(value: Value) -> bool:
+    return value.dtype == INT and not value.shape
+
+
+def form_of(x: Size) -> Form:
+    if isinstance(x, int):
+        return {None: x}
+    if x.const is not None:
+        return {None: int(x.const)}
+    if x.form is None:
+        form = form_after(x.op.prim.name, x.op.args) if x.op else None
+        x.form = {x: 1} if form is None else form
+    return x.form
+
+
+def form_after(name: str, args: Iterable[Value]) -> Form | None:
+    """The form of an op's result, if it is affine in its arguments and stays short."""
+    signs = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "multiply": ()}.get(name)
+    if signs is None:
+        return None
+    forms = [form_of(arg) for arg in args]
+    if signs:
+        result = combine(*zip(signs, forms))
+    elif fixed := [form for form in forms if set(form) <= {None}]:
+        result = combine((fixed[0].get(None, 0), forms[forms[0] is fixed[0]]))
+    else:
+        return None
+    return result if len(result) <= 6 and all(abs(c) < 2**40 for c in result.values()) else None
+
+
+def _bounds(atom: Value, upper: bool) -> tuple[Callable[..., bool], list[Form]]:
+    """Forms of which `any` or `all` must do in the place of `atom`."""
+    block, op = atom.block, atom.op
+    if op is None:
+        if block is None or block.count is None or block.params[0] is not atom:
+            return any, []
+        count = block.count
+        if count.op and count.op.prim.name == "maximum" and form_of(count.op.args[1]) == {None: 0}:
+            count = count.op.args[0]  # Where there is an index, the count is positive.
+        return any, [combine((1, form_of(count)), (-1, {None: 1})) if upper else {}]
+    name, args = op.prim.name, op.args
+    if name == "dim" or (name == "loop" and atom is op.results[0]):
+        return any, [] if upper else [{}]
+    if name in ("maximum", "minimum"):
+        return all if upper == (name == "maximum") else any, [form_of(arg) for arg in args]
+    if name == "select":
+        return all, [form_of(arg) for arg in args[1:]]
+    if name == "check":
+        return any, [form_of(args[0])]
+    if name == "remainder" and args[1].const is not None and args[1].const > 0:
+        return any, [{None: int(args[1].const) - 1} if upper else {}]
+    if name == "floor_divide" and args[1].const is not None and args[1].const > 0:
+        if _is_nonnegative(form_of(args[0]), 3):
+            return any, [form_of(args[0]) if upper else {}]
+    return any, []
+
+
+def _is_nonnegative(form: Form, fuel: int) -> bool:
+    atoms = [atom for atom in form if atom is not None]
+    if not atoms:
+        return form.get(None, 0) >= 0
+    if not fuel:
+        return False
+    # Bounds refer to earlier values, so replacing the latest gives terms a chance to cancel.
+    atom = max(atoms, key=lambda value: value.serial)
+    scale = form[atom]
+    which, bounds = _bounds(atom, upper=scale < 0)
+    rest = combine((1, form), (-scale, {atom: 1}))
+    return which(_is_nonnegative(combine((1, rest), (scale, b)), fuel - 1) for b in bounds)
+
+
+def at_most(a: Size, b: Size, gap: int = 0) -> bool:
+    """Whether `a + gap <= b` is certain."""
+    return _is_nonnegative(combine((1, form_of(b)), (-1, form_of(a)), (-gap, {None: 1})), 6)

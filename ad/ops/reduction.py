@@ -1,0 +1,66 @@
+"""Sums and extrema over axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ad.ir import BOOL, Op, Primitive, Type, Value, as_value
+from ad.ops.elementwise import cast, equal, select
+from ad.ops.indexing import Samples, expand, read, spread, uniform
+from ad.ops.window import Window, elements
+
+
+def identity_of(kind: str, dtype: np.dtype) -> Any:
+    """What reducing nothing gives."""
+    if kind == "add" or dtype == BOOL:
+        return dtype.type(kind == "minimum")
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtype.type(low if kind == "maximum" else high)
+
+
+class _Reduce(Primitive):
+    """`kind` is add, maximum or minimum; the `axes` are dropped."""
+
+    def infer(self, x: Value, kind: str, axes: tuple[int, ...]) -> Type:
+        return Type(x.dtype, tuple(n for k, n in enumerate(x.shape) if k not in axes))
+
+    def evaluate(self, x: np.ndarray, kind: str, axes: tuple[int, ...]) -> np.ndarray:
+        return getattr(np, kind).reduce(x, axes, x.dtype, initial=identity_of(kind, x.dtype))
+
+    def simplify(self, x: Value, kind: str, axes: tuple[int, ...]) -> Value | None:
+        if all(x.shape[axis] == 1 for axis in axes):
+            return read(x, Window.whole(x.shape).without(axes))
+        scalar = uniform(x)
+        if kind == "add" and scalar is not x and (scalar.const == 0 or not x.is_float):
+            count = cast(as_value(elements(x.shape[axis] for axis in axes)), x.dtype)
+            total = scalar if scalar.const == 0 else scalar * count
+            return expand(total, self.infer(x, kind, axes).shape)  # type: ignore[arg-type]
+        return None
+
+    def jvp(self, op: Op, tangents: list[Any]) -> Value:
+        (x,), (d,), axes = op.args, tangents, op.attrs["axes"]
+        if op.attrs["kind"] == "add":
+            return reduce_sum(d, axes)
+        winners = equal(x, spread(op.result, axes, x.shape))
+        return reduce_sum(select(winners, d, 0), axes) / reduce_sum(cast(winners, x.dtype), axes)
+
+    def is_linear(self, op: Op, active: list[bool]) -> bool:
+        return op.attrs["kind"] == "add"
+
+    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+        return [spread(cotangents[0], op.attrs["axes"], op.args[0].shape)]
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        for kind in ("add", "maximum", "minimum"):
+            for axes in ((0,), (2,), (0, 2), (0, 1, 2)):
+                yield lambda x, k=kind, a=axes: self(x, kind=k, axes=a), [rng.normal(size=(3, 2, 9))]
+
+
+reduction = _Reduce("reduce")
+
+
+def reduce_sum(x: Value, axes: Sequence[int] | None = None) -> Value:
+    return reduction(x, kind="add", axes=tuple(range(x.ndim) if axes is None else axes))
