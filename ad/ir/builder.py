@@ -9,6 +9,7 @@ import contextlib
 import functools
 import math
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,12 +26,13 @@ class _State(threading.local):
         self.stack: list[Block] = []
         self.line: Line | None = None
         self.emitted = 0
+        self.caught: tuple[type, ...] = ()  # What the program's enclosing handlers would catch.
 
 
 state = _State()
 
 
-@functools.lru_cache(maxsize=None)
+@functools.cache
 def undefined(dtype: np.dtype) -> Value:
     """A constant whose value does not matter, so that filling an array with it is free."""
     value = Value(dtype)
@@ -38,21 +40,16 @@ def undefined(dtype: np.dtype) -> Value:
     return value
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _scalar(dtype: np.dtype, bits: bytes) -> Value:
-    value = Value(dtype)
-    value.const = np.frombuffer(bits, dtype)[0]
-    return value
+_scalars: weakref.WeakValueDictionary[Any, Value] = weakref.WeakValueDictionary()
 
 
 def constant(data: Any, dtype: Any = None) -> Value:
     with np.errstate(over="ignore"):
         array = np.array(data, dtype, order="C")
-    if not array.ndim:
-        return _scalar(array.dtype, array.tobytes())
     value = Value(array.dtype, array.shape)
-    value.const = array
-    return value
+    value.const = array[()]
+    # Equal scalars are one value, so that the ops that use them can be shared.
+    return value if array.ndim else _scalars.setdefault((array.dtype, array.tobytes()), value)
 
 
 TRUE, FALSE = constant(True), constant(False)
@@ -109,6 +106,16 @@ def appending(block: Block) -> Iterator[Block]:
             yield block
     finally:
         state.stack, block.depth = saved
+
+
+def splice(block: Block) -> None:
+    """Move the ops of a finished block to the end of the current one."""
+    target = state.stack[-1]
+    for op in block.ops:
+        for result in op.results:
+            result.block = target
+    target.ops += block.ops
+    target.seen.update(block.seen)
 
 
 def define(type_: Type, block: Block, op: Op | None = None) -> Value:

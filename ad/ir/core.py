@@ -38,7 +38,7 @@ def _operator(name: str, reflected: bool = False) -> Any:
 class Value:
     """An immutable scalar or array: an op's result, a block's parameter, or a constant."""
 
-    __slots__ = "block const dtype form name op overwritten serial shape".split()
+    __slots__ = "block const dtype form name op overwritten serial shape __weakref__".split()
     __array_ufunc__ = None  # So that `np.float32(2) * value` defers to us.
 
     def __init__(self, dtype: np.dtype, shape: Any = (), block: Block | None = None) -> None:

@@ -15,16 +15,26 @@ from ad.ops.indexing import Linear, Samples, conform, expand, uniform
 from ad.ops.integers import at_most
 
 
+def escaping(error: BaseException, line: Line | None, caught: tuple[type, ...]) -> BaseException:
+    """`error` as it leaves the kernel, which cannot resume at a handler that would catch it."""
+    if isinstance(error, caught) and not isinstance(error, TraceError):
+        error = TraceError(
+            f"{error!r} was raised at run time, where the enclosing `try` cannot catch it.",
+            "Test for the condition with `if`, or move the `try` outside the compiled function.",
+        )
+    return located(error, line)
+
+
 class Failure:
     """How a check fails: `make(*details)` is the exception. Equal keys let checks be shared."""
 
     def __init__(self, make: Callable[..., BaseException], key: Any = None) -> None:
         self.make, self.key = make, key or make
-        self.line: Line | None = state.line
+        self.line, self.caught = state.line, state.caught
         self.__name__ = str(key or "raise")
 
     def __call__(self, *details: Any) -> None:
-        raise located(self.make(*details), self.line)
+        raise escaping(self.make(*details), self.line, self.caught)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Failure) and self.key == other.key
@@ -110,15 +120,18 @@ class _Host(Primitive):
         super().__init__(name)
         self.repeatable = not ordered
 
-    def infer(self, *args: Value, function: Any, types: tuple[Any, ...]) -> list[Type]:
+    def infer(self, *args: Value, function: Any, types: tuple[Any, ...], caught: Any) -> list[Type]:
         sizes = iter(args[len(args) - _given_sizes(types) :])
         return [
             Type(dtype, tuple(as_size(next(sizes)) if n is ... else n for n in shape))
             for dtype, shape in types
         ]
 
-    def evaluate(self, *args: Any, function: Any, types: tuple[Any, ...]) -> Any:
-        results = function(*args[: len(args) - _given_sizes(types)])
+    def evaluate(self, *args: Any, function: Any, types: tuple[Any, ...], caught: Any) -> Any:
+        try:
+            results = function(*args[: len(args) - _given_sizes(types)])
+        except caught as error:
+            raise escaping(error, None, caught) from error
         return tuple(results) if len(types) > 1 else (results,) if types else ()
 
     def has_effect(self, op: Op) -> bool:
@@ -150,7 +163,8 @@ def host(
     sizes = [n for type_ in types for n in type_.shape if isinstance(n, Value)]
     plain = tuple((t.dtype, tuple(... if isinstance(n, Value) else n for n in t.shape)) for t in types)
     prim = ordered_host if ordered else pure_host
-    return bind(prim, [*args, *sizes], {"function": function, "types": plain})
+    attrs = {"function": function, "types": plain, "caught": state.caught}
+    return bind(prim, [*args, *sizes], attrs)
 
 
 class _Marker(Linear):
