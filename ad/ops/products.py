@@ -15,8 +15,9 @@ class Bilinear(Primitive):
     """An op that is linear in each of its two arguments; subclasses give `transpose`."""
 
     def jvp(self, op: Op, tangents: list[Any]) -> Value:
-        (a, b), (da, db) = op.args, tangents
-        terms = [self(x, y, **op.attrs) for x, y in ((da, b), (a, db)) if None not in (x, y)]
+        (a, b, *sizes), (da, db) = op.args, tangents[:2]
+        pairs = [pair for pair in ((da, b), (a, db)) if None not in pair]
+        terms = [self(*pair, *sizes, **op.attrs) for pair in pairs]
         return sum(terms[1:], terms[0])
 
     def is_linear(self, op: Op, active: list[bool]) -> bool:

@@ -1,0 +1,71 @@
+"""The running sums of a backward pass. Reading an element costs O(1) here too."""
+
+from __future__ import annotations
+
+import itertools
+
+from ad.ir import Value
+from ad.ops.elementwise import cast
+from ad.ops.indexing import Scatter, empty, expand, uniform, write, zeros_like
+from ad.ops.reduction import reduce_sum
+from ad.ops.window import Window, estimate, is_static
+
+MOST_TILES = 64  # Proving windows disjoint takes quadratic time.
+
+
+class Cotangents:
+    """For each active value, a dense sum and the sparse terms not yet added to it."""
+
+    def __init__(self, active: set[Value]) -> None:
+        self.active = active
+        self.dense: dict[Value, Value] = {}
+        self.sparse: dict[Value, dict[Window, Value]] = {}
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self.dense or value in self.sparse
+
+    def add(self, value: Value, term: Value | Scatter | None) -> None:
+        if term is None or value not in self.active:
+            return
+        if isinstance(term, Scatter):
+            if value.shape:
+                terms = self.sparse.setdefault(value, {})
+                window, part = term
+                terms[window] = terms[window] + part if window in terms else part
+                return
+            term = term.value
+        if term.shape and not value.shape:
+            term = reduce_sum(term)
+        if not uniform(term).shape and uniform(term).const == 0:
+            return
+        term = expand(cast(term, value.dtype), value.shape)
+        self.dense[value] = self.dense[value] + term if value in self.dense else term
+
+    def take(self, value: Value) -> Value | None:
+        """Remove and return the whole sum, or None if it is zero."""
+        total, terms = self.dense.pop(value, None), self.sparse.pop(value, {})
+        mode = "add"
+        if total is None and terms:
+            if _tile(list(terms), value):
+                total, mode = empty(value.shape, value.dtype), "set"
+            else:
+                total = zeros_like(value)
+        for window, part in terms.items():
+            assert total is not None
+            total = write(total, window, part, mode)
+        return total
+
+    def take_dense(self, value: Value) -> Value:
+        total = self.take(value)
+        return zeros_like(value) if total is None else total
+
+
+def _tile(windows: list[Window], value: Value) -> bool:
+    """Whether the windows cover each element of `value` exactly once."""
+    return (
+        len(windows) <= MOST_TILES
+        and is_static(value.shape)
+        and all(window.is_injective and is_static(window.shape) for window in windows)
+        and sum(estimate(window.shape) for window in windows) == estimate(value.shape)
+        and all(a.avoids(b) for a, b in itertools.combinations(windows, 2))
+    )

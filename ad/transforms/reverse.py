@@ -1,0 +1,158 @@
+"""Reverse mode: sweep the ops backwards, transposing each.
+
+The backward pass of a region is first drafted as if every value of the region were still at hand.
+`Tape` then decides which of them to keep, and emits the draft for real.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ad.ir import Block, Cond, Loop, Op, Step, Value, building, cond, loop, parameter, state
+from ad.ir.builder import open_axes, type_of
+from ad.ops.effects import marker
+from ad.ops.indexing import Scatter, compose, conform, conformer, reader, row, window_of, zeros_like
+from ad.transforms.activity import Activity, tangents_of
+from ad.transforms.cotangents import Cotangents
+from ad.transforms.residuals import volatile_arrays
+from ad.transforms.tape import Tape
+
+
+class Pullback:
+    """The map from the cotangents of `outputs` to those of `inputs`, emitted at each call.
+
+    `ops` are already emitted, and `inputs` are results of markers among them. Their loops and conds
+    gain tapes in place.
+
+    A primitive supplies its own pullback by saying that it `is_linear`: its `transpose` may use any
+    argument or result of the op, and emit anything. Any other op has its `jvp` reversed.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        memory: int | None = None,
+    ) -> None:
+        self.ops, self.inputs, self.outputs = list(ops), list(inputs), list(outputs)
+        self.active = Activity(self.ops, outputs).of(inputs)
+        self.memory, self.tape = memory, Tape()
+
+    def __call__(self, cotangents: Sequence[Value | None]) -> list[Value]:
+        line, sums = state.line, Cotangents(self.active)
+        for output, cotangent in zip(self.outputs, cotangents, strict=True):
+            sums.add(output, cotangent)
+        inputs = dict.fromkeys(self.inputs)
+        self.sweep([op for op in self.ops if not (op.results and op.result in inputs)], sums)
+        state.line = line
+        totals = {value: sums.take_dense(value) for value in inputs}
+        return [totals[value] for value in self.inputs]
+
+    def sweep(self, ops: Sequence[Op], sums: Cotangents) -> None:
+        """Turn the cotangents of the results of `ops` into those of what they use."""
+        for op in ops[::-1]:
+            if not any(result in sums for result in op.results):
+                continue
+            state.line = op.line
+            if isinstance(op, Loop):
+                self._loop(op, sums)
+            elif isinstance(op, Cond):
+                self._cond(op, sums)
+            elif not _pass_through_view(op, sums):
+                self._primitive(op, sums)
+
+    def _primitive(self, op: Op, sums: Cotangents) -> None:
+        active = [arg in self.active for arg in op.args]
+        cotangents = [sums.take(result) for result in op.results]
+        if op.prim.is_linear(op, active):
+            for arg, term in zip(op.args, op.prim.transpose(op, cotangents, active)):
+                sums.add(arg, term)
+            return
+        # Only the part of the rule that does not depend on these stand-ins stays alive.
+        ops = state.stack[-1].ops
+        start = len(ops)
+        probes = [marker(zeros_like(arg)) if on else None for arg, on in zip(op.args, active)]
+        pairs = [(d, g) for d, g in zip(tangents_of(op, probes), cotangents) if d is not None]
+        linear = Pullback(ops[start:], [p for p in probes if p is not None], [d for d, _ in pairs])
+        linear.tape = self.tape
+        terms = linear([g for _, g in pairs])
+        for arg, term in zip((arg for arg, on in zip(op.args, active) if on), terms):
+            sums.add(arg, term)
+
+    def _captured(self, op: Op) -> list[Value]:
+        used = dict.fromkeys(value for block in op.blocks for value in block.captures())
+        return [value for value in used if value in self.active]
+
+    def _loop(self, op: Loop, sums: Cotangents) -> None:
+        self.tape.volatile |= volatile_arrays(op)
+        carried = [k for k, carry in enumerate(op.carries) if carry in self.active]
+        carries, nexts, inits, finals = (
+            [values[k] for k in carried] for values in (op.carries, op.nexts, op.inits, op.finals)
+        )
+        starts = [sums.take_dense(final) for final in finals]
+        stacked = [(value, sums.take(stack)) for value, stack in zip(op.rows, op.stacks)]
+        captured, inner = self._captured(op), Cotangents(self.active)
+        with building(Block()) as draft:
+            # Sums are threaded through the loop, so that each trip adds only what it touches.
+            threaded = {value: parameter(type_of(value)) for value in captured}
+            inner.dense.update(threaded)
+            incoming = [parameter(type_of(carry, open_axes(carry))) for carry in carries]
+            for value, cotangent in zip(nexts, incoming):
+                inner.add(value, cotangent)
+            for value, stack in stacked:
+                inner.add(value, None if stack is None else row(stack, op.index))
+            self.sweep(list(op.body.ops), inner)
+            state.line = op.line
+            totals = {value: inner.take_dense(value) for value in captured}
+            captured = [value for value in captured if totals[value] is not threaded[value]]
+            draft.params = [threaded[value] for value in captured] + incoming
+            draft.results = [totals[v] for v in captured] + [inner.take_dense(c) for c in carries]
+
+        ragged = [()] * len(captured) + [open_axes(carry) for carry in carries]
+        starts = [sums.take_dense(value) for value in captured] + starts
+
+        def trip(index: Value, *params: Value) -> Step:
+            results = self.tape.replay_trip(op, index, draft, params)
+            triples = zip(results, params, ragged)
+            return Step([new if axes else conform(new, old.shape) for new, old, axes in triples])
+
+        backward = loop(op.trips, starts, trip, ragged, not op.reverse)
+        for value, total in zip(captured + inits, backward.finals):
+            sums.add(value, total)
+
+    def _cond(self, op: Cond, sums: Cotangents) -> None:
+        cotangents = [sums.take(result) for result in op.results]
+        captured = self._captured(op)
+        before = {value: sums.take_dense(value) for value in captured if value in sums.dense}
+        drafts, inners = [Block(), Block()], [Cotangents(self.active), Cotangents(self.active)]
+        for arm, draft, inner in zip(op.blocks, drafts, inners):
+            with building(draft):
+                inner.dense.update(before)
+                for value, cotangent in zip(arm.results, cotangents):
+                    inner.add(value, cotangent)
+                self.sweep(list(arm.ops), inner)
+        state.line = op.line
+        captured = [value for value in captured if any(value in inner for inner in inners)]
+        for draft, inner in zip(drafts, inners):
+            with building(draft):
+                draft.results = [inner.take_dense(value) for value in captured]
+
+        def replay(k: int) -> list[Value]:
+            results = self.tape.replay_arm(op, op.blocks[k], drafts[k])
+            return [conform(total, value.shape) for total, value in zip(results, captured)]
+
+        for value, total in zip(captured, cond(op.test, lambda: replay(0), lambda: replay(1))):
+            sums.add(value, total)
+
+
+def _pass_through_view(op: Op, sums: Cotangents) -> bool:
+    """Hand the sparse cotangent of a view to its base, without making it dense."""
+    if op.prim not in (reader, conformer, marker) or op.result in sums.dense:
+        return False
+    if op.prim is reader and not window_of(op).is_injective:
+        return False
+    for window, part in sums.sparse.pop(op.result).items():
+        window = compose(window_of(op), window) if op.prim is reader else window
+        sums.add(op.args[0], Scatter(window, part))
+    return True

@@ -1,0 +1,111 @@
+"""Tapes: ordinary arrays added to a loop or cond, from which its values are had again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from ad.ir import Block, Cond, Loop, Shape, Value, as_value, constant, eliminate_dead_code, state
+from ad.ir.builder import appending, define
+from ad.ir.control import joined_type
+from ad.ops.indexing import append, conform, empty, read, reshape, row
+from ad.ops.window import Window, elements, is_static
+from ad.transforms.residuals import choose_residuals, local_sizes
+from ad.transforms.rewriter import Rewriter
+
+#: Emits a taped value, given the shape that it has in the backward pass.
+Fetch = Callable[[Value, Shape], Value]
+
+
+class Tape:
+    """Adds tapes to regions that are already emitted, in place, and never the same one twice."""
+
+    def __init__(self) -> None:
+        self.volatile: set[Value] = set()
+        self._ragged: dict[Value, tuple[Value, Value]] = {}
+        self._exported: dict[Value, Value] = {}
+
+    def replay_trip(
+        self, op: Loop, index: Value, draft: Block, args: Sequence[Value]
+    ) -> list[Value]:
+        """Emit `draft`, which uses values of the body of `op`, as they were on trip `index`."""
+
+        def fetch(value: Value, shape: Shape) -> Value:
+            if not local_sizes(value, op.body):
+                return row(op.add_row(value), index)
+            tape, offsets = self._append(op, value)
+            length = shape[0] if tape.ndim == value.ndim else elements(shape)
+            part = read(tape, Window.part(tape.shape, 0, row(offsets, index), length))
+            return reshape(part, shape)
+
+        return self._replay(op.body, draft, args, fetch, Rewriter({op.index: index}), set(op.rows))
+
+    def replay_arm(self, op: Cond, arm: Block, draft: Block) -> list[Value]:
+        """Emit `draft`, which uses values of an arm of `op` that is known to have run."""
+
+        def fetch(value: Value, shape: Shape) -> Value:
+            return conform(self._export(op, arm, value), shape)
+
+        return self._replay(arm, draft, (), fetch, Rewriter(), set(arm.results))
+
+    def _replay(
+        self,
+        block: Block,
+        draft: Block,
+        args: Sequence[Value],
+        fetch: Fetch,
+        rewriter: Rewriter,
+        kept: Collection[Value],
+    ) -> list[Value]:
+        wanted = eliminate_dead_code(draft).captures()
+        taped, recomputed = choose_residuals(block, wanted, self.volatile, kept - self.volatile)
+        line, waiting = state.line, dict.fromkeys(taped)
+
+        def restore(values: Sequence[Value]) -> None:
+            for value in values:
+                if value in waiting:
+                    del waiting[value]
+                    restore(local_sizes(value, block))
+                    state.line = value.op.line if value.op else line
+                    rewriter.env[value] = fetch(value, rewriter.shape(value.shape))
+
+        # A taped array may have a recomputed size, so each is fetched at its first use.
+        for op in recomputed:
+            restore(op.args)
+            rewriter.run([op])
+        restore(taped)
+        results = rewriter.inline(draft, args)
+        state.line = line
+        return results
+
+    def _append(self, op: Loop, value: Value) -> tuple[Value, Value]:
+        """A tape of a value whose shape varies, and where in it each trip's starts."""
+        if value not in self._ragged:
+            rest = value.shape[1:] if is_static(value.shape[1:]) else ()
+            offset = []
+
+            def step(tape: Value) -> Value:
+                offset.append(as_value(tape.shape[0]))
+                flat = value if tape.ndim == value.ndim else reshape(value, [elements(value.shape)])
+                return append(tape, flat)
+
+            tape = op.add_carry(constant(np.empty((0, *rest), value.dtype)), [0], step)  # type: ignore[arg-type]
+            self._ragged[value] = tape, op.add_row(offset[0])
+        return self._ragged[value]
+
+    def _export(self, op: Cond, arm: Block, value: Value) -> Value:
+        """A result of `op` that is `value` whenever `arm` runs."""
+        if value in arm.results and value not in self.volatile:
+            return op.results[arm.results.index(value)]
+        if value not in self._exported:
+            other = op.blocks[op.blocks[0] is arm]
+            shape = [0 if n in local_sizes(value, arm) else n for n in value.shape]
+            with appending(other):
+                filler = empty(shape, value.dtype) if shape else constant(0, value.dtype)
+            arm.results.append(value)
+            other.results.append(filler)
+            assert op.result.block is not None
+            op.results.append(define(joined_type(value, filler), op.result.block, op))
+            self._exported[value] = op.results[-1]
+        return self._exported[value]
