@@ -1,0 +1,270 @@
+"""Scheduled graphs as loop IR: assigning buffers, and moving them through loops and branches."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ad.ir import INT, Value
+from ad.ir.builder import open_axes
+from ad.lower.graph import Facts, Graph, Node, Storage
+from ad.lower.host import evaluator, expected_sizes
+from ad.lower.nests import NestWriter, is_undefined, strided
+from ad.lower.ownership import MAPS
+from ad.lower.schedule import schedule
+from ad.lower.writer import Counting, Pool, Writer
+from ad.ops.indexing import counting, window_of
+from codegen import loopir as ir
+
+
+class BlockWriter(Writer):
+    def __init__(self, facts: Facts) -> None:
+        super().__init__()
+        self.homes, self.pool = facts.homes, Pool()
+        self.buffers: dict[Storage, ir.Buffer] = {}
+        self.pointers: dict[Storage, ir.Var] = {}
+        #: Where each scalar argument that is overwritten lives.
+        self.cells: dict[Value, ir.View] = {}
+
+    def graph(self, graph: Graph) -> None:
+        """Write a block. Afterwards, of all that it owned, only its results hold buffers."""
+        groups = schedule(graph.nodes)
+        touched = [self._touched(group, graph) for group in groups]
+        remaining = Counter(home for homes in touched for home in homes)
+        readers = Counter(x for node in graph.nodes for x, _ in node.reads)
+        self._release(self.homes[x] for x in graph.owns if not remaining[self.homes[x]])
+        for group, homes in zip(groups[:-1], touched):
+            remaining.subtract(homes)
+            dying = [home for home in homes if not remaining[home]]
+            if group[0].domain:
+                self._nest(group, readers, self._reusable(group, graph, dying))
+            else:
+                scalars = NestWriter(self, ())
+                for node in group:
+                    getattr(self, f"_{node.kind}", scalars.add)(node)
+            self._release(dying)
+
+    # Memory
+
+    def _touched(self, group: list[Node], graph: Graph) -> list[Storage]:
+        values = (x for node in group for x in (*(x for x, _ in node.reads), *node.results))
+        return [home for home in dict.fromkeys(map(self.homes.get, values)) if home in graph.owned]
+
+    def _release(self, homes: Iterable[Storage]) -> None:
+        for home in homes:
+            if home in self.buffers:
+                self.pool.free(self.buffers.pop(home))
+
+    def _hold(self, held: dict[Storage, ir.Buffer]) -> None:
+        self.buffers.update(held)
+        for buffer in held.values():
+            self.pool.take(buffer)
+
+    def _held(self, values: Iterable[Value]) -> dict[Storage, ir.Buffer]:
+        homes = (self.homes[x] for x in values if x.shape)
+        return {home: self.buffers[home] for home in homes if home in self.buffers}
+
+    def _allocate(self, x: Value) -> None:
+        """Give `x` new memory. A scalar gets a cell, which `_fetch` then reads."""
+        home = self.homes.get(x)
+        if home is None:
+            pointer = self.address(ir.Buffer(x.dtype.itemsize))
+        elif home.output:
+            position, shape = home.output
+            self.body.append(
+                ir.Output(pointer := ir.Var(None), position, x.dtype, self.sizes(shape))
+            )
+        else:
+            buffer = self.buffers[home] = self.pool.get(home.nbytes, x)
+            if home.nbytes is None:
+                self.body.append(ir.Reserve(buffer, self.nbytes(x)))
+            pointer = self.address(buffer)
+        if home:
+            self.pointers[home] = pointer
+        self.env[x] = self.dense(x, pointer)
+
+    def _fetch(self, values: Iterable[Value]) -> None:
+        for x in values:
+            if not x.shape:
+                self.env[x] = self.load(ir.Access(x.dtype, self[x].pointer))
+
+    def _locate(self, values: Iterable[Value]) -> None:
+        """Find arrays whose storage already holds them."""
+        for x in values:
+            if x.shape:
+                home = self.homes[x]
+                pointer = self.address(self.buffers[home]) if home.moves else self.pointers[home]
+                self.env[x] = self.dense(x, pointer)
+
+    def _reusable(self, group: list[Node], graph: Graph, dying: list[Storage]) -> list[Value]:
+        """The arrays that a nest reads for the last time, and only at its own index."""
+        reads: dict[Storage, set[tuple[Value, bool]]] = defaultdict(set)
+        for node in group:
+            for read in node.reads:
+                reads[self.homes[read[0]]].add(read)
+        only = [reads[home].pop() for home in dying if len(reads[home]) == 1]
+        return [
+            x for x, same in only if same and x in graph.whole and self.homes[x] in self.buffers
+        ]
+
+    def _reuse(self, x: Value, candidates: list[Value]) -> bool:
+        home = self.homes[x]
+        for old in candidates if not home.output else ():
+            if (old.dtype, self.homes[old].nbytes) == (x.dtype, home.nbytes):
+                candidates.remove(old)
+                self.buffers[home] = self.buffers.pop(self.homes[old])
+                self.env[x], self.pointers[home] = self[old], self[old].pointer
+                return True
+        return False
+
+    def _move(self, values: Sequence[Value], targets: Sequence[ir.Buffer | None]) -> None:
+        """End a block with each array in its target buffer, and give up all that they hold."""
+        sources = [self.buffers.get(self.homes[x]) if x.shape else None for x in values]
+        for k, target in enumerate(targets):
+            if (source := sources[k]) and target and source is not target:
+                self.body.append(ir.Swap(source, target))
+                sources = [source if b is target else target if b is source else b for b in sources]
+        self._release(self._held(values))
+
+    # Nodes
+
+    def _nest(self, group: list[Node], readers: Counter[Value], reusable: list[Value]) -> None:
+        nest = NestWriter(self, group[0].domain or ())
+        inside = Counter(x for node in group for x, _ in node.reads)
+        for node in group:
+            if node.kind in ("reduce", "flatten"):
+                self._allocate(node.results[0])
+            nest.add(node)
+        # These come after every load, so that they may go over what was loaded.
+        for node in group:
+            if node.kind in MAPS and readers[x := node.results[0]] > inside[x]:
+                if not self._reuse(x, reusable):
+                    self._allocate(x)
+                if not (node.kind == "copy" and is_undefined(node.args[0])):
+                    nest.store(self[x], x)
+        nest.finish()
+        self._fetch(node.results[0] for node in group if node.kind == "reduce")
+
+    def _barrier(self, node: Node) -> None:
+        """A barrier only orders other nodes."""
+
+    def _store(self, node: Node) -> None:
+        self.fill(self.cells[node.args[0]], self[node.args[1]])
+
+    def _virtual(self, node: Node) -> None:
+        op = node.op
+        self.env[op.result] = (
+            Counting(op.attrs["axis"]) if op.prim is counting else self[op.args[0]]
+        )
+
+    def _view(self, node: Node) -> None:
+        source, (x,) = self[node.args[0]], node.results
+        offset, strides = strided(self, source, window_of(node.op))
+        self.env[x] = ir.View(x.dtype, self.advance(source, offset), self.sizes(x.shape), strides)
+
+    def _rename(self, node: Node) -> None:
+        source, (x,) = self[node.args[0]], node.results
+        if node.op.prim.name == "conform":
+            self.env[x] = ir.View(x.dtype, source.pointer, self.sizes(x.shape), source.strides)
+        else:
+            self.env[x] = self.dense(x, source.pointer)
+
+    def _resize(self, node: Node) -> None:
+        old, (x,) = self[node.args[0]], node.results
+        self.body.append(ir.Reserve(self.buffers[self.homes[x]], self.nbytes(x), keep=True))
+        self._locate([x])
+        if node.op.attrs["fill"]:
+            new = self[x]
+            added = self.let(
+                INT, "maximum", self.let(INT, "subtract", new.shape[0], old.shape[0]), 0
+            )
+            pointer = self.advance(new, self.times(old.shape[0], new.strides[0]))
+            self.fill(
+                ir.View(x.dtype, pointer, (added, *new.shape[1:]), new.strides), x.dtype.type(0)
+            )
+
+    def _kernel(self, node: Node) -> None:
+        for x in node.results:
+            taken = [y for y in node.args if x.shape and self.homes.get(y) is self.homes[x]]
+            if taken:
+                self.env[x] = self[taken[0]]
+            else:
+                self._allocate(x)
+        inputs = [self[x] if x.shape else self._spill(x) for x in node.args]
+        outputs = [self[x] for x in node.results]
+        self.body.append(ir.Kernel(node.op.prim.kernel, outputs, inputs, node.op.attrs))
+        self._fetch(node.results)
+
+    def _spill(self, x: Value) -> ir.View:
+        cell = self.dense(x, self.address(ir.Buffer(x.dtype.itemsize)))
+        self.fill(cell, self[x])
+        return cell
+
+    def _host(self, node: Node) -> None:
+        args = [self[x] for x in (*node.args, *expected_sizes(node.op))]
+        results: list[Any] = []
+        for x in node.results:
+            variables = self.declare([x])
+            if x.shape:
+                home = self.homes[x]
+                buffer = self.buffers[home] = self.pool.get(home.nbytes, x)
+                results.append(ir.Received(x.dtype, buffer, self.port_shape(x)))
+            else:
+                results += variables
+        self.body.append(ir.Host(self.host.add(evaluator(node.op)), args, results))
+        self._locate(node.results)
+
+    def port_shape(self, x: Value) -> tuple[Any, ...]:
+        """The shape of an array from outside, which defines a variable for each size."""
+        return tuple(
+            n if isinstance(n, int) else self[n] if axis in open_axes(x) else ir.Var(INT)
+            for axis, n in enumerate(x.shape)
+        )
+
+    def declare(self, values: Iterable[Value]) -> list[ir.Var]:
+        """New variables for the scalars among `values`, and for the arrays' open sizes."""
+        scalars: Any = [n for x in values for n in _scalars(x, x)]
+        self.env.update((n, ir.Var(n.dtype)) for n in scalars)
+        return [self.env[n] for n in scalars]
+
+    def _atoms(self, values: Iterable[Value], likes: Iterable[Value]) -> list[Any]:
+        """What `values` give to the variables that `declare` makes for `likes`."""
+        return list(self.sizes([n for pair in zip(values, likes) for n in _scalars(*pair)]))
+
+    def _loop(self, node: Node) -> None:
+        op, (graph,), (count, *inits) = node.op, node.inner, node.args
+        held, first = self._held(inits), self._atoms(inits, op.carries)
+        index, *params = self.declare(op.body.params)
+        go_on, *nexts = graph.results
+        with self.nested() as body:
+            self._locate(op.carries)
+            self.graph(graph)
+            self._move(nexts, [held.get(self.homes[x]) if x.shape else None for x in inits])
+        self._hold(held)
+        following = self._atoms(nexts, op.carries)
+        trips, *finals = self.declare(op.results)
+        self.body.append(
+            ir.Loop(
+                index, self[count], op.reverse, params, first, body, following, self[go_on],
+                finals, trips,
+            )
+        )  # fmt: skip
+        self._locate(op.finals)
+
+    def _cond(self, node: Node) -> None:
+        held, arms, targets = self._held(node.inner[0].owns), [], None
+        for graph in node.inner:
+            self._hold(held)
+            with self.nested() as body:
+                self.graph(graph)
+                ends = [self.buffers.get(self.homes[x]) if x.shape else None for x in graph.results]
+                self._move(graph.results, targets := targets or ends)
+            arms.append(ir.Arm(body, self._atoms(graph.results, node.results)))
+        self._hold({self.homes[x]: b for x, b in zip(node.results, targets or ()) if b})
+        self.body.append(ir.If(self[node.args[0]], arms[0], arms[1], self.declare(node.results)))
+        self._locate(node.results)
+
+
+def _scalars(x: Value, like: Value) -> list[Any]:
+    return [x.shape[axis] for axis in open_axes(like)] if x.shape else [x]

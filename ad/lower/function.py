@@ -1,0 +1,81 @@
+"""A whole function as a loop IR program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ad.errors import Line
+from ad.ir import Block, Value, eliminate_dead_code
+from ad.lower.blocks import BlockWriter
+from ad.lower.graph import Facts, Graph
+from ad.lower.prepare import prepare
+from ad.transforms import pipeline
+from codegen import compile_program
+from codegen import loopir as ir
+
+
+@dataclass
+class Lowered:
+    """Call the compiled `program` with `host`, the arguments, and then the `constants`."""
+
+    program: ir.Program
+    host: Callable[..., Any]
+    constants: list[np.ndarray]
+    #: The line and type of each copy of a whole array that is left inside a loop.
+    copies: list[tuple[Line | None, str]]
+
+
+def lower(
+    block: Block,
+    python_params: Sequence[bool],
+    python_results: Sequence[bool],
+    stores: Mapping[int, int],
+) -> Lowered:
+    """Lower an optimised function. The flags say which scalars are Python's, not NumPy's.
+
+    Result `k` is written over parameter `stores[k]`, once nothing can fail, and is not returned.
+    """
+    block = pipeline.run([prepare, eliminate_dead_code], block)
+    facts = Facts()
+    graph = Graph(block, [], facts, in_loop=False).build_function(stores)
+    w, written = BlockWriter(facts), set(stores.values())
+    params = [
+        _port(w, x, python, k in written)
+        for k, (x, python) in enumerate(zip(block.params, python_params, strict=True))
+    ]
+    w.graph(graph)
+    flags = [python for k, python in enumerate(python_results) if k not in stores]
+    results = [None if x.shape else ir.ScalarPort(w[x], p) for x, p in zip(graph.results, flags)]
+    program = ir.Program(params + [port for port, _ in w.constants], w.tables + w.body, results)
+    return Lowered(program, w.host, [data for _, data in w.constants], facts.copies)
+
+
+def _port(w: BlockWriter, x: Value, python: bool, written: bool) -> ir.ScalarPort | ir.ArrayPort:
+    variables, pointer = w.declare([x]), ir.Var(None)
+    if x.shape:
+        w.env[x] = w.dense(x, pointer)
+    elif written:
+        w.cells[x], w.env[x] = w.dense(x, pointer), w.load(ir.Access(x.dtype, pointer))
+    else:
+        return ir.ScalarPort(variables[0], python)
+    return ir.ArrayPort(x.dtype, pointer, w.port_shape(x), written)
+
+
+def compile_function(block: Block) -> Callable[..., list[Any]]:
+    """Optimise and compile a function, to be called like the evaluator."""
+    block = pipeline.optimise(block)
+    lowered = lower(block, [False] * len(block.params), [False] * len(block.results), {})
+    compiled, dtypes = compile_program(lowered.program), [x.dtype for x in block.params]
+
+    def call(*args: Any) -> list[Any]:
+        arrays = [np.array(x, dtype, order="C")[()] for x, dtype in zip(args, dtypes, strict=True)]
+        results = compiled.entry((compiled.state, lowered.host, *arrays, *lowered.constants))
+        if results is None:
+            raise TypeError("the arguments do not have the function's shapes")
+        return list(results)
+
+    return call

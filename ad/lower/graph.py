@@ -1,0 +1,320 @@
+"""A block as a graph: what each node computes, in which memory, and what it must wait for."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ad.errors import Line
+from ad.ir import Block, Cond, Loop, Op, Shape, Value
+from ad.lower.ownership import MAPS, Ownership, is_virtual
+from ad.ops.indexing import window_of
+from ad.ops.window import Window, is_static
+
+#: Larger arrays are allocated when they are reached, not on entry.
+_ARENA_LIMIT = 1 << 28
+#: The most accesses to one array that are compared pairwise, in the hope of sharing a nest.
+_RUN_LIMIT = 32
+
+#: The elements that a node touches: a window on an array of some shape, or None if unknown.
+Footprint = tuple[Shape, Window] | None
+
+
+@dataclass(eq=False)
+class Storage:
+    """The memory of an array, through all its updates. `nbytes` is None if it must grow."""
+
+    nbytes: int | None
+    shape: Shape
+    #: Whether its address may change, which rules out making it a result in place.
+    moves: bool = False
+    #: The result that it is, if any: a position and a shape.
+    output: tuple[int, Shape] | None = None
+
+
+def nbytes_of(x: Value) -> int | None:
+    if not is_static(x.shape):
+        return None
+    nbytes: Any = math.prod(x.shape) * x.dtype.itemsize
+    return nbytes if nbytes <= _ARENA_LIMIT else None
+
+
+@dataclass(eq=False)
+class Node:
+    """One step. Its `domain` is () for scalar code, a box for a nest, and None for anything else.
+
+    An edge is *pointwise* if it orders only equal points, so that both ends may share a nest.
+    """
+
+    kind: str
+    op: Any
+    args: list[Value]
+    results: list[Value]
+    domain: Shape | None
+    before: list[tuple[Node, bool]] = field(default_factory=list)
+    #: The arrays in memory that it uses, and whether each is read at the node's own index.
+    reads: list[tuple[Value, bool]] = field(default_factory=list)
+    inner: list[Graph] = field(default_factory=list)
+    level: int = 0
+
+
+@dataclass
+class Facts:
+    """What the graphs of one function share."""
+
+    homes: dict[Value, Storage] = field(default_factory=dict)
+    copies: list[tuple[Line | None, str]] = field(default_factory=list)
+
+
+class Graph:
+    """The nodes of `block` in program order, given the outer arrays that it `owns`."""
+
+    def __init__(self, block: Block, owns: Iterable[Value], facts: Facts, in_loop: bool) -> None:
+        self.block, self.facts, self.homes, self.in_loop = block, facts, facts.homes, in_loop
+        self.owns = list(owns)
+        self.plan = Ownership(block, self.owns)
+        self.whole = set(self.plan.whole) | self.plan.copied
+        self.owned = {self.homes[x] for x in self.owns}
+        self.nodes: list[Node] = []
+        self.results: list[Value] = []
+        self.producers: dict[Value, Node] = {}
+        self._accesses: dict[Storage, list[tuple[Node, Any]]] = defaultdict(list)
+        self._last_effect: Node | None = None
+
+    def build(self, sizes: Sequence[int | None], line: Line | None) -> Graph:
+        """Add a nested block's nodes. Its array results end in storage of the given `sizes`."""
+        self._add_ops()
+        claims = iter(self.plan.claims[None])
+        self.results = [
+            self._claim(*next(claims), line, nbytes) if x.shape else x
+            for x, nbytes in zip(self.block.results, sizes, strict=True)
+        ]
+        self._node("end", None, self.results, [], None)
+        return self
+
+    def build_function(self, stores: Mapping[int, int]) -> Graph:
+        """Add a function's nodes. Result `k` is an output, or goes over parameter `stores[k]`."""
+        params, claims = self.block.params, iter(self.plan.claims[None])
+        written = [params[k] for k in stores.values() if params[k].shape]
+        self.homes.update((x, Storage(None, x.shape)) for x in written)
+        self.whole.update(written)
+        overwritten = {self.homes[x] for x in written}
+        self._add_ops()
+        pending = []
+        for k, x in enumerate(self.block.results):
+            free, home = x.shape and next(claims)[1], self.homes.get(x)
+            if k in stores:
+                if x is not params[stores[k]]:
+                    pending.append((params[stores[k]], self._copy(x) if home in overwritten else x))
+                continue
+            if x.shape:
+                fits = home and not home.moves and (home.shape == x.shape or is_static(x.shape))
+                x = x if free and fits else self._copy(x)
+                self.homes[x].output = len(self.results), x.shape
+            self.results.append(x)
+        self._store(pending)
+        self._node("end", None, self.results, [], None)
+        return self
+
+    def _store(self, pending: list[tuple[Value, Value]]) -> None:
+        """Overwrite arguments only once nothing can fail."""
+        fallible = [n for n in self.nodes if n.domain is None or n is self._last_effect]
+        barrier = self._node("barrier", None, [], [], ())
+        barrier.before += [(node, False) for node in fallible]
+        for param, x in pending:
+            node = self._node("store", None, [param, x], [], x.shape, [x])
+            node.before.append((barrier, False))
+            if param.shape:
+                self._overwrite(node, param, (param.shape, Window.whole(param.shape)))
+
+    def _add_ops(self) -> None:
+        for op in self.block.ops:
+            kind = self.plan.kinds[op]
+            if kind == "dim":
+                if op.args[0] in self.producers:
+                    self.producers[op.result] = self.producers[op.args[0]]
+            elif kind == "view" and op.result in self.plan.copied:
+                self._map("read", op)
+            else:
+                getattr(self, "_map" if kind in MAPS else f"_{kind}")(kind, op)
+
+    # Nodes and edges
+
+    def _node(
+        self,
+        kind: str,
+        op: Op | None,
+        args: Sequence[Value],
+        results: Sequence[Value],
+        domain: Shape | None,
+        pointwise: Sequence[Value] = (),
+        captures: Sequence[Value] = (),
+    ) -> Node:
+        """A new node. Of its arguments, the `pointwise` ones are read at its own index."""
+        node = Node(kind, op, list(args), list(results), domain)
+        others = list(args)
+        for x in pointwise:
+            others.remove(x)
+        for values, same in ((pointwise, True), ([*others, *captures], False)):
+            for x in values:
+                if producer := self.producers.get(x):
+                    node.before.append((producer, same and producer.kind in MAPS))
+                if x in self.homes:
+                    node.reads.append((x, same))
+                    self._accesses[self.homes[x]].append((node, x if same else None))
+        effect = op is not None and (kind == "host" or op.has_effect)
+        # What may take long or run out of memory stays behind the checks that precede it.
+        costly = domain is None or kind == "resize" or not is_static(domain)
+        if (last := self._last_effect) and (effect or costly):
+            node.before.append((last, bool(domain) and last.domain == domain))
+        if effect:
+            self._last_effect = node
+        self.producers.update((x, node) for x in results)
+        self.nodes.append(node)
+        return node
+
+    def _allocate(self, x: Value, moves: bool = False) -> None:
+        if x.shape:
+            self.homes[x] = Storage(nbytes_of(x), x.shape, moves)
+            self.owned.add(self.homes[x])
+
+    def _footprint(self, access: Any) -> Footprint:
+        if not isinstance(access, Value):
+            return access
+        if access in self.whole:
+            return access.shape, Window.whole(access.shape)
+        op = access.op
+        if op and self.plan.kinds.get(op) == "view" and op.args[0] in self.whole:
+            return op.args[0].shape, window_of(op)
+        return None
+
+    def _overwrite(self, node: Node, target: Value, mine: Footprint = None) -> None:
+        """Order `node`, which updates `target`, after all that used its memory."""
+        home, sharing = self.homes[target], []
+        for other, access in self._accesses[home]:
+            if other is not node:
+                close = bool(node.domain) and other.domain == node.domain
+                theirs = self._footprint(access) if close and len(sharing) < _RUN_LIMIT else None
+                fuses = _commute(mine, theirs)
+                node.before.append((other, fuses))
+                sharing += [(other, theirs)] * fuses
+        if node.kind == "write" and (previous := self.producers.get(target)):
+            if previous.kind == "write" and any(other is previous for other, _ in sharing):
+                node.before = [(other, same or other is previous) for other, same in node.before]
+        self._accesses[home] = [*sharing, (node, mine)]
+
+    def _copy(self, x: Value) -> Value:
+        result = Value(x.dtype, x.shape)
+        self._node("copy", None, [x], [result], x.shape, [x])
+        self._allocate(result)
+        self.whole.add(result)
+        return result
+
+    def _in_memory(self, x: Value) -> Value:
+        return self._copy(x) if x.shape and is_virtual(x) else x
+
+    def _claim(self, x: Value, free: bool, line: Line | None, nbytes: Any = ...) -> Value:
+        """`x` or a copy, in storage that may be overwritten, of `nbytes` if that is given."""
+        if free and nbytes in (..., self.homes[x].nbytes):
+            return x
+        kind = self.producers[x].kind if x in self.producers else None
+        if self.in_loop and kind not in (*MAPS, "view") and not is_virtual(x):
+            self.facts.copies.append((line, repr(x)))
+        result = self._copy(x)
+        if nbytes is not ...:
+            self.homes[result].nbytes = nbytes
+        return result
+
+    # One method for each kind of op
+
+    def _virtual(self, kind: str, op: Op) -> None:
+        self._node(kind, op, op.args, op.results, ())
+
+    def _view(self, kind: str, op: Op) -> None:
+        source = self._in_memory(op.args[0])
+        self._node(kind, op, [source, *op.args[1:]], op.results, ())
+        if source in self.homes:
+            self.homes[op.result] = self.homes[source]
+
+    _rename = _view
+
+    def _map(self, kind: str, op: Op) -> None:
+        args = [self._in_memory(op.args[0]), *op.args[1:]] if kind == "read" else op.args
+        node = self._node(kind, op, args, op.results, op.result.shape, args[kind == "read" :])
+        if kind == "read" and (home := self.homes.get(args[0])) and args[0] in self.whole:
+            at = self._accesses[home].index((node, None), -len(args))
+            self._accesses[home][at] = node, (args[0].shape, window_of(op))
+        self._allocate(op.result)
+
+    def _reduce(self, kind: str, op: Op) -> None:
+        self._node(kind, op, op.args, op.results, op.args[0].shape, op.args[:1])
+        self._allocate(op.result)
+
+    _flatten = _reduce
+
+    def _write(self, kind: str, op: Op) -> None:
+        target, window = self._claim(*self.plan.claims[op][0], op.line), window_of(op)
+        node = self._node(kind, op, [target, *op.args[1:]], op.results, window.shape, op.args[1:])
+        self._overwrite(node, target, (target.shape, window))
+        self.homes[op.result] = self.homes[target]
+
+    def _resize(self, kind: str, op: Op) -> None:
+        target = self._claim(*self.plan.claims[op][0], op.line, None)
+        self._overwrite(self._node(kind, op, [target, op.args[1]], op.results, ()), target)
+        self.homes[op.result] = self.homes[target]
+        self.homes[target].moves = True
+
+    def _kernel(self, kind: str, op: Op) -> None:
+        node = self._node(kind, op, list(map(self._in_memory, op.args)), op.results, None)
+        for target, free in self.plan.claims[op]:
+            if free:
+                self._overwrite(node, target)
+                self.homes[op.result] = self.homes[target]
+        for x in op.results:
+            if x not in self.homes:
+                self._allocate(x, moves=kind == "host")
+
+    _host = _kernel
+
+    def _loop(self, kind: str, op: Loop) -> None:
+        claims, sizes = iter(self.plan.claims[op]), list(map(nbytes_of, op.carries))
+        inits = [
+            self._claim(*next(claims), op.line, nbytes) if x.shape else x
+            for x, nbytes in zip(op.inits, sizes)
+        ]
+        captures = self.plan.inputs[op][len(op.args) :]
+        node = self._node(kind, op, [op.count, *inits], op.results, None, (), captures)
+        arrays = [k for k, x in enumerate(inits) if x.shape]
+        for k in arrays:
+            self._overwrite(node, inits[k])
+            self.homes[op.carries[k]] = self.homes[op.results[1 + k]] = self.homes[inits[k]]
+        body = Graph(op.body, [op.carries[k] for k in arrays], self.facts, True)
+        node.inner.append(body.build([None, *sizes], op.line))
+        for k in arrays:
+            self.homes[inits[k]].moves |= (
+                self.homes[body.results[1 + k]] is not self.homes[inits[k]]
+            )
+
+    def _cond(self, kind: str, op: Cond) -> None:
+        taken = [x for x, free in self.plan.claims[op] if free]
+        node = self._node(kind, op, op.args, op.results, None, (), self.plan.inputs[op][1:])
+        for x in taken:
+            self._overwrite(node, x)
+        for arm in op.blocks:
+            graph = Graph(arm, taken, self.facts, self.in_loop)
+            node.inner.append(graph.build(list(map(nbytes_of, op.results)), op.line))
+        for x, a, b in zip(op.results, *(graph.results for graph in node.inner)):
+            if x.shape and self.homes[a] is self.homes[b]:
+                self.homes[x] = self.homes[a]
+            else:
+                self._allocate(x, moves=True)
+
+
+def _commute(a: Footprint, b: Footprint) -> bool:
+    """Whether two accesses meet only at equal points of their common domain."""
+    if a is None or b is None or a[0] != b[0]:
+        return False
+    return (a[1] == b[1] and a[1].is_injective) or a[1].avoids(b[1])

@@ -1,0 +1,116 @@
+"""One group of nodes as a nest, or as scalar statements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ad.ir import INT, Shape, Value, undefined
+from ad.lower.graph import Node
+from ad.lower.ownership import is_virtual
+from ad.lower.writer import Counting, Writer
+from ad.ops.indexing import window_of
+from ad.ops.reduction import identity_of
+from ad.ops.window import Window
+from codegen import loopir as ir
+
+
+def strided(w: Writer, source: ir.View, window: Window) -> tuple[Any, tuple[Any, ...]]:
+    """The offset and strides of a window, leaving out the starts that are arrays."""
+    offset = w.dot([0 if x.shape else w[x] for x in window.starts], source.strides)
+    return offset, tuple(w.dot(steps, source.strides) for steps in zip(*window.steps))
+
+
+def is_undefined(x: Value) -> bool:
+    return (x.op.args[0] if x.op and is_virtual(x) else x) is undefined(x.dtype)
+
+
+class NestWriter:
+    """Writes the body of a nest. Pointers and strides go ahead of it, into `w.body`.
+
+    Over the empty domain there is no nest, and statements go straight into `w.body`.
+    """
+
+    def __init__(self, w: Writer, domain: Shape) -> None:
+        self.w, self.domain = w, domain
+        self.indices = tuple(ir.Var(INT) for _ in domain)
+        self.body: list[Any] = [] if domain else w.body
+        self.local: dict[Value, Any] = {} if domain else w.env
+
+    def element(self, x: Value) -> Any:
+        """The element of `x` at the nest's own index."""
+        if x not in self.local:
+            found = self.w[x]
+            if isinstance(found, Counting):
+                return self.indices[found.axis]
+            if not isinstance(found, ir.View):
+                return found
+            self.local[x] = self._load(ir.Access(x.dtype, found.pointer, found.strides))
+        return self.local[x]
+
+    def store(self, view: ir.View, x: Value) -> None:
+        if not is_undefined(x):
+            target = ir.Access(x.dtype, view.pointer, view.strides)
+            self.body.append(ir.Store(target, self.element(x)))
+
+    def finish(self) -> None:
+        if any(isinstance(statement, ir.Store | ir.Check) for statement in self.body):
+            self.w.body.append(ir.Nest(self.indices, self.w.sizes(self.domain), self.body))
+
+    def add(self, node: Node) -> None:
+        getattr(self, f"_{node.kind}")(node, *node.args)
+
+    def _let(self, dtype: Any, operation: str, *args: Any) -> ir.Var:
+        self.body.append(ir.Let(result := ir.Var(dtype), operation, args))
+        return result
+
+    def _load(self, source: ir.Access) -> ir.Var:
+        self.body.append(ir.Load(result := ir.Var(source.dtype), source))
+        return result
+
+    def _access(self, x: Value, window: Window) -> ir.Access:
+        source = self.w[x]
+        offset, strides = strided(self.w, source, window)
+        for start, stride in zip(window.starts, source.strides):
+            if start.shape:
+                index = self.element(start)
+                term = index if stride == 1 else self._let(INT, "multiply", index, stride)
+                offset = term if offset == 0 else self._let(INT, "add", offset, term)
+        return ir.Access(x.dtype, source.pointer, strides, offset)
+
+    def _elementwise(self, node: Node, *args: Value) -> None:
+        (result,) = node.results
+        self.local[result] = self._let(result.dtype, node.op.prim.name, *map(self.element, args))
+
+    def _check(self, node: Node, value: Value, test: Value, *details: Value) -> None:
+        number = self.w.host.add(node.op.attrs["failure"])
+        self.body.append(ir.Check(self.element(test), number, tuple(map(self.element, details))))
+        self.local[node.results[0]] = self.element(value)
+
+    def _copy(self, node: Node, x: Value, *sizes: Value) -> None:
+        self.local[node.results[0]] = self.element(x)
+
+    def _read(self, node: Node, x: Value, *operands: Value) -> None:
+        self.local[node.results[0]] = self._load(self._access(x, window_of(node.op)))
+
+    def _write(self, node: Node, x: Value, value: Value, *operands: Value) -> None:
+        target = self._access(x, window_of(node.op))
+        self.body.append(ir.Store(target, self.element(value), node.op.attrs["mode"]))
+        self.w.env[node.results[0]] = self.w[x]
+
+    def _store(self, node: Node, param: Value, x: Value) -> None:
+        self.store(self.w[param], x)
+
+    def _flatten(self, node: Node, x: Value, *sizes: Value) -> None:
+        self.store(self.w.dense(x, self.w[node.results[0]].pointer), x)
+
+    def _reduce(self, node: Node, x: Value) -> None:
+        kind, axes, total = node.op.attrs["kind"], node.op.attrs["axes"], self.w[node.results[0]]
+        self.w.fill(total, identity_of(kind, x.dtype))
+        target = ir.Access(x.dtype, total.pointer, _spread(total.strides, axes, x.ndim))
+        self.body.append(ir.Store(target, self.element(x), kind))
+
+
+def _spread(strides: Sequence[Any], axes: Sequence[int], rank: int) -> tuple[Any, ...]:
+    kept = iter(strides)
+    return tuple(0 if axis in axes else next(kept) for axis in range(rank))
