@@ -8,6 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from codegen.conv import convolve, convolve_transposed
+from codegen.conv_weights import convolve_weights
 from codegen.matmul import matmul
+from codegen.pooling import max_pool, pool_pick, pool_place
 
-KERNELS: dict[str, Callable[..., None]] = {"matmul": matmul}
+KERNELS: dict[str, Callable[..., None]] = {
+    "matmul": matmul,
+    "convolve": convolve,
+    "convolve_transposed": convolve_transposed,
+    "convolve_weights": convolve_weights,
+    "max_pool": max_pool,
+    "pool_pick": pool_pick,
+    "pool_place": pool_place,
+}

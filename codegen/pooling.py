@@ -1,0 +1,110 @@
+"""Max pooling, and moving values to and from its winners, which are numbers of taps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from codegen import conv_rows as rows
+from codegen.conv_plan import guess
+from codegen.conv_rows import Axis
+from codegen.runtime import Runtime
+from codegen.values import I32, Array, Value
+
+Ints = Sequence[int]
+
+
+def _axes(
+    image: Array, output: Array, size: Ints, stride: Ints, padding: Ints, dilation: Ints
+) -> Any:
+    return rows.axes_of(image, output, size, stride, padding, dilation)
+
+
+def _each_vector(
+    e: Runtime, result: Array, length: Any, taps: int, body: Callable[..., None]
+) -> None:
+    """`body(plane, position, column, lanes)` over the rows of `result`, taken to have `length`."""
+    batch, channels, *leading, _ = result.shape
+    lanes = rows.lanes_for(e, result.dtype, length)
+
+    def one_plane(number: Any) -> None:
+        plane = rows.unravel(e.opaque(number), (batch, channels))
+        with e.loop(math.prod(leading)) as row, e.loop(length, step=lanes) as column:
+            body(plane, rows.unravel(row, leading), column, lanes)
+
+    vectors = math.prod(map(guess, leading)) * (guess(length) // lanes + 1)
+    e.parallel(batch * channels, batch * channels * vectors * (8 * taps + 8), one_plane)
+
+
+def _windows(
+    e: Runtime, image: Array, axes: Sequence[Axis], position: Any, column: Any, lanes: int
+) -> Iterator[tuple[Value, Value, Value | None]]:
+    """For a vector of windows on one plane, each tap: its number, values, and where they exist."""
+    *leading, last = axes
+    with rows.image_rows(e, leading, position) as (outer, source):
+        for k, values in rows.taps_of(image.part(*source), last, column, lanes):
+            start = column * last.stride + k * last.dilation - last.padding
+            real = rows.inside(e, start, lanes, last.image, last.stride) if last.is_padded else None
+            yield e.value(outer * last.taps + k).cast(I32), values, real
+
+
+def max_pool(e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array], **window: Ints) -> None:
+    image, axes = inputs[0], _axes(inputs[0], outputs[0], **window)
+
+    def find(plane: Any, position: Any, column: Any, lanes: int) -> None:
+        best = e.cell(e.constant(-np.inf, image.dtype, lanes))
+        winner = e.cell(e.constant(-1, I32, lanes))
+        for tap, values, real in _windows(e, image.part(*plane), axes, position, column, lanes):
+            wins = (values > best.get()) | values.ne(values) | (winner.get() < 0)
+            wins = wins if real is None else wins & real
+            best.set(e.select(wins, values, best.get()))
+            winner.set(e.select(wins, tap, winner.get()))
+        for output, cell in zip(outputs, (best, winner)):
+            rows.store(output.part(*plane, *position), column, cell.get())
+
+    _each_vector(e, outputs[0], axes[-1].output, math.prod(window["size"]), find)
+
+
+def pool_pick(
+    e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array], **window: Ints
+) -> None:
+    (image, winners), (result,) = inputs, outputs
+    axes = _axes(image, result, **window)
+
+    def pick(plane: Any, position: Any, column: Any, lanes: int) -> None:
+        winner = rows.load(winners.part(*plane, *position), column, lanes)
+        picked = e.cell(e.constant(0, image.dtype, lanes))
+        for tap, values, _ in _windows(e, image.part(*plane), axes, position, column, lanes):
+            picked.set(e.select(winner.eq(tap), values, picked.get()))
+        rows.store(result.part(*plane, *position), column, picked.get())
+
+    _each_vector(e, result, axes[-1].output, math.prod(window["size"]), pick)
+
+
+def pool_place(
+    e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array], **window: Ints
+) -> None:
+    (values, winners, *_), (image,) = inputs, outputs
+    *leading, last = _axes(image, values, **window)
+
+    def place(plane: Any, position: Any, column: Any, lanes: int) -> None:
+        zero = e.constant(0, image.dtype, lanes)
+
+        def won_by(k: Any, start: Any) -> Value:
+            total = e.cell(zero)
+            with rows.output_rows(e, leading, position) as (outer, source):
+                value, winner = (
+                    rows.load(array.part(*plane, *source), start, lanes)
+                    for array in (values, winners)
+                )
+                tap = e.value(outer * last.taps + k).cast(I32)
+                total.set(total.get() + e.select(winner.eq(tap), value, zero))
+            return total.get()
+
+        rows.fold(image.part(*plane, *position), last, column, zero, won_by)
+
+    taps = math.prod(axis.overlap for axis in leading) * last.taps
+    _each_vector(e, image, last.periods, taps, place)
