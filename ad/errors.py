@@ -33,3 +33,7 @@ def located(error: BaseException, line: Line | None) -> BaseException:
     elif line and not any(note.startswith("  at ") for note in getattr(error, "__notes__", ())):
         error.add_note(f"  at {line}")
     return error
+
+
+class Recompile(Exception):
+    """A kernel, before any effect, asks to be traced again in the mode `args[0]`."""

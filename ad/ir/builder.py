@@ -26,6 +26,7 @@ class _State(threading.local):
         self.stack: list[Block] = []
         self.line: Line | None = None
         self.emitted = 0
+        self.modes: frozenset[str] = frozenset()  # What `Recompile` has asked for.
         self.caught: tuple[type, ...] = ()  # What the program's enclosing handlers would catch.
 
 

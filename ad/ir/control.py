@@ -162,6 +162,8 @@ def loop(
 def arm(test: Value, outcome: bool) -> Block:
     block = Block()
     block.facts[test] = TRUE if outcome else FALSE
+    if test.op and test.op.prim.name == "invert":
+        block.facts[test.op.args[0]] = FALSE if outcome else TRUE
     return block
 
 

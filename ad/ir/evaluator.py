@@ -56,4 +56,6 @@ class Evaluator:
 
 def evaluate(block: Block, *args: Any) -> list[Any]:
     with np.errstate(all="ignore"):
-        return Evaluator().block(block, [np.asarray(x, p.dtype)[()] for x, p in zip(args, block.params)])
+        return Evaluator().block(
+            block, [np.asarray(x, p.dtype)[()] for x, p in zip(args, block.params)]
+        )

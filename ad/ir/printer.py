@@ -43,7 +43,9 @@ def show(block: Block, mark: Op | None = None) -> str:
                 lines.append(f"{head}loop {name(op.index)} in {span}{carried}{tail}")
                 body(op.body, indent + "  ")
                 ending = f"next {uses(op.nexts)}" + f" stack {uses(op.rows)}" * bool(op.rows)
-                lines.append(f"{indent}  {ending}" + f" if {name(op.go_on)}" * (op.go_on is not TRUE))
+                lines.append(
+                    f"{indent}  {ending}" + f" if {name(op.go_on)}" * (op.go_on is not TRUE)
+                )
             elif isinstance(op, Cond):
                 labels = f"{head}cond {name(op.test)}{tail}", f"{indent}else"
                 for label, arm in zip(labels, op.blocks):

@@ -62,7 +62,11 @@ class _Check(Primitive):
 
     def simplify(self, value: Value, test: Value, *details: Value, failure: Failure) -> Any:
         outcome = decided(uniform(test)).const
-        return expand(value, test.shape or value.shape) if outcome is not None and outcome.all() else None
+        return (
+            expand(value, test.shape or value.shape)
+            if outcome is not None and outcome.all()
+            else None
+        )
 
     def has_effect(self, op: Op) -> bool:
         return True
@@ -71,7 +75,9 @@ class _Check(Primitive):
 check = _Check("check")
 
 
-def require(test: Value, make: Callable[..., BaseException], *details: Any, key: Any = None) -> Value:
+def require(
+    test: Value, make: Callable[..., BaseException], *details: Any, key: Any = None
+) -> Value:
     """Raise `make(*details)` at run time unless `test` holds. The result is a proof of that."""
     return check(TRUE, test, *details, failure=Failure(make, key))
 
@@ -153,7 +159,10 @@ pure_host, ordered_host = _Host("pure_host", False), _Host("host", True)
 
 
 def host(
-    function: Callable[..., Any], args: Sequence[Value], types: Sequence[Type], ordered: bool = False
+    function: Callable[..., Any],
+    args: Sequence[Value],
+    types: Sequence[Type],
+    ordered: bool = False,
 ) -> list[Value]:
     """Call Python from the kernel. `function` returns one result, or a sequence of several.
 
@@ -161,7 +170,9 @@ def host(
     """
     # Sizes that are values travel as arguments, where passes can see them.
     sizes = [n for type_ in types for n in type_.shape if isinstance(n, Value)]
-    plain = tuple((t.dtype, tuple(... if isinstance(n, Value) else n for n in t.shape)) for t in types)
+    plain = tuple(
+        (t.dtype, tuple(... if isinstance(n, Value) else n for n in t.shape)) for t in types
+    )
     prim = ordered_host if ordered else pure_host
     attrs = {"function": function, "types": plain, "caught": state.caught}
     return bind(prim, [*args, *sizes], attrs)

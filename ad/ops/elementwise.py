@@ -88,7 +88,10 @@ class Elementwise(Primitive):
     def samples(self, rng: np.random.Generator) -> Iterator[tuple[Any, list[np.ndarray]]]:
         if self.rules:
             yield self, [rng.uniform(*self.domain, (2, 3)) for _ in self.rules]
-            yield self, [rng.uniform(*self.domain, shape) for shape, _ in zip([(), (5,)], self.rules)]
+            yield (
+                self,
+                [rng.uniform(*self.domain, shape) for shape, _ in zip([(), (5,)], self.rules)],
+            )
 
 
 def from_scipy(name: str) -> Callable[..., Any]:
@@ -136,7 +139,9 @@ floor_divide = Elementwise("floor_divide", None, None, cost=8, domain=POSITIVE)
 remainder = Elementwise(
     "remainder", _same, slope(lambda x, y, z: -(x // y)), cost=8, domain=POSITIVE
 )
-fmod = Elementwise("fmod", _same, slope(lambda x, y, z: rint((z - x) / y)), cost=20, domain=POSITIVE)
+fmod = Elementwise(
+    "fmod", _same, slope(lambda x, y, z: rint((z - x) / y)), cost=20, domain=POSITIVE
+)
 power = Elementwise(
     "power",
     slope(lambda x, p, z: mul0(p, x ** (p - 1))),
@@ -188,7 +193,8 @@ arctan2 = Elementwise(
 )
 
 less, less_equal, equal, not_equal = (
-    Elementwise(name, None, None, dtype=BOOL) for name in ("less", "less_equal", "equal", "not_equal")
+    Elementwise(name, None, None, dtype=BOOL)
+    for name in ("less", "less_equal", "equal", "not_equal")
 )
 bitwise_and, bitwise_or, bitwise_xor, invert, left_shift, right_shift = map(
     Elementwise, ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift")
@@ -217,7 +223,9 @@ class _Cast(Elementwise):
         yield lambda x: x * cast(cast(x, np.dtype("i4")), FLOAT), [rng.uniform(-9, 9, 6)]
 
 
-convert = _Cast("cast", lambda d, x, y: cast(d, x.dtype), reference=lambda x, dtype: x.astype(dtype))
+convert = _Cast(
+    "cast", lambda d, x, y: cast(d, x.dtype), reference=lambda x, dtype: x.astype(dtype)
+)
 
 
 def cast(x: Value, dtype: np.dtype) -> Value:

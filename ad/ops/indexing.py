@@ -180,7 +180,9 @@ def _inverse(window: Window, shape: Shape) -> Window | None:
     used = [r for r in axes if r is not None]
     if tuple(sizes) != shape or len(set(used)) < len(used):
         return None
-    return Window.along([axes.index(r) if r in axes else None for r in range(len(window.shape))], shape)
+    return Window.along(
+        [axes.index(r) if r in axes else None for r in range(len(window.shape))], shape
+    )
 
 
 def _survivors(window: Window, shape: Shape) -> Value:

@@ -17,7 +17,9 @@ def identity_of(kind: str, dtype: np.dtype) -> Any:
     """What reducing nothing gives."""
     if kind == "add" or dtype == BOOL:
         return dtype.type(kind == "minimum")
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (
+        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
     return dtype.type(low if kind == "maximum" else high)
 
 
@@ -56,7 +58,10 @@ class _Reduce(Primitive):
     def samples(self, rng: np.random.Generator) -> Samples:
         for kind in ("add", "maximum", "minimum"):
             for axes in ((0,), (2,), (0, 2), (0, 1, 2)):
-                yield lambda x, k=kind, a=axes: self(x, kind=k, axes=a), [rng.normal(size=(3, 2, 9))]
+                yield (
+                    lambda x, k=kind, a=axes: self(x, kind=k, axes=a),
+                    [rng.normal(size=(3, 2, 9))],
+                )
 
 
 reduction = _Reduce("reduce")

@@ -78,7 +78,9 @@ class Window(NamedTuple):
     @property
     def is_injective(self) -> bool:
         """Whether distinct points certainly stand for distinct elements."""
-        alone = {r for row in self.steps if sum(map(bool, row)) == 1 for r, s in enumerate(row) if s}
+        alone = {
+            r for row in self.steps if sum(map(bool, row)) == 1 for r, s in enumerate(row) if s
+        }
         return not self.gathers and all(r in alone or n == 1 for r, n in enumerate(self.shape))
 
     def span(self, axis: int) -> tuple[Size, Size] | None:

@@ -1,0 +1,106 @@
+"""`jit`, `grad`, `value_and_grad` and `jvp`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from ad.api.variables import Variables, apart, positions, replaced
+from ad.compiled import Compiled
+from ad.errors import TraceError
+from ad.ir import FLOAT, Value
+from ad.ops.elementwise import cast
+from ad.trace.joins import describe
+from ad.trace.registry import dispatch
+from ad.trace.values import Array, is_number, number_value, solid
+from ad.transforms.gradient import gradient
+
+P, R = ParamSpec("P"), TypeVar("R")
+Argnums = int | Sequence[int]
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+
+
+def jit(function: Callable[P, R]) -> Compiled[P, R]:
+    """Compile `function`. The result does what it does, or raises `TraceError`."""
+    return Compiled(function, dispatch)
+
+
+def as_bytes(memory: float | str) -> int:
+    if isinstance(memory, str):
+        if not (found := re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]?)i?b?\s*", memory.lower())):
+            raise ValueError(f"memory={memory!r} is not a size such as '256MB'")
+        memory = float(found[1]) * _UNITS[found[2]]
+    if not memory >= 0:
+        raise ValueError("memory must not be negative")
+    return int(min(memory, 2**62))
+
+
+def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    result = solid(result)
+    if not has_aux:
+        return result, None
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise TraceError(
+            "With `has_aux=True` the function must return a pair.", "Return `value, aux`."
+        )
+    return solid(result[0]), result[1]
+
+
+def _scalar(result: Any) -> Value:
+    if not (is_number(result) or (isinstance(result, Array) and not result.sizes)):
+        raise TraceError(
+            f"`grad` needs a scalar result, but the function returns {describe(result)}.",
+            "Sum it, use `has_aux=True` for further results, or use `ad.jacobian`.",
+        )
+    value = number_value(result)
+    return value if value.is_float else cast(value, FLOAT)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gradient:
+    argnums: Argnums
+    has_aux: bool
+    memory: int
+    with_value: bool
+
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        where = positions(self.argnums, len(args))
+        with apart() as block:
+            variables = Variables([args[k] for k in where])
+            returned = dispatch(function, *replaced(args, where, variables.trees), **kwargs)
+            value, aux = split_aux(returned, self.has_aux)
+            output = _scalar(value)
+        trees = variables.like(gradient(block, variables.inputs, output, self.memory))
+        variables.hand_back()
+        grads = trees[0] if isinstance(self.argnums, int) else tuple(trees)
+        if self.with_value:
+            return ((value, aux) if self.has_aux else value), grads
+        return (grads, aux) if self.has_aux else grads
+
+
+def _gradient(with_value: bool, function: Any, argnums: Argnums, has_aux: bool, memory: Any) -> Any:
+    transform = Gradient(argnums, has_aux, as_bytes(memory), with_value)
+    if function is None:
+        return functools.partial(Compiled, transform=transform)
+    return Compiled(function, transform)
+
+
+def grad(
+    function: Any = None, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = "256MB"
+) -> Any:
+    """Compile the gradient of a scalar `function` with respect to the arguments `argnums`.
+
+    Each gradient has its argument's structure, shape and dtype. With `has_aux` the function returns
+    `(value, aux)` and the result is `(gradient, aux)`. `memory` bounds the tape, in bytes or as text.
+    """
+    return _gradient(False, function, argnums, has_aux, memory)
+
+
+def value_and_grad(
+    function: Any = None, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = "256MB"
+) -> Any:
+    """As `grad`, giving `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
+    return _gradient(True, function, argnums, has_aux, memory)

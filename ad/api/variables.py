@@ -1,0 +1,146 @@
+"""The arguments that a transform differentiates: fresh copies, whose changes are handed back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ad.errors import TraceError
+from ad.ir import FLOAT, Block, Value, building
+from ad.ir.builder import splice
+from ad.ops.effects import marker
+from ad.ops.elementwise import cast
+from ad.trace.context import current, journal
+from ad.trace.journal import MISSING, WHOLE, Poison
+from ad.trace.trees import map_leaves
+from ad.trace.values import Array, Box, is_number, is_weak, number_dtype, number_value, solid, wrap
+
+
+class Variables:
+    """Copies of `trees` whose float leaves are the IR values `inputs`.
+
+    A fresh value for each leaf keeps it apart from the same array reached in another way, as through
+    a closure, and from the variables of any enclosing transform.
+    """
+
+    def __init__(self, trees: Sequence[Any]) -> None:
+        self.inputs: list[Value] = []
+        self._arrays: list[tuple[Array, Array, Any]] = []
+        self._holders: list[tuple[Any, Any, dict[Any, Any]]] = []
+        self._marked: list[bool] = []
+        self.trees = [map_leaves(self._mark, solid(tree), self._observe) for tree in trees]
+        # The function may rebind parts of its copies, so the gradient takes its shape from these.
+        self._templates = [map_leaves(lambda leaf, _: leaf, tree) for tree in self.trees]
+
+    def _mark(self, x: Any, place: Any) -> Any:
+        made = self._variable(solid(x, keep_none=True), place)
+        self._marked.append(made is not None)
+        return x if made is None else made
+
+    def _variable(self, x: Any, place: Any) -> Any:
+        if isinstance(x, Poison):
+            x.fail()
+        if not (isinstance(x, Array) or is_number(x)):
+            if place is None and x is not None:
+                raise TraceError(
+                    f"A {type(x).__name__} has no derivative.", "Pass floats or arrays."
+                )
+            return None
+        kind, key = number_dtype(x).kind, (current().site(), len(self._marked))
+        if place and hasattr(place[0], "is_variable") and not place[0].is_variable(place[1], x):
+            return None
+        if (
+            kind != "f"
+            and isinstance(x, Array)
+            and not (place and place[1] is WHOLE and kind == "i" and _is_column(place[0]))
+        ):
+            raise TraceError(
+                f"A derivative was asked with respect to an array of {x.dtype}.",
+                "Convert it with `.astype(float)`, or leave it out of `argnums`.",
+            )
+        if kind == "b" or key in current().lessons.integers:
+            return None
+        value = marker(number_value(x) if kind == "f" else cast(number_value(x), FLOAT))
+        self.inputs.append(value)
+        if kind != "f":
+            current().outside.floated[value] = key
+        if not isinstance(x, Array):
+            return wrap(value, is_weak(x))
+        copy = Array(Box(value, x.writeable))
+        for other in (x.box, *journal().peers[id(x.box)].values()):
+            journal().pair(copy.box, other)
+        self._arrays.append((x, copy, (x.box.value, value)))
+        return copy
+
+    def _observe(self, original: Any, copy: Any) -> None:
+        book = journal()
+        self._holders.append(
+            (original, copy, {key: book.load(copy, key) for key in book.keys(copy)})
+        )
+
+    def hand_back(self) -> None:
+        """Do to the originals what the function did to the copies."""
+        book = journal()
+        for original, copy, (contents, entry) in self._arrays:
+            if copy.box.value is not entry and not isinstance(copy.box.value, Poison):
+                book.restate(original.box, "value", contents)
+                original.assign(copy.value)
+            if copy.dtype == original.dtype:
+                copy.box, copy.path = original.box, original.path
+        for original, copy, entry in self._holders:
+            for key in dict.fromkeys([*entry, *book.keys(copy)]):
+                old, new = entry.get(key, MISSING), book.load(copy, key)
+                is_equal = key is WHOLE and isinstance(new, tuple) and isinstance(old, tuple)
+                if new is not old and not (is_equal and list(map(id, old)) == list(map(id, new))):
+                    book.write(original, key, new)
+
+    def like(self, values: Sequence[Value]) -> list[Any]:
+        """Trees of the variables' structure that hold `values`, one for each of `inputs`."""
+        marks, rest = iter(self._marked), iter(values)
+
+        def fill(leaf: Any, place: Any) -> Any:
+            if not next(marks):
+                blank = place and hasattr(place[0], "not_variable")
+                return (
+                    place[0].not_variable(place[1], leaf)
+                    if blank
+                    else 0.0
+                    if is_number(leaf)
+                    else leaf
+                )
+            value = next(rest)
+            return Array(Box(value)) if isinstance(leaf, Array) else wrap(value, is_weak(leaf))
+
+        return [map_leaves(fill, template) for template in self._templates]
+
+
+def _is_column(holder: Any) -> bool:
+    return not isinstance(journal().load(holder, WHOLE), tuple)
+
+
+@contextlib.contextmanager
+def apart() -> Iterator[Block]:
+    """Trace into a block that a transform will put in the current one, in some form."""
+    block = Block()
+    try:
+        with building(block):
+            yield block
+    except Exception:
+        splice(block)  # A handler further out may still use what was computed.
+        raise
+    current().settle()
+
+
+def positions(argnums: int | Sequence[int], count: int) -> list[int]:
+    wanted = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-count <= k < count for k in wanted) or len({k % count for k in wanted}) < len(
+        wanted
+    ):
+        raise TypeError(f"argnums={argnums} does not suit a call with {count} positional arguments")
+    return [k % count for k in wanted]
+
+
+def replaced(args: Sequence[Any], where: Sequence[int], new: Sequence[Any]) -> list[Any]:
+    changes = dict(zip(where, new))
+    return [changes.get(k, x) for k, x in enumerate(args)]

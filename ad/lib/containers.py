@@ -1,0 +1,246 @@
+"""Subscripts, operators and methods of lists, tuples, dicts, sets and deques."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from ad.ir import as_size, as_value
+from ad.lib import subscripts
+from ad.lib.convert import to_array
+from ad.ops import indexing
+from ad.ops.elementwise import maximum
+from ad.ops.window import elements
+from ad.trace import lists
+from ad.trace.attributes import class_attribute
+from ad.trace.branches import branch, truth
+from ad.trace.calls import is_plain
+from ad.trace.context import journal
+from ad.trace.deferred import text
+from ad.trace.iteration import Series, Stream, items_of, iterate, negation, to_list
+from ad.trace.joins import Rows, is_record
+from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.registry import dispatch, implements, is_foreign, native
+from ad.trace.static import as_extent, static
+from ad.trace.values import Array, Optional, Tracer, adopt, is_number, python_type, solid, wrap
+
+MANY = 64  # More copies of a number than this are packed from the start.
+
+
+def special(x: Any, name: str) -> Any:
+    """The Python method `__name__` of one of the program's objects, or None."""
+    if is_record(x) or (isinstance(x, (tuple, list, dict)) and not is_foreign(type(x))):
+        found = class_attribute(type(x), f"__{name}__")
+        if found is not MISSING and found is not None and not hasattr(found, "__objclass__"):
+            return found
+    return None
+
+
+def _key(x: Any) -> Any:
+    return static(x, "A key")
+
+
+def _static_slice(part: Any) -> Any:
+    return (
+        slice(*static((part.start, part.stop, part.step)))
+        if isinstance(part, slice)
+        else static(part)
+    )
+
+
+@implements("operator.getitem")
+@native
+def get_item(x: Any, index: Any) -> Any:
+    if isinstance(x, Array):
+        return subscripts.get_item(x, index)
+    if method := special(x, "getitem"):
+        return dispatch(method, x, index)
+    if isinstance(x, (Tracer, np.generic)) and python_type(x) not in (bool, int, float):
+        return subscripts.get_item(to_array(x), index)
+    if isinstance(x, (list, tuple, deque)):
+        return _slice(x, index) if isinstance(index, slice) else lists.item_at(x, index)
+    if isinstance(x, dict):
+        key = _key(index)
+        if isinstance(x, defaultdict) and x.default_factory and key not in x:
+            journal().write(x, key, dispatch(x.default_factory))
+        return x[key]
+    if isinstance(x, (range, Series)) and not (isinstance(x, range) and is_plain(index)):
+        return get_item(to_list(x), index)
+    if hasattr(type(x), "__getitem__") and not isinstance(x, (str, bytes, range, Tracer)):
+        return dispatch(x.__getitem__, index)
+    return x[_static_slice(index)] if not isinstance(x, Tracer) else python_type(x)()[0]
+
+
+def _slice(x: Any, part: slice) -> Any:
+    if not lists.is_packed(x) and (is_plain(part) or isinstance(x, tuple) or not lists.can_pack(x)):
+        items = lists.contents(x)[_static_slice(part)]
+        return items if isinstance(x, tuple) else lists.holding(items)
+    return lists.window_of(x, *subscripts.slice_bounds(part, lists.length(x)))
+
+
+@implements("operator.setitem")
+@native
+def set_item(x: Any, index: Any, value: Any) -> None:
+    x, index = solid(x), solid(index)
+    if isinstance(x, Array):
+        subscripts.set_item(x, index, value)
+    elif method := special(x, "setitem"):
+        dispatch(method, x, index, value)
+    elif isinstance(x, dict):
+        journal().write(x, _key(index), value)
+    elif not isinstance(x, (list, deque)):
+        raise TypeError(f"{python_type(x).__name__!r} object does not support item assignment")
+    elif isinstance(index, slice):
+        call_method(x, "__setitem__", _static_slice(index), items_of(value))
+    else:
+        lists.set_item(x, index, value)
+
+
+set_item.keeps_none = True  # type: ignore[attr-defined]
+
+
+@implements("operator.delitem")
+@native
+def delete_item(x: Any, index: Any) -> None:
+    if method := special(x, "delitem"):
+        return dispatch(method, x, index)
+    call_method(x, "__delitem__", _static_slice(index))
+
+
+@implements("operator.contains")
+@native
+def contains(x: Any, item: Any) -> Any:
+    if method := special(x, "contains"):
+        return truth(dispatch(method, x, item))
+    if isinstance(x, dict):
+        found = journal().load(x, _key(item))
+        is_unsure = isinstance(found, Optional) and found.other is MISSING
+        return wrap(found.flag, weak=True) if is_unsure else found is not MISSING
+    if isinstance(x, Array):
+        return truth(dispatch(np.any, dispatch(operator.eq, x, item)))
+    if is_plain(x) and is_plain(item):
+        return item in x
+    result = journal().new({"found": False})
+
+    def compare(other: Any) -> Any:
+        found = other is item or truth(dispatch(operator.eq, other, item))
+        journal().write(result, "found", found)
+        return found
+
+    iterate(x, compare)
+    return result["found"]
+
+
+def _compare(name: str, a: list[Any], b: list[Any]) -> Any:
+    """Sequences compare by their first unequal items."""
+    if not (a and b):
+        return getattr(operator, name)(len(a), len(b))
+    return branch(
+        a[0] is b[0] or dispatch(operator.eq, a[0], b[0]),
+        lambda: _compare(name, a[1:], b[1:]),
+        lambda: name != "eq" and truth(dispatch(getattr(operator, name), a[0], b[0])),
+    )
+
+
+def operate(name: str, x: Any, y: Any = None) -> Any:
+    """An operator with a list or tuple on either side."""
+    if name == "mul":
+        return _repeat(x, y) if isinstance(x, (list, tuple)) else _repeat(y, x)
+    alike = all(isinstance(z, list) for z in (x, y)) or all(isinstance(z, tuple) for z in (x, y))
+    if alike and name == "add" and isinstance(x, list):
+        return operate_in_place(name, lists.copy_of(x), y)
+    if alike and name in ("eq", "lt", "le", "gt", "ge") and not is_plain((x, y)):
+        return _compare(name, items_of(x), items_of(y))
+    if alike and name == "ne":
+        return negation(operate("eq", x, y))
+    x, y = (python_type(z)() if isinstance(z, Tracer) else z for z in (x, y))
+    return adopt(getattr(operator, f"__{name}__")(x, y))
+
+
+def _repeat(x: Any, times: Any) -> Any:
+    items, count = lists.contents(x), as_extent(times)
+    is_long = isinstance(x, list) and (not isinstance(count, int) or count > MANY)
+    if not (isinstance(items, Rows) or (is_long and items and all(map(is_number, items)))):
+        repeated = items * static(wrap(as_value(count), weak=True))
+        return repeated if isinstance(x, tuple) else lists.holding(repeated)
+    made, count = lists.holding((), x), as_size(maximum(as_value(count), 0))
+    (rows,) = lists.pack(made, items)
+    columns = [
+        indexing.reshape(
+            indexing.spread(c, [0], (count, *c.shape)),
+            (elements((count, c.shape[0])), *c.shape[1:]),
+        )
+        for c in rows.read()
+    ]
+    journal().restate(made, WHOLE, Rows(rows.element, columns))
+    journal().repeats.add(id(made))
+    return made
+
+
+def operate_in_place(name: str, x: Any, y: Any) -> Any:
+    if name == "add" and isinstance(x, list):
+        call_method(x, "extend", y)
+    elif name == "mul" and isinstance(x, list):
+        journal().write(x, WHOLE, lists.contents(_repeat(x, y)))
+    else:
+        call_method(x, f"__i{name}__", y)
+    return x
+
+
+def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a builtin container or string."""
+    if isinstance(x, str):
+        args = tuple(to_list(a) if isinstance(a, (Series, Stream)) else a for a in args)
+        return text(lambda a, k: getattr(x, name)(*a, **k), args, kwargs)
+    if isinstance(x, dict):
+        return _dict_method(x, name, args, kwargs)
+    if isinstance(x, (list, deque)):
+        if name == "append":
+            return lists.append(x, *args)
+        if name == "extend":
+            more = to_list(*args)
+            for member in list(journal().members[id(more)].values()):
+                journal().enlist(x, member)
+            return lists.extend(x, lists.contents(more))
+        if name == "copy" and isinstance(x, list):
+            return lists.copy_of(x)
+        if name == "sort":
+            return journal().write(x, WHOLE, lists.contents(dispatch(sorted, x, **kwargs)))
+        if name == "reverse":
+            return journal().write(x, WHOLE, lists.contents(_slice(x, slice(None, None, -1))))
+        if lists.is_packed(x) and name in ("pop", "popleft"):
+            where = 0 if name == "popleft" else static(args[0]) if args else -1
+            if where in (0, -1):
+                return lists.pop_end(x, where)
+    if isinstance(x, (tuple, frozenset)):
+        return adopt(getattr(x, name)(*args, **kwargs))
+    # The rest need separate items: run the real method on a copy, and record the outcome.
+    copy = x.copy()
+    poke(copy, WHOLE, before := tuple(items_of(x)))
+    args = tuple(items_of(a) if isinstance(a, (Series, Stream)) else a for a in args)
+    result = getattr(copy, name)(*(static(args) if isinstance(x, set) else args), **kwargs)
+    if list(map(id, before)) != list(map(id, copy)):
+        journal().write(x, WHOLE, tuple(copy))
+    return x if result is copy else adopt(result)
+
+
+def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
+    if name in ("get", "pop", "setdefault"):
+        args = (_key(args[0]), *args[1:])
+        found = journal().load(x, args[0])
+        if name == "get" and isinstance(found, Optional) and found.other is MISSING:
+            return branch(wrap(found.flag), lambda: found.value, lambda: (*args, None)[1])
+    elif name == "update" and args and not isinstance(args[0], dict):
+        args = ([(_key(key), value) for key, value in map(items_of, items_of(args[0]))],)
+    copy = x.copy()
+    if name != "get":
+        copy.update({key: solid(value, keep_none=True) for key, value in x.items()})
+    before = dict(copy)
+    result = getattr(copy, name)(*args, **kwargs)
+    for key in {**before, **copy}:
+        if (value := copy.get(key, MISSING)) is not before.get(key, MISSING):
+            journal().write(x, key, value)
+    return x if result is copy else journal().new(result) if name == "copy" else result

@@ -1,0 +1,185 @@
+"""From the program's values to IR values: conversion, promotion, broadcasting and axes.
+
+These run natively. The rest of the library is built on them.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.ir import FLOAT, Shape, Size, Value, as_size, constant
+from ad.ops import indexing
+from ad.ops.effects import Failure, check, fit, require
+from ad.ops.elementwise import cast
+from ad.ops.reduction import reduction
+from ad.ops.window import Window
+from ad.trace import lists
+from ad.trace.iteration import Series, items_of, to_list
+from ad.trace.joins import Listed, Maybe, Record, Rows, Same, describe
+from ad.trace.registry import native
+from ad.trace.static import as_extent, static
+from ad.trace.values import (
+    Array,
+    Box,
+    Optional,
+    Tracer,
+    is_number,
+    is_supported,
+    number_value,
+    solid,
+)
+
+
+def show_shape(shape: Sequence[Size]) -> str:
+    return f"({','.join(str(n) if isinstance(n, int) else '?' for n in shape)}{',' * (len(shape) == 1)})"
+
+
+def _ragged(*sizes: Any) -> ValueError:
+    return ValueError("setting an array element with a sequence: the items have unequal shapes")
+
+
+def _stack(parts: list[Value], axis: int = 0) -> Value:
+    if len({part.ndim for part in parts}) > 1:
+        raise _ragged()
+    dtype = np.result_type(*{part.dtype for part in parts})
+    stacked = indexing.stack([fit(cast(part, dtype), parts[0].shape, _ragged) for part in parts])
+    order = list(range(1, stacked.ndim))
+    return indexing.transpose(stacked, [*order[:axis], 0, *order[axis:]])
+
+
+def _columns_as_array(element: Any, columns: Any, depth: int) -> Value:
+    if isinstance(element, Listed):
+        return _columns_as_array(element.element, columns, depth + 1)
+    if isinstance(element, Record):
+        parts = [_columns_as_array(part, columns, depth) for part in element.parts]
+        return _stack(parts, depth) if element.keys is None else parts[0]
+    if isinstance(element, Maybe):
+        flags = next(columns)
+        complete = reduction(flags, kind="minimum", axes=tuple(range(flags.ndim)))
+        require(complete, Optional(complete, None, element.other).error)
+        return _columns_as_array(element.inner, columns, depth)
+    if isinstance(element, Same):
+        raise TraceError(f"{describe(element.value)} cannot be put in an array.", "Use numbers.")
+    return next(columns)
+
+
+@native
+def to_value(x: Any, dtype: Any = None) -> Value:
+    """What `np.asarray(x, dtype)` holds."""
+    x = solid(x)
+    if isinstance(x, Tracer):
+        value = x.value
+    elif is_number(x):
+        value = number_value(x) if dtype is None else constant(x, dtype)
+    elif isinstance(x, (list, tuple, deque)):
+        items = lists.contents(x)
+        if isinstance(items, Rows):
+            value = _columns_as_array(items.element, iter(items.read()), 1)
+        else:
+            value = _stack([to_value(i, dtype) for i in items]) if items else constant([], FLOAT)
+    elif isinstance(x, (np.ndarray, range)) and is_supported(np.asarray(x).dtype):
+        value = constant(x)
+    elif isinstance(x, Series):
+        value = to_value(to_list(x))
+    else:
+        raise TraceError(
+            f"Expected a real number or array, but got {describe(x)}.",
+            "Only bool, integer, float32 and float64 data can be compiled here.",
+        )
+    return value if dtype is None else cast(value, to_dtype(dtype))
+
+
+@native
+def to_array(x: Any) -> Array:
+    """`x` as an array, which shares its memory if it is one."""
+    x = solid(x)
+    return x if isinstance(x, Array) else Array(Box(to_value(x)))
+
+
+@native
+def to_dtype(dtype: Any) -> np.dtype:
+    dtype = np.dtype(dtype)
+    if not is_supported(dtype):
+        raise TraceError(f"The dtype {dtype} is not supported here.", "Use float32 or float64.")
+    return dtype
+
+
+def _negative_size(size: int) -> ValueError:
+    return ValueError("negative dimensions are not allowed")
+
+
+@native
+def to_size(x: Any) -> Size:
+    size = as_extent(x)
+    if isinstance(size, int):
+        if size < 0:
+            raise _negative_size(size)
+        return size
+    return as_size(check(size, size >= 0, size, failure=Failure(_negative_size)))
+
+
+@native
+def to_shape(shape: Any) -> Shape:
+    shape = solid(shape)
+    is_single = is_number(shape) or (isinstance(shape, Array) and not shape.sizes)
+    return tuple(map(to_size, [shape] if is_single else items_of(shape)))
+
+
+@native
+def to_axis(axis: Any, ndim: int) -> int:
+    return int(np.lib.array_utils.normalize_axis_index(static(axis, "An axis"), ndim))
+
+
+@native
+def to_axes(axes: Any, ndim: int) -> tuple[int, ...]:
+    """Axes as NumPy takes them: None for all, one, or several."""
+    if axes is None:
+        return tuple(range(ndim))
+    return tuple(np.lib.array_utils.normalize_axis_tuple(static(axes, "An axis"), ndim))
+
+
+@native
+def broadcast_shape(*shapes: Shape) -> Shape:
+    def merge(a: Size, b: Size) -> Size:
+        if isinstance(a, int) and isinstance(b, int) and 1 not in (a, b) and a != b:
+            listed = " ".join(map(show_shape, shapes))
+            raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+        return b if a == 1 or (isinstance(b, int) and b != 1) else a
+
+    rank = max(map(len, shapes), default=0)
+    return tuple(
+        functools.reduce(merge, sizes)
+        for sizes in zip(*((1,) * (rank - len(s)) + s for s in shapes))
+    )
+
+
+@native
+def broadcast(x: Value, shape: Shape) -> Value:
+    """`x` stretched to `shape`. Sizes that are not known to agree are checked at run time."""
+    if x.shape == shape or not x.shape:
+        return indexing.expand(x, shape)
+    lead = len(shape) - x.ndim
+    pairs = list(zip(x.shape, shape[lead:]))
+    if lead < 0 or any(
+        isinstance(m, int) and isinstance(n, int) and m not in (1, n) for m, n in pairs
+    ):
+        raise ValueError(
+            f"could not broadcast input array from shape {show_shape(x.shape)} into shape {show_shape(shape)}"
+        )
+    x = fit(x, [1 if m == 1 else n for m, n in pairs])
+    return indexing.read(
+        x, Window.along([None if m == 1 else lead + k for k, m in enumerate(x.shape)], shape)
+    )
+
+
+@native
+def broadcast_together(*values: Value) -> list[Value]:
+    """The arrays among `values` at their common shape. Scalars stay scalars."""
+    shape = broadcast_shape(*(value.shape for value in values))
+    return [broadcast(value, shape) if value.shape else value for value in values]

@@ -1,0 +1,97 @@
+"""Callables that have no stand-in and whose source we do not walk."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.lib.containers import call_method
+from ad.ops.indexing import known
+from ad.trace import lists
+from ad.trace.attributes import set_plainly
+from ad.trace.calls import is_mathematical, is_plain
+from ad.trace.context import journal
+from ad.trace.registry import dispatch, home_of, implements, native
+from ad.trace.values import Array, adopt, solid
+
+#: These only hold their arguments, so they may be given tracers.
+_HOLDERS = (
+    slice, functools.partial, types.SimpleNamespace, operator.itemgetter, dataclasses.fields,
+    dataclasses.is_dataclass, collections.namedtuple, callable, issubclass, id,
+)  # fmt: skip
+_PURE_MODULES = {
+    "_operator",
+    "itertools",
+    "re",
+    "string",
+    "fractions",
+    "statistics",
+    "typing",
+    "_bisect",
+}
+_PURE_BUILTINS = {
+    "ascii",
+    "bin",
+    "bytes",
+    "chr",
+    "frozenset",
+    "hash",
+    "hex",
+    "oct",
+    "ord",
+    "object",
+}
+_IMMUTABLE = int, float, bytes, range, slice, np.generic, np.dtype
+
+
+def _concrete(x: Any) -> Any:
+    """`x` with constant arrays as read-only NumPy arrays."""
+    x = solid(x)
+    if isinstance(x, Array) and (data := known(x.value, limit=1 << 20)) is not None:
+        return np.broadcast_to(data, np.shape(data))
+    if type(x) in (tuple, list) and not lists.is_packed(x):
+        return type(x)(map(_concrete, x))
+    return x
+
+
+@implements("<foreign>")
+@native
+def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", repr(function))
+    if hasattr(function, "__objclass__") and owner is None and args:  # As in `list.append(x, 1)`.
+        owner, args = solid(args[0]), args[1:]
+        function = function.__get__(owner)
+    if getattr(function, "__objclass__", None) is object and name in ("__init__", "__setattr__"):
+        return set_plainly(owner, *args) if args else None
+    if isinstance(owner, (list, dict, set, frozenset, tuple, str, collections.deque)):
+        return call_method(owner, name, *args, **kwargs)
+    if hasattr(function, "cache_info"):
+        return dispatch(function.__wrapped__, *args, **kwargs)
+    is_error = isinstance(function, type) and issubclass(function, BaseException)
+    if (
+        is_error
+        or any(function is holder for holder in _HOLDERS)
+        or name in ("_replace", "_asdict", "_make")
+    ):
+        return journal().new(function(*args, **kwargs)) if name != "_asdict" else adopt(function())
+    pure = (
+        is_mathematical(function)
+        or isinstance(owner, _IMMUTABLE)
+        or home_of(function) in _PURE_MODULES
+    )
+    if pure or (home_of(function) == "builtins" and name in _PURE_BUILTINS):
+        data, options = _concrete(tuple(args)), {key: _concrete(x) for key, x in kwargs.items()}
+        if is_plain(data) and is_plain(options):
+            with np.errstate(all="ignore"):
+                return adopt(function(*data, **options))
+    raise TraceError(
+        f"`{'.'.join(filter(None, [home_of(function).lstrip('_'), name]))}` cannot be traced.",
+        "Call it through `ad.callback`, or move it outside the compiled function.",
+    )

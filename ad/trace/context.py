@@ -1,0 +1,95 @@
+"""The trace in progress on this thread, and what earlier attempts taught it."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING, Any
+
+from ad.errors import TraceError
+from ad.ir import Block
+from ad.trace.journal import Journal
+
+if TYPE_CHECKING:
+    from ad.trace.outside import Outside
+
+MAX_UNROLLED = 20_000  # Trips of one unrolled loop, and ops that it may emit.
+MAX_DEPTH = 200  # Nested calls.
+
+
+class Signal(BaseException):
+    """Unwinds the tracer without being caught by the program's own handlers."""
+
+
+class Restart(Signal):
+    """The `Lessons` have changed: trace again from the top."""
+
+
+class Lessons:
+    """What a trace must do differently from its first guess."""
+
+    def __init__(self) -> None:
+        self.pinned: set[Any] = set()  # Outside numbers and axes whose value Python needs.
+        self.peeled: Counter[Any] = Counter()  # Per loop, the trips to take before keeping it.
+        self.unrolled: dict[Any, TraceError] = {}  # With the reason, should that fail too.
+        self.kept: set[Any] = set()  # Short loops that proved too large to unroll.
+        self.integers: set[Any] = set()  # Ints under `grad` that must stay ints.
+
+
+class History:
+    """The lengths and sizes that a function has been compiled for."""
+
+    PATIENCE = 2
+
+    def __init__(self, generic: bool = False) -> None:
+        self.generic = generic
+        self.seen: dict[Any, list[int]] = defaultdict(list)
+
+    def is_settled(self, key: Any, size: int) -> bool:
+        """Whether to compile for this very size: yes, until a few others have been seen."""
+        seen = self.seen[key]
+        if size not in seen and len(seen) < self.PATIENCE and not self.generic:
+            seen.append(size)
+        return size in seen
+
+
+class Context:
+    outside: Outside
+
+    def __init__(self, lessons: Lessons, history: History) -> None:
+        self.lessons, self.history = lessons, history
+        self.journal = Journal()
+        self.block = Block()
+        self.frames: list[Any] = []
+        self.loops: dict[Block, Any] = {}  # The kept loops, by body.
+        self.catchers: list[Any] = []
+        self.is_stale = False  # A number was pinned after code had been emitted for any value.
+        self.notes: dict[Any, str] = {}  # What became of each loop, by line, for `explain`.
+
+    def site(self) -> tuple[Any, ...]:
+        """The current place in the program, callers included."""
+        return tuple(frame.node for frame in self.frames)
+
+    def settle(self) -> None:
+        if self.is_stale:
+            raise Restart
+
+
+class _Active(threading.local):
+    context: Context | None = None
+
+
+active = _Active()
+
+
+def current() -> Context:
+    if active.context is None:
+        raise TraceError(
+            "A traced value was used after the call that made it had been compiled.",
+            "Return it from the compiled function instead of storing it through foreign code.",
+        )
+    return active.context
+
+
+def journal() -> Journal:
+    return current().journal

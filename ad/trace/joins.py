@@ -1,0 +1,455 @@
+"""Merging the values that a location has on different paths.
+
+`unify` finds a `Spec` that describes them all. It lowers each to the same list of IR values, which
+a `cond` or `loop` carries, and lifts those back to one value that stands for any of them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ad.ir import BOOL, FALSE, TRUE, Size, Step, Type, Value, loop
+from ad.ir.builder import is_open
+from ad.ops import indexing
+from ad.ops.elementwise import cast
+from ad.trace.context import journal
+from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Changes, Packed, Poison, poke
+from ad.trace.registry import is_foreign
+from ad.trace.values import (
+    Array,
+    Box,
+    Optional,
+    Tracer,
+    is_number,
+    is_weak,
+    number_value,
+    promoted,
+    python_type,
+    wrap,
+)
+
+spec = dataclasses.dataclass(frozen=True)
+
+
+class Opaque:
+    """Base of the tracer's own objects, which can be passed around but not merged."""
+
+
+def is_record(x: Any) -> bool:
+    """Whether `x` is a plain Python object, whose state is just its attributes."""
+    return x is not MISSING and _is_record_class(type(x))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_record_class(cls: type) -> bool:
+    if issubclass(cls, SimpleNamespace) or (cls.__module__, cls.__name__) == (
+        "argparse",
+        "Namespace",
+    ):
+        return True
+    if issubclass(cls, (Opaque, Tracer, Packed, Value, Poison, Optional, type, enum.Enum)):
+        return False
+    plain = all(
+        not is_foreign(c) or c.__module__ in ("abc", "typing", "collections.abc")
+        for c in cls.__mro__[:-1]
+    )
+    return plain and cls is not object and not hasattr(cls, "__del__")
+
+
+def is_holder(x: Any) -> bool:
+    return isinstance(x, (dict, *SEQUENCES)) or is_record(x)
+
+
+def uninitialised(kind: Any) -> Any:
+    return (kind if issubclass(kind, (dict, SimpleNamespace)) else object).__new__(kind)
+
+
+def empty_like(x: Any) -> Any:
+    """A new, empty container or object of the same kind."""
+    if is_record(x):
+        return uninitialised(type(x))
+    made = x.copy()
+    made.clear()
+    return made
+
+
+class Case:
+    """One path: the present state, plus `changes`."""
+
+    def __init__(self, changes: Changes | None = None) -> None:
+        self.changes = changes or {}
+
+    def load(self, holder: Any, key: Any) -> Any:
+        change = self.changes.get((id(holder), key))
+        return change[2] if change else journal().load(holder, key)
+
+    def keys(self, holder: Any) -> tuple[Any, ...]:
+        added = (key for at, key in self.changes if at == id(holder))
+        keys = dict.fromkeys((*journal().keys(holder), *added))
+        return tuple(key for key in keys if self.load(holder, key) is not MISSING)
+
+
+NOW = Case()
+
+
+class Spec:
+    def types(self) -> list[Type]:
+        return []
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        return []
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        raise NotImplementedError
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        """The mutable objects in `x` that lifting replaces by new ones."""
+        return iter(())
+
+    def blank(self) -> list[Value]:
+        return [
+            indexing.empty([0 if n is None else n for n in t.shape], t.dtype) for t in self.types()
+        ]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Same(Spec):
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and is_same(self.value, other.value)
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return self.value
+
+
+@spec
+class Broken(Spec):
+    poison: Poison = dataclasses.field(compare=False)
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return self.poison
+
+
+@spec
+class Number(Spec):
+    dtype: np.dtype
+    weak: bool
+
+    def types(self) -> list[Type]:
+        return [Type(self.dtype)]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        return [cast(number_value(x), self.dtype)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return wrap(next(values), self.weak)
+
+
+@spec
+class Dense(Spec):
+    """An array, or if not `boxed` the contents of a box."""
+
+    type: Type
+    boxed: bool
+
+    def types(self) -> list[Type]:
+        return [self.type]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        value = x.within(case.load(x.box, "value")) if isinstance(x, Array) else x
+        value = value if isinstance(value, Value) else number_value(x)
+        return [cast(value, self.type.dtype)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return Array(Box(next(values))) if self.boxed else next(values)
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        if isinstance(x, Array):
+            yield path, x.box
+
+
+@spec
+class Record(Spec):
+    """A tuple, or a mutable object with `keys`."""
+
+    example: Any = dataclasses.field(compare=False)
+    keys: tuple[Any, ...] | None
+    parts: tuple[Spec, ...]
+
+    def _items(self, x: Any, case: Case) -> Sequence[Any]:
+        return x if self.keys is None else [case.load(x, key) for key in self.keys]
+
+    def types(self) -> list[Type]:
+        return [type_ for part in self.parts for type_ in part.types()]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        return [
+            v
+            for part, item in zip(self.parts, self._items(x, case))
+            for v in part.lower(item, case)
+        ]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        items = [part.lift(values) for part in self.parts]
+        if self.keys is None:
+            return tuple.__new__(type(self.example), items)
+        made = journal().new(empty_like(self.example))
+        for key, item in zip(self.keys, items):
+            poke(made, key, item)
+        return made
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        if self.keys is not None:
+            yield path, x
+        for k, (part, item) in enumerate(zip(self.parts, self._items(x, case))):
+            enlist(x, part, item, case)
+            yield from part.holders(item, case, (*path, k))
+
+
+@spec
+class Maybe(Spec):
+    inner: Spec
+    other: Any = dataclasses.field(compare=False)
+    absent: tuple[Case, ...] = dataclasses.field(compare=False, default=())
+
+    def _split(self, x: Any, case: Case) -> tuple[Value, Any]:
+        return (FALSE, None) if case in self.absent else _split(x, self.other)
+
+    def types(self) -> list[Type]:
+        return [Type(BOOL), *self.inner.types()]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        flag, x = self._split(x, case)
+        return [flag, *(self.inner.blank() if flag is FALSE else self.inner.lower(x, case))]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        flag, value = next(values), self.inner.lift(values)
+        return (
+            Optional(flag, value, self.other)
+            if flag.const is None
+            else value
+            if flag.const
+            else self.other
+        )
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        flag, x = self._split(x, case)
+        return iter(()) if flag is FALSE else self.inner.holders(x, case, path)
+
+
+def _split(x: Any, other: Any) -> tuple[Value, Any]:
+    if type(x) is Optional and type(x.other) is type(other):
+        return x.flag, x.value
+    return FALSE if x is other else TRUE, x
+
+
+class Rows(Packed):
+    """The contents of a list of like items, as one growable array per leaf of `element`.
+
+    If it grew from a loop's carry by appends alone, `base` is that carry and `added` the new rows;
+    unless the base `was_read`, the loop can stack those rows instead of carrying the list.
+    """
+
+    def __init__(self, element: Spec, columns: Sequence[Value]) -> None:
+        self.element, self.columns = element, list(columns)
+        self.base, self.added, self.was_read = self, [], False  # type: ignore[var-annotated]
+
+    def read(self) -> list[Value]:
+        self.base.was_read = True
+        return self.columns
+
+    @property
+    def length(self) -> Size:
+        return self.read()[0].shape[0]
+
+    def item(self, index: Size) -> Any:
+        return self.element.lift(indexing.row(column, index) for column in self.read())
+
+    def sample(self) -> Any:
+        """An item that is only good for its type."""
+        return self.element.lift(Value(column.dtype, column.shape[1:]) for column in self.columns)
+
+    def extended(self, chunk: Sequence[Value]) -> Rows:
+        longer = Rows(self.element, list(map(indexing.append, self.columns, chunk)))
+        longer.base, longer.added = self.base, [*self.added, chunk]
+        return longer
+
+
+@spec
+class Listed(Spec):
+    """The contents of a list: a tuple of items, or `Rows`."""
+
+    element: Spec
+    length: Size | None
+
+    def types(self) -> list[Type]:
+        return [Type(t.dtype, (self.length, *t.shape)) for t in self.element.types()]
+
+    def pack(self, x: Any, case: Case) -> Rows:
+        if isinstance(x, Rows):
+            if x.element == self.element:
+                return x
+            widen = loop(x.length, [], lambda i: Step([], self.element.lower(x.item(i), NOW)))
+            return Rows(self.element, widen.stacks)
+        rows = [self.element.lower(item, case) for item in x]
+        columns = [indexing.stack(column) for column in zip(*rows)]
+        return Rows(self.element, columns or Listed(self.element, 0).blank())
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        return self.pack(x, case).read()
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return Rows(self.element, [next(values) for _ in self.element.types()])
+
+
+def enlist(holder: Any, contents_spec: Spec, contents: Any, case: Case) -> None:
+    """Packing a list copies its items, so a later write to one of them must poison the list."""
+    if isinstance(contents_spec, Listed) and isinstance(contents, tuple):
+        book = journal()
+        members = [m for item in contents for _, m in contents_spec.element.holders(item, case)]
+        # An object from before the loop that is being traced goes in on every trip.
+        since = book.regions[-1].start if book.regions and len(contents) == 1 else 0
+        if len(set(map(id, members))) < len(members) or not all(
+            book.is_newer(m, since) for m in members
+        ):
+            book.repeats.add(id(holder))
+        for member in members:
+            for same in (member, *book.peers.get(id(member), {}).values()):
+                book.enlist(holder, same)
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    plain = type(a) is type(b) and isinstance(
+        a, (int, float, str, bytes, range, np.generic, np.dtype)
+    )
+    return plain and repr(a) == repr(b)
+
+
+def describe(x: Any) -> str:
+    if isinstance(x, (Array, Value)):
+        sizes = x.sizes if isinstance(x, Array) else x.shape
+        return f"a {x.dtype} array of shape ({', '.join(str(n) if isinstance(n, int) else '?' for n in sizes)})"
+    return (
+        repr(x)
+        if isinstance(x, str)
+        else "a number"
+        if is_number(x)
+        else f"a {python_type(x).__name__}"
+    )
+
+
+@dataclasses.dataclass
+class Unifier:
+    """`start` is when the paths parted: nothing newer can stand for itself afterwards."""
+
+    start: int
+    fail: Callable[[str], Poison]
+    #: In a loop an axis of length one may be meant to broadcast, which a `?` cannot.
+    is_loop: bool = False
+
+    def __call__(self, xs: list[tuple[Case, Any]], packed: bool = False, depth: int = 0) -> Spec:
+        """With `packed`, the values are items of a list and their spec must have fixed sizes."""
+        values = [x for _, x in xs]
+        first = values[0]
+        if poison := next((x for x in values if type(x) is Poison), None):
+            return Broken(poison)
+        if all(is_same(first, x) for x in values) and self._outlives(first, packed):
+            return Same(first)
+        absences = [x.other if type(x) is Optional else x for x in values]
+        for other in (MISSING, *(x for x in absences if type(x) is Poison), None):
+            if any(x is other for x in absences):
+                split = [(case, *_split(x, other)) for case, x in xs]
+                inner = self([(c, x) for c, flag, x in split if flag is not FALSE], packed, depth)
+                return inner if isinstance(inner, Broken) else Maybe(inner, other)
+        if all(map(is_number, values)):
+            return Number(promoted(*values), all(map(is_weak, values)))
+        if all(isinstance(x, (Array, Value)) or is_number(x) for x in values):
+            return self._dense(xs, packed)
+        if depth < 12 and all(type(x) is type(first) for x in values):
+            if isinstance(first, tuple) and all(len(x) == len(first) for x in values):
+                columns = ([(case, x[k]) for case, x in xs] for k in range(len(first)))
+                return Record(first, None, tuple(self(c, packed, depth + 1) for c in columns))
+            if is_holder(first):
+                keys = tuple(dict.fromkeys(key for case, x in xs for key in case.keys(x)))
+                parts = (
+                    self.at([(c, c.load(x, key)) for c, x in xs], key, packed, depth + 1)
+                    for key in keys
+                )
+                return Record(first, keys, tuple(parts))
+        return self._mismatch(values)
+
+    def at(
+        self, xs: list[tuple[Case, Any]], key: Any, packed: bool = False, depth: int = 0
+    ) -> Spec:
+        """Unify what is found at `key` of some holder."""
+        contents = [x for _, x in xs]
+        if key is not WHOLE or any(type(x) is Poison for x in contents):
+            return self(xs, packed, depth)
+        if all(type(x) is tuple and len(x) == len(contents[0]) for x in contents):
+            if not (packed and contents[0] and all(map(is_number, contents[0]))):
+                return self(xs, packed, depth)
+        return self.listed(xs, packed, depth)
+
+    def listed(self, xs: list[tuple[Case, Any]], packed: bool = False, depth: int = 0) -> Spec:
+        items = [(c, item) for c, x in xs for item in ([x.sample()] if isinstance(x, Rows) else x)]
+        element = self(items, True, depth + 1) if items else Same(None)
+        length = self._size(
+            [x.columns[0].shape[0] if isinstance(x, Rows) else len(x) for _, x in xs]
+        )
+        if not element.types() or _is_broken(element) or (packed and length is None):
+            return Broken(self.fail("is a list whose items are not numbers or arrays of one shape"))
+        return Listed(element, length)
+
+    def _outlives(self, x: Any, packed: bool) -> bool:
+        if packed and (is_number(x) or isinstance(x, (Array, tuple)) or is_holder(x)):
+            return False
+        if isinstance(x, (tuple, slice)):
+            parts = x if isinstance(x, tuple) else (x.start, x.stop, x.step)
+            return all(self._outlives(part, packed) for part in parts)
+        if isinstance(x, Value):
+            return x.const is not None or is_open(x)
+        if isinstance(x, Tracer):
+            return x.serial < self.start
+        if isinstance(x, Optional):
+            return is_open(x.flag) and self._outlives(x.value, packed)
+        return not journal().is_newer(x, self.start)
+
+    def _size(self, sizes: Sequence[Size]) -> Size | None:
+        first = sizes[0]
+        shared = all(n == first for n in sizes) and (isinstance(first, int) or is_open(first))
+        return first if shared else None
+
+    def _dense(self, xs: list[tuple[Case, Any]], packed: bool) -> Spec:
+        values = [x for _, x in xs]
+        for case, x in xs:
+            if isinstance(x, Array) and type(contents := case.load(x.box, "value")) is Poison:
+                return Broken(contents)
+        shapes = [x.shape if isinstance(x, Value) else getattr(x, "sizes", ()) for x in values]
+        if len(set(map(len, shapes))) > 1:
+            return self._mismatch(values)
+        shape = tuple(map(self._size, zip(*shapes)))
+        for size, sizes in zip(shape, zip(*shapes)):
+            if size is None and (packed or (self.is_loop and sizes[0] == 1)):
+                return self._mismatch(values)
+        boxed = not isinstance(values[0], Value)
+        return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed)
+
+    def _mismatch(self, values: list[Any]) -> Spec:
+        kinds = list(dict.fromkeys(map(describe, values)))
+        return Broken(
+            self.fail(f"is either {' or '.join(kinds if kinds[1:] else [kinds[0], 'another'])}")
+        )
+
+
+def _is_broken(x: Spec) -> bool:
+    return isinstance(x, Broken) or (isinstance(x, Record) and any(map(_is_broken, x.parts)))

@@ -1,0 +1,181 @@
+"""The journal: every write to program state, so that a branch or a trip can be undone.
+
+State lives at locations: a key of a dict, an attribute of an object, or the whole of a list. Where
+control flow merges, one new object may stand for several old ones. The journal records that, and
+a later write to any of them poisons the rest, so that a stale copy is never read.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from types import MemberDescriptorType
+from typing import Any, NoReturn
+
+from ad.errors import TraceError
+from ad.ir import state
+
+MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
+WHOLE = "<contents>"
+SEQUENCES = (list, deque, set)
+clock = itertools.count(1)
+Changes = dict[tuple[int, Any], tuple[Any, Any, Any]]  # (id(holder), key): (holder, key, value)
+
+
+class Poison:
+    """Stands for a value that could not be kept. `retry` may restart the trace to avoid that."""
+
+    def __init__(self, cause: str, remedy: str, retry: Callable[[], Any] | None = None) -> None:
+        self.cause, self.remedy, self.retry = cause, remedy, retry
+
+    def error(self) -> TraceError:
+        return TraceError(self.cause, self.remedy)
+
+    def fail(self) -> NoReturn:
+        if self.retry:
+            self.retry()
+        raise self.error()
+
+
+class Packed:
+    """Base of what a list may hold, alone, in the place of its items."""
+
+
+def peek(holder: Any, key: Any) -> Any:
+    if isinstance(holder, dict):
+        return dict.get(holder, key, MISSING)
+    if key is WHOLE:
+        items = tuple(holder)
+        return items[0].contents if items and type(items[0]) is _Marker else items
+    if type(slot := getattr(type(holder), key, None)) is MemberDescriptorType:
+        with contextlib.suppress(AttributeError):
+            return slot.__get__(holder)
+        return MISSING
+    return getattr(holder, "__dict__", {}).get(key, MISSING)
+
+
+class _Marker:
+    def __init__(self, contents: Packed | Poison) -> None:
+        self.contents = contents
+
+
+def poke(holder: Any, key: Any, value: Any) -> None:
+    if key is WHOLE:
+        holder.clear()
+        items = value if isinstance(value, tuple) else [_Marker(value)]
+        (holder.update if isinstance(holder, set) else holder.extend)(items)
+    elif isinstance(holder, dict):
+        if value is MISSING:
+            holder.pop(key, None)
+        else:
+            holder[key] = value
+    elif type(slot := getattr(type(holder), key, None)) is MemberDescriptorType:
+        if value is not MISSING:
+            slot.__set__(holder, value)
+        elif peek(holder, key) is not MISSING:
+            slot.__delete__(holder)
+    else:
+        poke(holder.__dict__, key, value)
+
+
+class Region:
+    """A stretch of the trace that may be undone. Objects made in it need no undoing."""
+
+    def __init__(self, start: int | None = None) -> None:
+        self.start = start or next(clock)
+        self.saved: Changes = {}
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.regions: list[Region] = []
+        self.births: dict[int, tuple[int, Any]] = {}
+        #: For the stand-in of an outside object, how to fetch a key (None: all) on first use.
+        self.fillers: dict[int, Callable[[Any], None]] = {}
+        #: Objects that may be one and the same; lists that may hold an object; and the reverse.
+        self.peers, self.owners, self.members = (defaultdict[int, dict](dict) for _ in range(3))
+        self.repeats: set[int] = set()  # Packed lists that may hold an object more than once.
+        self.writes = 0  # How many writes went to objects that may have aliases.
+        self.retries: dict[int, Callable[[], Any] | None] = {}
+
+    def new(self, holder: Any) -> Any:
+        """Note when a mutable object came to be, and return it."""
+        self.births.setdefault(id(holder), (next(clock), holder))
+        return holder
+
+    def is_newer(self, thing: Any, start: int) -> bool:
+        return self.births.get(id(thing), (0,))[0] > start
+
+    def load(self, holder: Any, key: Any) -> Any:
+        if id(holder) in self.fillers:
+            self.fillers[id(holder)](key)
+        return peek(holder, key)
+
+    def keys(self, holder: Any) -> tuple[Any, ...]:
+        if isinstance(holder, SEQUENCES):
+            return (WHOLE,)
+        if id(holder) in self.fillers:
+            self.fillers[id(holder)](None)
+        return tuple(holder) if isinstance(holder, dict) else attribute_names(holder)
+
+    def restate(self, holder: Any, key: Any, value: Any) -> None:
+        """Change a location, without this counting as a write by the program."""
+        old = self.load(holder, key)
+        if self.regions and not self.is_newer(holder, self.regions[-1].start):
+            self.regions[-1].saved.setdefault((id(holder), key), (holder, key, old))
+        poke(holder, key, value)
+
+    def write(self, holder: Any, key: Any, value: Any) -> None:
+        self.restate(holder, key, value)
+        self.writes += id(holder) in self.peers
+        for others, at in ((self.peers, key), (self.owners, WHOLE)):
+            for other in others.get(id(holder), {}).values():
+                self.restate(other, at, self._stale(holder, other))
+
+    def _stale(self, written: Any, other: Any) -> Poison:
+        return Poison(
+            "This may or may not share memory with what was changed in place at\n"
+            f"  {state.line}\nThat depends on a branch or loop, so its contents are unknown here:",
+            "Make a `.copy()` where the two first become one, or write `x = x + y` for `x += y`.",
+            self.retries.get(id(written)) or self.retries.get(id(other)),
+        )
+
+    def pair(self, a: Any, b: Any) -> None:
+        if a is not b:
+            self.peers[id(a)][id(b)], self.peers[id(b)][id(a)] = b, a
+
+    def enlist(self, owner: Any, member: Any) -> None:
+        self.members[id(owner)][id(member)], self.owners[id(member)][id(owner)] = member, owner
+
+    def may_be(self, a: Any, b: Any) -> bool:
+        return a is b or id(b) in self.peers.get(id(a), ())
+
+    @contextlib.contextmanager
+    def undone(self, region: Region) -> Iterator[Changes]:
+        """Run, then roll back. The yielded dict ends up with what was written."""
+        changes: Changes = {}
+        self.regions.append(region)
+        try:
+            yield changes
+        finally:
+            self.regions.pop()
+            for at, (holder, key, old) in region.saved.items():
+                changes[at] = holder, key, peek(holder, key)
+                poke(holder, key, old)
+
+    def redo(self, changes: Changes) -> None:
+        for holder, key, value in changes.values():
+            self.restate(holder, key, value)
+
+
+def attribute_names(thing: Any) -> tuple[str, ...]:
+    slots = (
+        name
+        for cls in type(thing).__mro__
+        for name, slot in vars(cls).items()
+        if type(slot) is MemberDescriptorType and not name.startswith("__")
+    )
+    present = [name for name in slots if peek(thing, name) is not MISSING]
+    return (*getattr(thing, "__dict__", ()), *present)

@@ -1,0 +1,171 @@
+"""Lists and tuples. A list holds its items, until a kept loop or traced index packs it in arrays."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ad.errors import TraceError
+from ad.ir import Size, Value, as_size, as_value
+from ad.ops import indexing
+from ad.ops.effects import checked_index
+from ad.ops.window import Window
+from ad.trace.context import current, journal
+from ad.trace.joins import NOW, Broken, Listed, Rows, Unifier, enlist
+from ad.trace.journal import WHOLE, Poison, clock
+from ad.trace.static import as_index, static
+from ad.trace.values import solid, wrap_size
+
+
+def contents(x: Any) -> Any:
+    """A tuple of the items, or `Rows`."""
+    return x if isinstance(x, tuple) else solid(journal().load(x, WHOLE))
+
+
+def is_packed(x: Any) -> bool:
+    return isinstance(x, (list, deque)) and isinstance(contents(x), Rows)
+
+
+def length(x: Any) -> Size:
+    items = contents(x)
+    return items.length if isinstance(items, Rows) else len(items)
+
+
+def holding(items: Any, *sources: Any) -> list[Any]:
+    """A new list with these contents, whose items may be those of the lists `sources`."""
+    made = journal().new([])
+    journal().restate(made, WHOLE, items)
+    for source in sources:
+        for member in list(journal().members.get(id(source), {}).values()):
+            journal().enlist(made, member)
+    return made
+
+
+def copy_of(x: Any) -> list[Any]:
+    items = contents(x)
+    return holding(items if isinstance(items, Rows) else tuple(items), x)
+
+
+def _unlike(problem: str) -> Poison:
+    def retry() -> None:
+        for site in list(current().loops.values())[::-1]:
+            site.unroll(poison.error())
+
+    poison = Poison(f"This {problem}.", "Use an array, or one list for each kind of item.", retry)
+    return poison
+
+
+def _spec(*parts: Any) -> Any:
+    return Unifier(next(clock), _unlike).listed([(NOW, part) for part in parts])
+
+
+def can_pack(x: Any) -> bool:
+    return not isinstance(_spec(contents(x)), Broken)
+
+
+def pack(owner: Any, *parts: Any) -> list[Rows]:
+    """Contents of lists as `Rows` of one kind, which are to go in the list `owner`."""
+    spec = _spec(*parts)
+    if not isinstance(spec, Listed):
+        spec.poison.fail()
+    for part in parts:
+        enlist(owner, spec, part, NOW)
+    return [spec.pack(part, NOW) for part in parts]
+
+
+def item_at(x: Any, index: Any) -> Any:
+    items, position = contents(x), as_index(index)
+    if not isinstance(items, Rows):
+        if isinstance(position, int) or not can_pack(x):
+            return items[static(wrap_size(position), "An index into a list of Python objects")]
+        x = holding(())
+        (items,) = pack(x, items)
+    item = items.item(checked_index(as_value(position), items.length))
+    book = journal()
+    for _, made in items.element.holders(item, NOW):
+        for member in list(book.members[id(x)].values()):
+            if type(member) is type(made):
+                book.pair(made, member)
+        book.enlist(x, made)
+        book.retries[id(made)] = _unlike("changes an item of a list in place").retry
+    return item
+
+
+def set_item(x: Any, index: Any, item: Any) -> None:
+    items, position = contents(x), as_index(index)
+    if not isinstance(items, Rows) and (
+        isinstance(position, int) or isinstance(_spec(items, (item,)), Broken)
+    ):
+        changed = list(items)
+        changed[static(wrap_size(position), "An index into a list of Python objects")] = item
+        return journal().write(x, WHOLE, tuple(changed))
+    rows, new = pack(x, items, (item,))
+    at = checked_index(as_value(position), rows.length)
+    columns = [
+        indexing.write(column, Window.row(column.shape, at), indexing.row(one, 0))
+        for column, one in zip(rows.read(), new.columns)
+    ]
+    journal().write(x, WHOLE, Rows(rows.element, columns))
+
+
+def update_item(x: Any, index: Any, mutate: Callable[[Any], Any], rebind: bool = False) -> None:
+    """Call `mutate` on an item, and if `rebind` put its result in the item's place."""
+    position, book = as_index(index), journal()
+    if not is_packed(x) and (isinstance(position, int) or not can_pack(x)):
+        result = mutate(solid(item_at(x, index)))
+        return set_item(x, index, result) if rebind else None
+    (rows,) = pack(x, contents(x))
+    item = solid(rows.item(checked_index(as_value(position), rows.length)))
+    mutable = [holder for _, holder in rows.element.holders(item, NOW)]
+    if mutable and id(x) in book.repeats:
+        _unlike("list holds one object several times, and that is changed in place").fail()
+    for member in list(book.members[id(x)].values()):
+        if mutable and type(member) is type(mutable[0]):
+            book.pair(mutable[0], member)
+    book.restate(x, WHOLE, rows)
+    result = mutate(item)
+    set_item(x, index, result if rebind else item)
+
+
+def extend(x: Any, more: Any) -> None:
+    """Add `more`, the contents of another list."""
+    items = contents(x)
+    if isinstance(items, Rows) or isinstance(more, Rows):
+        if getattr(x, "maxlen", None) is not None:
+            raise TraceError("A bounded deque must be full before a loop.", "Fill it first.")
+        rows, new = pack(x, items, more)
+        return journal().write(x, WHOLE, rows.extended(new.read()))
+    journal().write(x, WHOLE, (*items, *more))  # A bounded deque drops its oldest items itself.
+
+
+def append(x: Any, item: Any) -> None:
+    extend(x, (item,))
+
+
+def window_of(x: Any, start: Size, step: int, size: Size) -> list[Any]:
+    """A slice of a list, whose bounds are already clamped."""
+    made = holding((), x)
+    (rows,) = pack(made, contents(x))
+
+    def part(column: Value) -> Value:
+        window = Window.part(column.shape, 0, start, size)
+        steps = [[step * s for s in window.steps[0]], *window.steps[1:]]
+        return indexing.read(column, Window.of(window.starts, steps, window.shape))
+
+    journal().restate(made, WHOLE, Rows(rows.element, [part(column) for column in rows.read()]))
+    return made
+
+
+def pop_end(x: Any, end: int) -> Any:
+    """Remove and return the first (0) or last (-1) item of a packed list."""
+    item, rows = item_at(x, end), contents(x)
+    shorter = as_size(as_value(rows.length) - 1)
+    columns = [
+        indexing.resize(c, shorter, fill=False)
+        if end
+        else indexing.read(c, Window.part(c.shape, 0, 1, shorter))
+        for c in rows.read()
+    ]
+    journal().write(x, WHOLE, Rows(rows.element, columns))
+    return item

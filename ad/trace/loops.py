@@ -1,0 +1,162 @@
+"""Loops that stay loops. The body is traced until the state that it carries stops changing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ad.errors import TraceError
+from ad.ir import TRUE, Block, Size, Step, Value, as_size, as_value, building, state
+from ad.ir.builder import is_open
+from ad.ir.control import close_loop, loop_body
+from ad.ops import indexing
+from ad.ops.elementwise import select
+from ad.ops.integers import at_most
+from ad.ops.window import elements
+from ad.trace.branches import branch, flat, truth
+from ad.trace.context import Restart, current, journal
+from ad.trace.joins import Case, Maybe, Rows
+from ad.trace.journal import Poison, Region
+from ad.trace.merge import Merge
+from ad.trace.values import number_value, wrap, wrap_size
+
+MAX_PASSES = 12
+MAX_PEELED = 2
+#: Runs the trip with this index, and says whether to stop after it.
+Body = Callable[[Any], Any]
+
+
+class LoopSite:
+    """A loop of the program, and the ways out when it cannot be kept as it is."""
+
+    def __init__(self, can_unroll: bool) -> None:
+        self.site, self.line, self.can_unroll = current().site(), state.line, can_unroll
+
+    def note(self, outcome: str) -> None:
+        if current().frames and not current().frames[-1].is_trusted:
+            current().notes[self.line] = outcome
+
+    def unroll(self, reason: TraceError) -> None:
+        if self.can_unroll and self.site not in current().lessons.unrolled:
+            current().lessons.unrolled[self.site] = reason
+            raise Restart
+
+    def peel(self) -> None:
+        if current().lessons.peeled[self.site] < MAX_PEELED:
+            current().lessons.peeled[self.site] += 1
+            raise Restart
+
+    def poison(self, name: str, problem: str) -> Poison:
+        cause = f"{name} {problem} on different trips of\n  {self.line}\nIt is used here:"
+        remedy = "Give it one type and number of dimensions before the loop, as in `np.zeros(n)`."
+        poison = Poison(cause, remedy)
+        poison.retry = lambda: self.retry(TraceError(cause, remedy, state.line))
+        return poison
+
+    def retry(self, reason: TraceError | None = None) -> None:
+        self.peel()
+        self.unroll(reason or TraceError("Arrays that may share memory are changed in this loop."))
+
+
+def keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
+    """Emit a loop of up to `count` trips, whose indices start at `first`."""
+    site.note("kept")
+    if count == 0:
+        return
+    if first < current().lessons.peeled[site.site]:
+
+        def peel() -> None:
+            stop = number_value(truth(body(first)))
+            keep(site, as_size(select(stop, 0, as_value(count) - 1)), body, first + 1)
+
+        branch(wrap(as_value(count) > 0), peel, lambda: None, lenient=True)
+        return
+
+    book, start = journal(), Region().start
+    entry = Case()
+    merge = Merge([entry], start, site.poison)
+    for attempt in range(MAX_PASSES):
+        block = loop_body(as_value(count), merge.types())
+        current().loops[block] = site
+        sharing, writes = merge.sharing(start), book.writes
+        try:
+            with building(block), book.undone(Region(start)) as changes:
+                merge.lift(block.params[1:], site.retry)
+                _hide_unset(merge, entry)
+                carried = {at: book.load(*place) for at, place in merge.places.items()}
+                go_on = ~number_value(truth(body(wrap_size(as_size(block.params[0] + first)))))
+        except TraceError:
+            raise
+        except Exception:
+            if attempt:  # A later trip fails: take the ones before it out of the loop.
+                site.retry()
+                raise
+            # The first trip fails, unless there is none. A branch knows how to say that.
+            branch(wrap(as_value(count) > 0), lambda: body(first), lambda: None)
+            return
+        finally:
+            del current().loops[block]
+        state.line, end = site.line, Case(changes)
+        previous, merge = merge, Merge([*merge.cases, end], start, site.poison, entry)
+        if merge.specs == previous.specs and (
+            writes == book.writes or merge.sharing(start) <= sharing
+        ):
+            return _close(site, block, merge, entry, end, carried, go_on)
+    raise TraceError(
+        "The types in this loop keep changing.", "Give them their final form before it."
+    )
+
+
+def _hide_unset(merge: Merge, entry: Case) -> None:
+    """What enters with another type than later trips give it cannot be read before it is set."""
+    for at, found in merge.specs.items():
+        if isinstance(found, Maybe) and entry in found.absent:
+            holder, key = merge.places[at]
+            journal().restate(holder, key, found.other)
+
+
+def _close(
+    site: LoopSite, block: Block, merge: Merge, entry: Case, end: Case, carried: dict, go_on: Value
+) -> None:
+    # A list that only grows by a fixed amount needs no carry: its new rows are stacked.
+    growth = {}
+    for at, before in carried.items():
+        after = end.load(*merge.places[at])
+        if isinstance(after, Rows) and after.base is before and after.added:
+            sizes = [chunk[0].shape[0] for chunk in after.added]
+            if all(isinstance(n, int) or is_open(n) for n in sizes):
+                growth[at] = after, sizes
+    stacked = {at: rows for at, (rows, _) in growth.items() if not rows.base.was_read}
+
+    def lower(case: Case) -> dict[Any, list[Value]]:
+        return {
+            at: found.blank() if at in stacked else merge.lower_at(at, case)
+            for at, found in merge.specs.items()
+        }
+
+    inits = lower(entry)
+    with building(block):
+        nexts = lower(end)
+        rows = [indexing.concatenate(c, 0) for new in stacked.values() for c in zip(*new.added)]
+    loop = close_loop(block, flat(inits), Step(flat(nexts), rows, go_on))
+
+    finals, results = iter(loop.finals), []
+    for at, values in nexts.items():
+        mine = [next(finals) for _ in values]
+        if isinstance(merge.specs[at], Maybe) and values[0] is TRUE and at_most(1, loop.count):
+            mine[0] = TRUE
+        if at in growth and at not in stacked:
+            length = loop.trips * sum(growth[at][1]) + inits[at][0].shape[0]
+            mine = [indexing.conform(v, (as_size(length), *v.shape[1:])) for v in mine]
+        results += mine
+    earlier = {at: merge.specs[at].pack(entry.load(*merge.places[at]), entry) for at in stacked}  # type: ignore[attr-defined]
+    merge.lift(results, site.retry)
+    stacks = iter(loop.stacks)
+    for at, old in earlier.items():
+        holder, key = merge.places[at]
+        journal().restate(holder, key, old.extended([_merged(next(stacks)) for _ in old.columns]))
+
+
+def _merged(stack: Value) -> Value:
+    """Trips of several rows each, as rows."""
+    return indexing.reshape(stack, (elements(stack.shape[:2]), *stack.shape[2:]))

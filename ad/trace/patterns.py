@@ -1,0 +1,52 @@
+"""The patterns of a `match` statement."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ad.trace.attributes import get_attribute
+from ad.trace.branches import branch, truth
+from ad.trace.expressions import Expressions, identical, unsupported
+from ad.trace.iteration import items_of
+from ad.trace.registry import dispatch
+from ad.trace.values import solid
+
+
+def _every(tests: Iterable[Callable[[], Any]], wanted: bool = True) -> Any:
+    """Whether all the tests hold, or if not `wanted` whether any does."""
+    result = wanted
+    for test in tests:
+        result = branch(result, *(test, lambda: not wanted)[:: 1 if wanted else -1])
+    return result
+
+
+def matches(walker: Expressions, pattern: ast.pattern, x: Any) -> Any:
+    def later(inner: ast.pattern, item: Any) -> Callable[[], Any]:
+        return lambda: matches(walker, inner, item)
+
+    match pattern:
+        case ast.MatchValue(value):
+            return truth(dispatch(operator.eq, x, walker.value(value)))
+        case ast.MatchSingleton(value):
+            return identical(x, value)
+        case ast.MatchAs(inner, name):
+            if name:
+                walker.bind(name, x)
+            return inner is None or matches(walker, inner, x)
+        case ast.MatchOr(options):
+            return _every((later(option, x) for option in options), wanted=False)
+        case ast.MatchSequence(parts) if not any(isinstance(p, ast.MatchStar) for p in parts):
+            if not isinstance(solid(x), (list, tuple)) or len(items := items_of(x)) != len(parts):
+                return False
+            return _every(map(later, parts, items))
+        case ast.MatchClass(name, parts, keys, named):
+            cls = walker.value(name)
+            if not dispatch(isinstance, x, cls):
+                return False
+            fields = [*getattr(cls, "__match_args__", [""])[: len(parts)], *keys]
+            items = [get_attribute(x, field) if field else x for field in fields]
+            return _every(map(later, [*parts, *named], items))
+    raise unsupported("This kind of pattern", "Use `if` instead.")

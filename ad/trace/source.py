@@ -1,0 +1,161 @@
+"""Finding a function's syntax tree, and making sure that it is the code which would run."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+Function = ast.FunctionDef | ast.Lambda
+
+
+def remember(function: Any) -> None:
+    """Read a function's file now, before anyone can edit it."""
+    if code := getattr(getattr(function, "py_func", function), "__code__", None):
+        if not linecache.getlines(code.co_filename):
+            linecache.checkcache(code.co_filename)
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str) -> tuple[ast.Module, dict[int, list[Function]]]:
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(text)
+    by_line: dict[int, list[Function]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, Function):
+            first = min([node.lineno] + [d.lineno for d in getattr(node, "decorator_list", ())])
+            by_line.setdefault(first, []).append(node)
+    return tree, by_line
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for item in code.co_consts:
+        if isinstance(item, CodeType):
+            yield from _nested(item)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(text: str) -> list[CodeType]:
+    with warnings.catch_warnings(action="ignore"):
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        return list(_nested(compile(text, "<source>", "exec", flags, dont_inherit=True)))
+
+
+def _steps(code: CodeType) -> Iterator[tuple[Any, ...]]:
+    """What the code does, without the details that depend on how its module was compiled."""
+    for inner in _nested(code):
+        for step in dis.get_instructions(inner):
+            name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
+            if name not in ("PUSH_NULL", "EXTENDED_ARG", "KW_NAMES", "NOP"):
+                vague = step.opcode in dis.hasjrel or isinstance(step.argval, CodeType)
+                yield step.positions and step.positions.lineno, name, vague or repr(step.argval)
+
+
+def _agree(real: CodeType, fresh: CodeType, node: Function) -> bool:
+    if real == fresh:
+        return True
+    # Test runners rewrite asserts, and `from __future__` changes the annotations of inner functions.
+    spans = [(n.lineno, n.end_lineno) for n in ast.walk(node) if isinstance(n, ast.Assert)]
+    spans += [
+        (n.lineno, n.body[0].lineno - 1)
+        for n in ast.walk(node)
+        if isinstance(n, ast.FunctionDef) and n is not node
+    ]
+    if not spans:
+        return list(_steps(real)) == list(_steps(fresh))
+
+    def outside(code: CodeType) -> set[Any]:
+        telling = (s for s in _steps(code) if s[0] and s[2] not in (True, "None"))
+        return {(s[0], s[2]) for s in telling if not any(a <= s[0] <= b for a, b in spans)}
+
+    return outside(fresh) == outside(real)
+
+
+def _encloses(node: Function, code: CodeType) -> bool:
+    """Whether `node` is `code`, among several functions that start on one line."""
+    if getattr(node, "name", "<lambda>") != code.co_name:
+        return False
+    if not isinstance(node, ast.Lambda):
+        return True
+    body: Any = node.body
+    spans = [(a, c, b, d) for a, b, c, d in code.co_positions() if c != d]
+    low, high = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    return all(low <= span[:2] and span[2:] <= high for span in spans)
+
+
+def syntax_of(code: CodeType, trusted: bool = False) -> Function | None:
+    """The tree of `code`, or None if its source is missing or has changed since."""
+    return _syntax_of(code, code.co_filename, trusted)
+
+
+@functools.lru_cache(maxsize=4096)
+def _syntax_of(code: CodeType, file: str, trusted: bool) -> Function | None:
+    for _ in range(2):
+        text = "".join(linecache.getlines(file))
+        try:
+            nodes = [n for n in _parse(text)[1].get(code.co_firstlineno, ()) if _encloses(n, code)]
+            if nodes and (trusted or any(_is_twin(code, c, nodes[-1]) for c in _compiled(text))):
+                return nodes[-1]
+        except SyntaxError:
+            pass
+        linecache.checkcache(file)  # The module may have been edited and reloaded.
+    return None
+
+
+def _is_twin(code: CodeType, other: CodeType, node: Function) -> bool:
+    place = other.co_name, other.co_firstlineno
+    return place == (code.co_name, code.co_firstlineno) and _agree(code, other, node)
+
+
+class Scope:
+    """The names that a function or class body binds and declares."""
+
+    def __init__(self, node: Any) -> None:
+        self.bound: set[str] = set()
+        self.globals: set[str] = set()
+        self.nonlocals: set[str] = set()
+        self.is_generator = False
+        if isinstance(node, Function):
+            self.bound = {n.arg for n in ast.iter_child_nodes(node.args) if isinstance(n, ast.arg)}
+        for part in node.body if isinstance(node.body, list) else [node.body]:
+            self._scan(part)
+        self.bound -= self.globals | self.nonlocals
+
+    def _scan(self, node: ast.AST) -> None:
+        match node:
+            case ast.Name(name, ast.Store() | ast.Del()):
+                self.bound.add(name)
+            case ast.FunctionDef(name) | ast.ClassDef(name):
+                self.bound.add(name)
+                return
+            case ast.Lambda():
+                return
+            case ast.comprehension(_, source, tests):
+                for part in (source, *tests):
+                    self._scan(part)
+                return
+            case ast.alias(name, renamed):
+                self.bound.add(renamed or name.partition(".")[0])
+            case (
+                ast.ExceptHandler(_, str(name))
+                | ast.MatchAs(_, str(name))
+                | ast.MatchStar(str(name))
+            ):
+                self.bound.add(name)
+            case ast.Global(names):
+                self.globals.update(names)
+            case ast.Nonlocal(names):
+                self.nonlocals.update(names)
+            case ast.Yield() | ast.YieldFrom():
+                self.is_generator = True
+        for child in ast.iter_child_nodes(node):
+            self._scan(child)
+
+
+scope_of = functools.lru_cache(maxsize=4096)(Scope)

@@ -1,0 +1,265 @@
+"""Tracers: what the program holds in the place of numbers and arrays."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.ir import BOOL, FLOAT, INT, Shape, Size, Value, as_size, constant
+from ad.ops import indexing
+from ad.ops.effects import require
+from ad.ops.window import Window
+from ad.trace.context import journal
+from ad.trace.journal import MISSING, Poison, clock
+from ad.trace.registry import IMPLEMENTATIONS, dispatch
+
+WEAK_DTYPES = {bool: BOOL, int: INT, float: FLOAT}
+PYTHON_TYPES = {dtype: kind for kind, dtype in WEAK_DTYPES.items()}
+BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+
+
+def is_supported(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu" or (dtype.kind == "f" and dtype.itemsize in (4, 8))
+
+
+class Tracer:
+    """Operators, methods and NumPy's protocols all lead to the registry."""
+
+    dtype: np.dtype
+    sizes: Shape = ()
+    weak = False  # A Python number, which adopts the dtype of what it meets.
+    serial: int
+
+    @property
+    def value(self) -> Value:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if attribute := IMPLEMENTATIONS.get(f"ndarray@{name}"):
+            return dispatch(attribute, self)
+        if method := IMPLEMENTATIONS.get(f"ndarray.{name}"):
+            return functools.partial(dispatch, method, self)
+        if name.startswith("_") or not hasattr(python_type(self), name):
+            raise AttributeError(f"{python_type(self).__name__!r} object has no attribute {name!r}")
+        raise TraceError(
+            f"`.{name}` is not supported.", "Use a NumPy function with the same effect."
+        )
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch(function, *args, **kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TraceError(
+            "Code that cannot be traced (its source is missing or has changed) needs the contents "
+            "of a traced value.",
+            "Define the function in a file or notebook cell, or call it through `ad.callback`.",
+        )
+
+    __float__ = __complex__ = __array__
+
+    def __index__(self) -> int:
+        return operator.index(self._static())
+
+    def __int__(self) -> int:
+        return int(self._static())
+
+    def __bool__(self) -> bool:
+        return bool(dispatch(IMPLEMENTATIONS["<static>"], dispatch(bool, self)))
+
+    def __hash__(self) -> int:
+        return hash(self._static())
+
+    def _static(self) -> Any:
+        return IMPLEMENTATIONS["<static>"](self)
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.sizes) or ''}>"
+
+
+def _forward(name: str, function: Any, reflected: bool = False) -> None:
+    def method(*args: Any) -> Any:
+        return dispatch(function, *(args[::-1] if reflected else args))
+
+    setattr(Tracer, f"__{name}__", method)
+
+
+for _name in BINARY:
+    _forward(_name, getattr(operator, f"__{_name}__"))
+    _forward("r" + _name, getattr(operator, f"__{_name}__"), reflected=True)
+    _forward("i" + _name, getattr(operator, f"__i{_name}__"))
+for _name in "lt le gt ge eq ne neg pos abs invert getitem setitem".split():
+    _forward(_name, getattr(operator, _name))
+_forward("round", round)
+
+
+class Scalar(Tracer):
+    def __init__(self, value: Value, weak: bool = False) -> None:
+        self._value, self.weak, self.dtype, self.serial = value, weak, value.dtype, next(clock)
+
+    @property
+    def value(self) -> Value:
+        return self._value
+
+
+class Box:
+    """An array's memory. A write binds it to a new value, so the IR stays pure."""
+
+    def __init__(self, value: Value, writeable: bool = True) -> None:
+        self.value: Any = value
+        self.writeable = writeable
+        journal().new(self)
+
+
+class Array(Tracer):
+    """A box, seen through a `path` of windows and reshapes (given as plain shapes)."""
+
+    def __init__(self, box: Box, path: tuple[Any, ...] = (), like: Any = None) -> None:
+        self.box, self.path, self.serial = box, path, next(clock)
+        self.dtype = (box.value if like is None else like).dtype
+        self.writeable: bool = box.writeable if like is None else like.writeable
+        last = path[-1] if path else box.value.shape if like is None else like.sizes
+        self.sizes = last.shape if isinstance(last, Window) else last
+
+    @property
+    def value(self) -> Value:
+        return self.within(solid(self.box.value))
+
+    def within(self, contents: Value) -> Value:
+        """This array, were its box to hold `contents`."""
+        return functools.reduce(_follow, self.path, contents)
+
+    def view(self, window: Window) -> Array:
+        if self.path and isinstance(self.path[-1], Window):
+            return Array(self.box, (*self.path[:-1], indexing.compose(self.path[-1], window)), self)
+        return Array(self.box, (*self.path, window), self)
+
+    def reshaped(self, shape: Shape) -> Array:
+        if window := indexing.regrouping(self.sizes, shape):
+            return self.view(window)
+        return Array(self.box, (*self.path, shape), self)
+
+    def assign(self, value: Value, mode: str = "set") -> None:
+        """Set, or add to, every element. `value` is a scalar or has our shape, and our dtype."""
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
+        wholes = [solid(self.box.value)]
+        for step in self.path[:-1]:
+            wholes.append(_follow(wholes[-1], step))
+        for step, whole in reversed(list(zip(self.path or [self.sizes], wholes))):
+            if isinstance(step, Window):
+                value = indexing.write(whole, step, value, mode)
+            else:
+                value = indexing.reshape(indexing.expand(value, step), whole.shape)
+                value = whole + value if mode == "add" else value
+            mode = "set"
+        journal().write(self.box, "value", value)
+
+    def __len__(self) -> int:
+        return operator.index(dispatch(len, self))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+def _follow(value: Value, step: Any) -> Value:
+    return indexing.read(value, step) if isinstance(step, Window) else indexing.reshape(value, step)
+
+
+class Optional:
+    """`value` where `flag` holds; elsewhere `other`, which is None, MISSING or a `Poison`."""
+
+    def __init__(self, flag: Value, value: Any, other: Any) -> None:
+        self.flag, self.value, self.other = flag, value, other
+
+    def error(self) -> Exception:
+        if self.other is MISSING:
+            return UnboundLocalError("a variable, attribute or key is used before it is set")
+        if self.other is None:
+            return TraceError("This value turned out to be None.", "Test it with `is None` first.")
+        return self.other.error()
+
+
+def solid(x: Any, keep_none: bool = False) -> Any:
+    """`x` ready for use: a poisoned value fails now, and an absent one at run time."""
+    while type(x) is Optional and not (keep_none and x.other is None):
+        require(x.flag, Optional(x.flag, None, x.other).error)
+        x = x.value
+    if type(x) is Poison and not keep_none:
+        x.fail()
+    return x
+
+
+def wrap(value: Value, weak: bool = False) -> Any:
+    """What the program sees of an IR value: a number if that is known, else a fresh tracer."""
+    if value.shape:
+        return Array(Box(value))
+    if value.const is None:
+        return Scalar(value, weak)
+    return value.const.item() if weak else value.const
+
+
+def wrap_size(size: Size) -> Any:
+    return size if isinstance(size, int) else wrap(size, weak=True)
+
+
+def is_number(x: Any) -> bool:
+    return isinstance(x, (Scalar, bool, int, float, np.bool_, np.integer, np.floating))
+
+
+def is_weak(x: Any) -> bool:
+    return x.weak if isinstance(x, Tracer) else not isinstance(x, np.generic) and is_number(x)
+
+
+def number_dtype(x: Any) -> np.dtype:
+    """The dtype of a number or tracer."""
+    if isinstance(x, (Tracer, np.generic)):
+        return x.dtype
+    return next(dtype for kind, dtype in WEAK_DTYPES.items() if isinstance(x, kind))
+
+
+def promoted(*items: Any) -> np.dtype:
+    """NumPy's common dtype of numbers and tracers, where Python numbers are weak."""
+    dtypes = {(number_dtype(x), is_weak(x)) for x in items}
+    return np.result_type(*(PYTHON_TYPES[dtype]() if weak else dtype for dtype, weak in dtypes))
+
+
+def number_value(x: Any) -> Value:
+    return x.value if isinstance(x, Tracer) else constant(x, number_dtype(x))
+
+
+def size_value(x: Any) -> Size:
+    return as_size(x.value if isinstance(x, Tracer) else x)
+
+
+def python_type(x: Any) -> type:
+    """The type that `x` would have outside the trace."""
+    if isinstance(x, Scalar):
+        return PYTHON_TYPES[x.dtype] if x.weak else x.dtype.type
+    return np.ndarray if isinstance(x, Array) else getattr(type(x), "stands_for", type(x))
+
+
+def adopt(x: Any) -> Any:
+    """Bring in what untraced code made: arrays become constants, and containers are noted."""
+    if isinstance(x, np.ndarray) and is_supported(x.dtype):
+        return Array(Box(constant(x)))
+    if isinstance(x, (np.ndarray, complex, np.complexfloating)) and np.iscomplexobj(x):
+        return dispatch(IMPLEMENTATIONS["<complex>"], adopt(x.real), adopt(x.imag))
+    if isinstance(x, tuple) and x:
+        items = [adopt(item) for item in x]
+        if any(map(operator.is_not, items, x)):
+            return tuple.__new__(type(x), items)
+    elif isinstance(x, (list, dict, set)) and id(x) not in journal().births:
+        journal().new(x)
+        for key in range(len(x)) if isinstance(x, list) else x if isinstance(x, dict) else ():
+            x[key] = adopt(x[key])  # type: ignore[index]
+    return x
