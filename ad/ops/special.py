@@ -1,0 +1,83 @@
+"""The gamma family, and other special functions that are not compositions of simpler ones."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ad.ir import FLOAT, Op, Value
+from ad.ops import elementwise as e
+from ad.ops.elementwise import POSITIVE, Elementwise, from_scipy, select, slope
+
+_BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510
+_SHIFT = 10  # From here on, the asymptotic series is accurate to the last place.
+
+
+def horner(coefficients: Any, x: Value) -> Any:
+    """A polynomial, from its constant term up."""
+    total = coefficients[-1]
+    for c in coefficients[-2::-1]:
+        total = total * x + c
+    return total
+
+
+class _Polygamma(Elementwise):
+    """The derivative of `gammaln` of order `n + 1`."""
+
+    def _through(self, op: Op, position: int, d: Value) -> Value:
+        return e.mul0(d, self(op.args[0], n=op.attrs["n"] + 1))
+
+    def expand(self, x: Value, n: int) -> Value:
+        """Reflect, shift by the recurrence, then sum the series (Abramowitz and Stegun, 6.4)."""
+        dtype, x = x.dtype, e.cast(x, FLOAT)
+        z = select(x < 0, 1 - x, x)
+        # Two terms of the recurrence share each division.
+        pairs = [(z + k, z + (k + 1)) for k in range(0, _SHIFT + 2 * (n // 2), 2)]
+        if n:
+            near: Any = sum((1 / a) ** (n + 1) + (1 / b) ** (n + 1) for a, b in pairs)
+        else:
+            near = sum((a + b) / e.minimum(a * b, 1e300) for a, b in pairs) * e.cast(
+                z < 1e99, FLOAT
+            )
+        far = z + 2 * len(pairs)
+        r, scale = 1 / far, math.factorial(n)
+        series = [
+            b * math.factorial(2 * k + n + 1) / math.factorial(2 * k + 2)
+            for k, b in enumerate(_BERNOULLI)
+        ]
+        lead = math.factorial(n - 1) * r**n if n else -e.log(far)
+        y = (scale * near + lead + r ** (n + 1) * (scale / 2 + r * horner(series, r * r))) * (
+            -1
+        ) ** (n + 1)
+        # Each derivative of the cotangent is a polynomial in the cotangent.
+        slope_of_cot = np.polynomial.Polynomial([0, math.pi])
+        for _ in range(n):
+            slope_of_cot = slope_of_cot.deriv() * [-math.pi, 0, -math.pi]
+        cot = 1 / e.tan(math.pi * (x - e.rint(x)))
+        return e.cast(
+            select(x < 0, (-1) ** n * y - horner(slope_of_cot.coef.tolist(), cot), y), dtype
+        )
+
+    def samples(self, rng: np.random.Generator) -> Any:
+        yield lambda x: self(x, n=0), [rng.uniform(*POSITIVE, 5)]
+
+
+polygamma = _Polygamma(
+    "polygamma",
+    e.slope(lambda x, y: y),
+    cost=80,
+    reference=lambda x, n: from_scipy("polygamma")(n, x),
+)
+gammaln = Elementwise("gammaln", slope(lambda x, y: polygamma(x, n=0)), cost=60, domain=POSITIVE)
+
+
+def gamma_sign(x: Value) -> Value:
+    pole = (x < 0) & e.equal(x, e.floor(x))
+    odd = (x < 0) & e.not_equal(e.floor(x / 2), e.floor(x) / 2)
+    return select(pole, math.nan, 1 - 2 * e.cast(odd, x.dtype))
+
+
+def gamma(x: Value) -> Value:
+    return gamma_sign(x) * e.exp(gammaln(x))
