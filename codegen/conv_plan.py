@@ -63,7 +63,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Strips:
-    """`images` segments of `columns`, for `channels`, as the first `copies` taps of `axis` see them."""
+    """For each channel, `images` segments of `columns`, as the first `copies` taps see them."""
 
     axis: Axis
     lanes: int
@@ -95,7 +95,7 @@ class Strips:
 
     @cached_property
     def pitch(self) -> int:
-        """Whole vectors may overrun a segment. An odd count spreads strips over the cache's sets."""
+        """Whole vectors may overrun a segment. An odd count spreads strips over the cache."""
         return (self.vectors + ceil_divide(self.halo + self.gap, self.lanes) + 1 | 1) * self.lanes
 
     @property
@@ -222,8 +222,8 @@ def plan_dots(p: Problem) -> Plan:
     for strips in _layouts(p, last, p.channels, last.output, 64):
         outputs = output_strips(p, strips)
         for band in sorted({_even(height, most) for most in (1, 2, 4, 8, 16, 32)}):
-            rows = band * fresh + max(p.leading_taps - fresh, 0)
-            slow = _slowdown(p, int(rows * strips.size) + band * outputs.size)
+            held = band * fresh + max(p.leading_taps - fresh, 0)
+            slow = _slowdown(p, int(held * strips.size) + band * outputs.size)
             sums = band * (strips.vectors * step * (3 + slow) / 4 + 5) + 2.5 * math.prod(tile) + 20
             copying = slow * band * (fresh * strips.cycles() + outputs.cycles())
             cycles = p.leading_taps * (count * sums + 15 * band) + copying

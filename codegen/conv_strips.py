@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class Convolution:
     image: Array
     weight: Array
     output: Array
+    #: How many of the problem's groups read the same channels of the image.
+    sharing: int = 1
 
     @staticmethod
     def of(
@@ -53,11 +55,18 @@ class Convolution:
             ]
         sizes: Any = arrays[0].shape[0], groups, channels, filters // groups
         problem = Problem(e.target, arrays[0].dtype, *sizes, leading=axes[:-1], last=axes[-1])  # type: ignore[misc]
-        return Convolution(e, problem, *arrays)
+        return Convolution(e, problem, arrays[0], arrays[1], arrays[2])
+
+    def split(self, parts: int) -> Convolution:
+        """The same convolution, with each group's filters making several groups."""
+        p = replace(self.p, groups=self.p.groups * parts, filters=self.p.filters // parts)
+        return replace(self, p=p, sharing=parts)
 
     def block(self, array: Array, first: Any, group: Any) -> Array:
         """The channels of one group, in the images from `first` on."""
-        channels = self.p.channels if array is self.image else self.p.filters
+        channels = self.p.filters
+        if array is self.image:
+            channels, group = self.p.channels, group // self.sharing
         shape = (self.p.batch - first, channels, *array.shape[2:])
         return Array(array.at(first, group * channels), shape, array.strides)
 
@@ -94,7 +103,7 @@ def fill_strips(
 
 
 class RowCache:
-    """Strips for the latest rows of a block. Rows within `spans` of each other are held together."""
+    """Strips for the latest rows of a block. Those within `spans` of each other all fit."""
 
     def __init__(self, e: Runtime, strips: Strips, dtype: np.dtype, spans: Ints) -> None:
         self.e, self.strips, self.spans, self.slots = e, strips, spans, math.prod(spans)

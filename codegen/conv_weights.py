@@ -16,6 +16,16 @@ from codegen.runtime import THREAD_WORK, Runtime
 from codegen.values import Array, Pointer, Value
 
 
+def _filter_blocks(p: Problem) -> int:
+    """Threads that share out a large weight copy the image again, but need fewer partial sums."""
+    blocks, row = 1, p.channels * p.leading_taps * p.last.taps
+    while p.filters % (2 * blocks) == 0 and (filters := p.filters // (2 * blocks)) >= 32:
+        if filters * row < 1 << 14 or blocks * p.groups >= PIECES:
+            break
+        blocks *= 2
+    return blocks
+
+
 def _pieces(p: Problem, bands: Any) -> int:
     """How many partial sums to keep: enough for threads, if each repays clearing and adding it."""
     most = ceil_divide(PIECES, p.groups)
@@ -27,7 +37,7 @@ def _pieces(p: Problem, bands: Any) -> int:
 
 
 def _lane_sums(vectors: list[Value]) -> Value:
-    """A vector whose lane `k` is the sum of `vectors[k]`, of which there may be fewer than lanes."""
+    """A vector whose lane `k` is the sum of `vectors[k]`, for as many as there are."""
     lanes = vectors[0].lanes
     for half in (1 << bit for bit in range(lanes.bit_length() - 1)):
         low = [k + (lanes - half if k & half else 0) for k in range(lanes)]
@@ -69,6 +79,7 @@ def convolve_weights(
 ) -> None:
     """Bands of rows are dealt out to a fixed number of partial sums, so threads change no bit."""
     c = Convolution.of(e, [inputs[0], outputs[0], inputs[1]], **settings)
+    c = c.split(_filter_blocks(c.p))
     p, plan = c.p, plan_dots(c.p)
     strips, (height, width), terms = plan.strips, plan.tile, p.channels * p.last.taps
     *depths, down = p.leading

@@ -53,17 +53,24 @@ def _windows(
 
 def max_pool(e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array], **window: Ints) -> None:
     image, axes = inputs[0], _axes(inputs[0], outputs[0], **window)
+    padded = any(axis.is_padded for axis in axes)
 
     def find(plane: Any, position: Any, column: Any, lanes: int) -> None:
+        # Each of these depends on its own last value alone, which keeps the chains short.
         best = e.cell(e.constant(-np.inf, image.dtype, lanes))
-        winner = e.cell(e.constant(-1, I32, lanes))
+        first, record, last_nan = (e.cell(e.constant(-1, I32, lanes)) for _ in range(3))
         for tap, values, real in _windows(e, image.part(*plane), axes, position, column, lanes):
-            wins = (values > best.get()) | values.ne(values) | (winner.get() < 0)
-            wins = wins if real is None else wins & real
-            best.set(e.select(wins, values, best.get()))
-            winner.set(e.select(wins, tap, winner.get()))
-        for output, cell in zip(outputs, (best, winner)):
-            rows.store(output.part(*plane, *position), column, cell.get())
+            if real is not None:
+                values = e.select(real, values, -np.inf)
+            earliest = e.intrinsic("umin", first.get(), tap) if padded else 0
+            first.set(earliest if real is None else e.select(real, earliest, first.get()))
+            record.set(e.select(values > best.get(), tap, record.get()))
+            last_nan.set(e.select(values.ne(values), tap, last_nan.get()))
+            best.set(e.maximum(values, best.get()))
+        ordered, winner = last_nan.get() < 0, e.maximum(record.get(), first.get())
+        results = e.select(ordered, best.get(), np.nan), e.select(ordered, winner, last_nan.get())
+        for output, result in zip(outputs, results):
+            rows.store(output.part(*plane, *position), column, result)
 
     _each_vector(e, outputs[0], axes[-1].output, math.prod(window["size"]), find)
 

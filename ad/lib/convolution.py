@@ -24,6 +24,8 @@ from ad.trace.static import static
 from ad.trace.values import solid, wrap
 
 Pairs = tuple[tuple[int, int], ...]
+#: Kernels mask the lanes of a row with 32-bit arithmetic.
+_LONGEST = 2**31 - 1
 
 
 def _floats(*arrays: Any) -> list[Value]:
@@ -48,17 +50,19 @@ def _steps(stride: Ints, padding: Pairs, dilation: Ints) -> dict[str, Ints]:
     return {"stride": stride, "padding": tuple(p for p, _ in padding), "dilation": dilation}
 
 
-def _too_small(size: int) -> Exception:
-    return ValueError(f"the input is too small: an axis of the output would have length {size}")
+def _bad_length(size: int) -> Exception:
+    if size < 1:
+        return ValueError(f"the input is too small: a spatial axis would have length {size}")
+    return ValueError(f"a spatial axis of length {size} is too long: the limit is {_LONGEST}")
 
 
-def _positive(size: Any) -> Size:
-    """`size`, once it is checked to be 1 or more."""
+def _length(size: Any) -> Size:
+    """`size`, once it is checked to suit a spatial axis."""
     if isinstance(size := as_size(size), int):
-        if size < 1:
-            raise _too_small(size)
+        if not 0 < size <= _LONGEST:
+            raise _bad_length(size)
         return size
-    require(size > 0, _too_small, size)
+    require((size > 0) & (size <= _LONGEST), _bad_length, size)
     return as_size(maximum(size, 0))
 
 
@@ -68,10 +72,10 @@ def _positions(
     """How many windows fit along each axis."""
     counts = []
     for n, k, step, (before, after), gap in zip(x.shape[2:], taps, stride, padding, dilation):
-        last = (n + (before + after - 1 + ceil_mode * (step - 1)) - gap * (k - 1)) // step
+        last = (_length(n) + (before + after - 1 + ceil_mode * (step - 1)) - gap * (k - 1)) // step
         if ceil_mode:  # No window starts in the padding at the end.
             last = minimum(as_value(last), (n + (before - 1)) // step)
-        counts.append(_positive(last + 1))
+        counts.append(_length(last + 1))
     return counts
 
 
@@ -140,7 +144,7 @@ def convolve_transposed(
         raise ValueError("output_padding must be smaller than either stride or dilation")
     axes = zip(x.shape[2:], w.shape[2:], stride, padding, dilation, extras)
     sizes = [
-        _positive((n - 1) * step + (gap * (k - 1) + 1 + extra - sum(ends)))
+        _length((_length(n) - 1) * step + (gap * (k - 1) + 1 + extra - sum(ends)))
         for n, k, step, ends, gap, extra in axes
     ]
     steps = _steps(stride, padding, dilation)
@@ -189,7 +193,7 @@ def average_pool(
 
 def _average_bins(x: Value, axis: int, bins: int) -> Value:
     """Averages over ranges of one axis that are as even as can be, and may share an element."""
-    n = _positive(x.shape[axis])
+    n = _length(x.shape[axis])
     if bins == 1 or (isinstance(n, int) and n % bins == 0):
         length = as_size(n // bins)
         shape = (*x.shape[:axis], bins, *x.shape[axis + 1 :], length)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ad.ir import TRUE, Block, Loop, Op, Step, Value, as_size, loop, made_by
 from ad.ir.builder import open_axes
 from ad.ops.elementwise import add
-from ad.ops.indexing import conform, empty, reader, resize, uniform, write
+from ad.ops.indexing import conform, empty, is_intact, resize, uniform, write
 from ad.ops.products import matmul
 from ad.ops.window import Window
 from ad.transforms.rewriter import Rewriter
@@ -17,12 +17,6 @@ from ad.transforms.rewriter import Rewriter
 def prepare(block: Block) -> Block:
     """Turn stacked rows into carried arrays, and `a @ b + c` into one product."""
     return _Preparer(block).function(block)
-
-
-def _is_intact(x: Value) -> bool:
-    """Whether `x` can be read here without keeping an array alive past its update."""
-    view = made_by(x, reader)
-    return not (x.overwritten or (view and view.args[0].overwritten))
 
 
 class _Preparer(Rewriter):
@@ -38,7 +32,7 @@ class _Preparer(Rewriter):
                 if self.uses[term] == 1 and term.block is op.result.block:
                     product, addend = made_by(self[term], matmul), self[other]
                     if product and len(product.args) == 2 and uniform(addend).shape:
-                        if all(map(_is_intact, product.args)):
+                        if all(map(is_intact, product.args)):
                             return [matmul(*product.args, addend)]
         return super().op(op)
 

@@ -342,6 +342,12 @@ def uniform(x: Value) -> Value:
     return op.args[0] if op and not op.args[0].shape else x
 
 
+def is_intact(x: Value) -> bool:
+    """Whether `x` can be read here without keeping an array alive past its update."""
+    view = made_by(x, reader)
+    return not (x.overwritten or (view and view.args[0].overwritten))
+
+
 def expand(x: Value, shape: Sequence[Size]) -> Value:
     """Fill `shape` with `x` if it is a scalar. An array has that shape already."""
     if x.shape:

@@ -27,7 +27,7 @@ def _resized(x: Value, sizes: tuple[Value, ...]) -> Type:
     return Type(x.dtype, (*x.shape[:2], *map(as_size, sizes)))
 
 
-def _sample(rng: np.random.Generator) -> tuple[dict[str, Ints], list[np.ndarray]]:
+def _sample(rng: np.random.Generator) -> tuple[dict[str, Any], list[np.ndarray]]:
     window = {"size": (3, 2), "stride": (2, 1), "padding": (1, 0), "dilation": (1, 2)}
     return window, [rng.normal(size=(2, 2, 5, 4))]
 

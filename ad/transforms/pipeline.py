@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 
 from ad.ir import Block, Cond, Loop, Op, Primitive, Value, eliminate_dead_code, verify
+from ad.transforms.epilogues import fuse_epilogues
 from ad.transforms.rewriter import Rewriter
 
 Pass = Callable[[Block], Block]
@@ -36,7 +37,13 @@ def expand(block: Block) -> Block:
             return block
 
 
-PASSES: list[Pass] = [eliminate_dead_code, expand, eliminate_dead_code]
+PASSES: list[Pass] = [
+    eliminate_dead_code,
+    expand,
+    eliminate_dead_code,
+    fuse_epilogues,
+    eliminate_dead_code,
+]
 
 
 def run(passes: Iterable[Pass], block: Block) -> Block:
