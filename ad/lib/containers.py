@@ -64,8 +64,12 @@ def get_item(x: Any, index: Any) -> Any:
         return _slice(x, index) if isinstance(index, slice) else lists.item_at(x, index)
     if isinstance(x, dict):
         key = _key(index)
-        if isinstance(x, defaultdict) and x.default_factory and key not in x:
-            journal().write(x, key, dispatch(x.default_factory))
+        if isinstance(x, defaultdict) and x.default_factory:
+            found = journal().load(x, key)
+            present = found.value if isinstance(found, Optional) and found.other is MISSING else found
+            item = branch(contains(x, key), lambda: present, lambda: dispatch(x.default_factory))
+            if item is not found:
+                journal().write(x, key, item)
         return x[key]
     if isinstance(x, (range, Series)) and not (isinstance(x, range) and is_plain(index)):
         return get_item(to_list(x), index)

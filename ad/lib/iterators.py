@@ -60,14 +60,14 @@ def iter_(x: Any) -> Any:
 
 
 @implements("builtins.next")
-def next_(items: Any, default: Any = MISSING) -> Any:
+def next_(items: Any, *default: Any) -> Any:
     if hasattr(type(items), "__next__"):
         return items.__next__()
     for item in first_of(items):
         return item
-    if is_missing(default):
+    if not default:
         raise StopIteration
-    return default
+    return default[0]
 
 
 @native
@@ -76,10 +76,6 @@ def first_of(items: Any) -> Any:
         return items
     rest = items.rest()
     return Series(as_size(minimum(as_value(rest.length), 1)), rest.item)
-
-
-is_missing = native(lambda x=None: x is MISSING)
-is_missing.keeps_none = True  # type: ignore[attr-defined]
 
 
 @implements("builtins.zip")
@@ -150,7 +146,7 @@ def reversed_(x: Any) -> Any:
 @implements("itertools.pairwise")
 @native
 def pairwise(x: Any) -> Cursor:
-    series: Any = as_series(x) or as_series(to_list(x))
+    series: Any = as_series(reusable(x)) or as_series(to_list(x))
     length = as_size(maximum(as_value(series.length) - 1, 0))
     return Cursor(length, lambda k: (series.item(k), series.item(k + 1)), series.keepable)
 
@@ -336,9 +332,9 @@ def _extreme(beats: Any, args: Any, key: Any, default: Any) -> Any:
         if score is None or beats(mine, score):
             best, score = x, mine
     if score is None:
-        if is_missing(default):
+        if not default:
             raise ValueError("min() or max() of an empty sequence")
-        return default
+        return default[0]
     return best
 
 
@@ -347,7 +343,7 @@ def _choose(larger: bool) -> Any:
     def choose(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
         beats = operator.gt if larger else operator.lt
         if key is not None or len(args) < 2 or not all(map(is_number, args)):
-            return dispatch(_extreme, beats, args, key, default)
+            return dispatch(_extreme, beats, args, key, () if default is MISSING else (default,))
         best = args[0]
         for x in args[1:]:
             test, dtype = dispatch(beats, x, best), promoted(x, best)

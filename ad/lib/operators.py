@@ -18,6 +18,7 @@ from ad.ops.effects import Failure, check
 from ad.ops.integers import at_most
 from ad.ops.window import Window
 from ad.trace.calls import is_plain
+from ad.trace.context import current
 from ad.trace.deferred import Text, text
 from ad.trace.joins import is_record
 from ad.trace.registry import dispatch, implements, native
@@ -134,4 +135,11 @@ def is_(a: Any, b: Any) -> Any:
     for x, y in ((a, b), (b, a)):
         if isinstance(x, Scalar) and x.weak and number_dtype(x) == BOOL and isinstance(y, bool):
             return _apply("eq", x, y)
+    context = current()
+    if isinstance(a, Array) and isinstance(b, Array) and a.box is not b.box:
+        if context.journal.may_be(a.box, b.box):
+            raise TraceError("Whether these are one array depends on the data.", "Keep a flag.")
+    names = [context.outside.sources.get(id(x)) for x in (a, b)]
+    if a is not b and all(names):
+        context.outside.require(f"{names[0]} is not {names[1]}")
     return a is b

@@ -69,8 +69,8 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             if function.node
             else _run_natively(function, args, kwargs)
         )
-    if stand_in := lookup(function):
-        if is_plain(args) and is_plain(kwargs) and is_mathematical(function):
+    if not (is_record(function) or isinstance(function, Tracer)) and (stand_in := lookup(function)):
+        if is_mathematical(function) and is_plain(args) and is_plain(kwargs):
             if not hasattr(stand_in, "is_unfolded"):
                 with np.errstate(all="ignore"):
                     result = function(*args, **kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 from ad.errors import TraceError
 from ad.ir import FOREVER, Size, as_size, as_value, state
 from ad.ops.effects import require
-from ad.ops.elementwise import equal, select
+from ad.ops.elementwise import equal, minimum, select
 from ad.trace import lists
 from ad.trace.branches import branch, truth
 from ad.trace.context import MAX_UNROLLED, Signal, current, journal
@@ -43,15 +43,22 @@ class Cursor(Series):
     def __init__(self, length: Size, item: Callable[[Any], Any], keepable: bool = True) -> None:
         super().__init__(length, item, keepable)
         self.taken: Any = 0
+        self.reader: Any = None
 
     def rest(self) -> Series:
         first = solid(self.taken)
         length = as_size(as_value(self.length) - number_value(first))
 
         def item(k: Any) -> Any:
+            if self.reader is not item:
+                raise TraceError(
+                    "This iterator is advanced from two places at once.",
+                    "Index the sequence instead, or call `next` in a `while` loop.",
+                )
             journal().write(self, "taken", first + k + 1)
             return self.item(first + k)
 
+        self.reader = item
         return Series(length, item, self.keepable)
 
 
@@ -90,8 +97,17 @@ def as_series(x: Any) -> Series | None:
     if not isinstance(x, (list, tuple, deque)):
         x = _drained(x)
     length = lists.length(x)
-    keepable = lists.is_packed(x) or (length > SHORT and lists.can_pack(x))  # type: ignore[operator]
-    return Series(length, lambda k: lists.item_at(x, k), keepable)
+
+    def item(k: Any) -> Any:
+        if lists.length(x) != length:
+            raise TraceError("This list changes length while it is looped over.", "Use `while`.")
+        return lists.item_at(x, k)
+
+    return Series(length, item, _is_keepable(x))
+
+
+def _is_keepable(x: Any) -> bool:
+    return lists.is_packed(x) or (len(x) > SHORT and lists.can_pack(x))
 
 
 def _drained(x: Iterable[Any]) -> tuple[Any, ...]:
@@ -119,7 +135,7 @@ def iterate(x: Any, consume: Consumer) -> None:
         x = dispatch(type(x).__iter__, x)
     if isinstance(x, Stream):
         return _run(x, consume)
-    if type(x) is list and not lists.is_packed(x) and len(x) <= SHORT:
+    if type(x) is list and not _is_keepable(x):  # Such a list may grow while we go over it.
         trips = itertools.takewhile(
             lambda k: k < static(wrap_size(lists.length(x))), itertools.count()
         )
@@ -132,16 +148,22 @@ def iterate(x: Any, consume: Consumer) -> None:
         return consume(series.item(k))
 
     if not series.keepable or site.site in current().lessons.unrolled:
-        _unroll(site, range(_static_count(site, count)), body)
+        most = _most_trips(site, count)
+        _unroll(site, range(most), lambda k: branch(k < wrap_size(count), lambda: body(k), lambda: True))
     elif not (
         isinstance(count, int) and count <= 4 * SHORT and _try_unrolling(site, range(count), body)
     ):
         keep(site, count, body)
 
 
-def _static_count(site: LoopSite, count: Size) -> int:
+def _most_trips(site: LoopSite, count: Size) -> int:
+    if isinstance(count, int):
+        return count
+    for bound in count.op.args if count.op and count.op.prim is minimum else ():
+        if bound.const is not None:  # As when a tuple is zipped with something of unknown length.
+            return int(bound.const)
     try:
-        return count if isinstance(count, int) else int(resolve(count, "The length of this loop"))
+        return int(resolve(count, "The length of this loop"))
     except TraceError as error:
         raise current().lessons.unrolled.get(site.site, error) from None
 

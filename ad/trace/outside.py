@@ -80,10 +80,10 @@ def as_column(items: list[Any], kind: type) -> np.ndarray:
     return np.array(items, kind)
 
 
-def _is_literal(x: Any) -> bool:
+def _is_literal(x: Any, kinds: tuple[type, ...] = (bool, int, float, str)) -> bool:
     if type(x) is tuple:
-        return all(map(_is_literal, x))
-    return x is None or type(x) in (bool, int, float, str)
+        return all(_is_literal(item, kinds) for item in x)
+    return x is None or type(x) in kinds
 
 
 class Outside:
@@ -128,9 +128,7 @@ class Outside:
             self.require(f"{template.replace('{}', parent, 1)} is {self.constant(x)}")
             return x
         name = self.fetch(template, parent)
-        if isinstance(x, _ATOMS) or (
-            fixed and _is_literal(x) and "." not in repr(x) and "e" not in repr(x)
-        ):
+        if isinstance(x, _ATOMS) or (fixed and _is_literal(x, (bool, int, str))):
             self._equal(name, x)
             return x
         if type(x) in WEAK_DTYPES or (isinstance(x, np.generic) and is_supported(x.dtype)):

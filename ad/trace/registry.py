@@ -6,6 +6,7 @@ import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,7 +62,8 @@ def home_of(thing: Any) -> str:
     """The name of the module that defines a function or class, or of a module itself."""
     if isinstance(thing, type(sys)):
         return thing.__name__
-    namespace = getattr(thing, "__globals__", None)  # `functools.wraps` forges `__module__`.
+    # `functools.wraps` forges a function's `__module__`.
+    namespace = thing.__globals__ if isinstance(thing, FunctionType) else None
     name = (
         namespace.get("__name__") if namespace is not None else getattr(thing, "__module__", None)
     )
