@@ -17,6 +17,7 @@ from ad.trace.boundary import Traced, trace
 from ad.trace.context import History, active
 from ad.trace.functions import Transformed
 from ad.trace.source import remember
+from ad.transforms.budget import BOUNDED, settle_bets
 
 P, R = ParamSpec("P"), TypeVar("R")
 MAX_VERSIONS = 64
@@ -143,6 +144,9 @@ class Compiled(Transformed, Generic[P, R]):
     def compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Version:
         """Add a version for these arguments, without running it."""
         traced = trace(self.function, self.transform, args, kwargs, self.history, self.modes)
+        if not settle_bets(traced.block):
+            self.modes |= {BOUNDED}
+            return self.compile(args, kwargs)
         version = Version(self, traced)
         self.compilations += 1
         # Versions for constant sizes are faster, so they are tried first.

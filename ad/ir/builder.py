@@ -109,6 +109,21 @@ def appending(block: Block) -> Iterator[Block]:
         state.stack, block.depth = saved
 
 
+@contextlib.contextmanager
+def inserting(before: Op) -> Iterator[Block]:
+    """Emit just ahead of an op, wherever it is."""
+    block = before.result.block
+    assert block is not None
+    at, seen = block.ops.index(before), block.seen
+    later, block.ops[at:], block.seen = block.ops[at:], [], {}
+    try:
+        with appending(block):
+            yield block
+    finally:
+        block.ops += later
+        block.seen = seen
+
+
 def splice(block: Block) -> None:
     """Move the ops of a finished block to the end of the current one."""
     target = state.stack[-1]

@@ -87,13 +87,22 @@ class Loop(Op):
 
     def add_carry(self, init: Value, ragged: Sequence[int], step: Callable[..., Value]) -> Value:
         """Carry one more value, which `step` advances at the end of the body."""
-        at, type_ = len(self.args), type_of(init, ragged)
+        return self.add_carries([init], [ragged], lambda carry: [step(carry)])[0]
+
+    def add_carries(
+        self,
+        inits: Sequence[Value],
+        ragged: Sequence[Sequence[int]],
+        step: Callable[..., Sequence[Value]],
+    ) -> list[Value]:
+        """As `add_carry`, for values that advance together."""
+        at, types = len(self.args), [type_of(*pair) for pair in zip(inits, ragged, strict=True)]
         with appending(self.body):
-            following = step(parameter(type_))
-        self.args.append(init)
-        self.body.results.insert(at, following)
-        self.results.insert(at, self._define(type_))
-        return self.results[at]
+            following = step(*map(parameter, types))
+        self.args += inits
+        self.body.results[at:at] = following
+        self.results[at:at] = finals = [self._define(type_) for type_ in types]
+        return finals
 
     def _define(self, type_: Type) -> Value:
         assert self.results[0].block is not None

@@ -165,7 +165,7 @@ class BlockWriter(Writer):
 
     def _rename(self, node: Node) -> None:
         source, (x,) = self[node.args[0]], node.results
-        if node.op.prim.name == "conform":
+        if node.op.prim.name != "reshape":
             self.env[x] = ir.View(x.dtype, source.pointer, self.sizes(x.shape), source.strides)
         else:
             self.env[x] = self.dense(x, source.pointer)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from ad.ir import Block, Cond, Loop, Op, Value
 from ad.ir.builder import dim
-from ad.ops.effects import check
+from ad.ops.effects import barrier, check
 from ad.ops.elementwise import Elementwise
 from ad.ops.indexing import conformer, counting, reader, reshaper, resize, window_of, writer
 from ad.ops.products import matmul
@@ -17,6 +17,7 @@ from codegen.loopir import OPERATIONS
 _KINDS = {
     dim: "dim",
     check: "check",
+    barrier: "rename",
     counting: "virtual",
     writer: "write",
     reduction: "reduce",
@@ -58,7 +59,7 @@ def is_virtual(x: Value) -> bool:
 
 
 def _is_contiguous(x: Value) -> bool:
-    while x.op and x.op.prim in (reader, conformer) and not is_virtual(x):
+    while x.op and x.op.prim in (reader, conformer, barrier) and not is_virtual(x):
         source = x.op.args[0]
         if x.op.prim is reader:
             window = window_of(x.op)

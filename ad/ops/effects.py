@@ -210,4 +210,22 @@ class _Stop(_Marker):
         return False
 
 
-marker, stop_gradient = _Marker("marker"), _Stop("stop_gradient")
+class _Barrier(_Marker):
+    """The array `x`, but not before `after` exists, and never shared with other work on `x`."""
+
+    def infer(self, x: Value, after: Value) -> Type:  # type: ignore[override]
+        return super().infer(x)
+
+    def evaluate(self, x: Any, after: Any) -> Any:  # type: ignore[override]
+        return x
+
+    def jvp(self, op: Op, tangents: list[Any]) -> Any:
+        return None if tangents[0] is None else self(tangents[0], op.args[1])
+
+    expand = Primitive.expand  # type: ignore[assignment]
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        yield self, [rng.normal(size=3), rng.normal(size=2)]
+
+
+marker, stop_gradient, barrier = _Marker("marker"), _Stop("stop_gradient"), _Barrier("barrier")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 
 from ad.ir import INT, Size, Value
@@ -59,8 +60,10 @@ def _bounds(atom: Value, upper: bool) -> tuple[Callable[..., bool], list[Form]]:
             count = count.op.args[0]  # Where there is an index, the count is positive.
         return any, [combine((1, form_of(count)), (-1, {None: 1})) if upper else {}]
     name, args = op.prim.name, op.args
-    if name == "dim" or (name == "loop" and atom is op.results[0]):
+    if name == "dim":
         return any, [] if upper else [{}]
+    if name == "loop" and atom is op.results[0]:
+        return any, [form_of(args[0]) if upper else {}]
     if name in ("maximum", "minimum"):
         return all if upper == (name == "maximum") else any, [form_of(arg) for arg in args]
     if name == "select":
@@ -92,3 +95,20 @@ def _is_nonnegative(form: Form, fuel: int) -> bool:
 def at_most(a: Size, b: Size, gap: int = 0) -> bool:
     """Whether `a + gap <= b` is certain."""
     return _is_nonnegative(combine((1, form_of(b)), (-1, form_of(a)), (-gap, {None: 1})), 6)
+
+
+def ceiling(size: Size) -> float:
+    """A number that `size` never exceeds, which may be infinity."""
+    return _extreme(form_of(size), True, 6)
+
+
+def _extreme(form: Form, upper: bool, fuel: int) -> float:
+    total: float = form.get(None, 0)
+    for atom, scale in form.items():
+        if atom is not None:
+            up = upper == (scale > 0)
+            which, bounds = _bounds(atom, up) if fuel else (any, [])
+            pick = min if (which is any) == up else max
+            found = [_extreme(bound, up, fuel - 1) for bound in bounds]
+            total += scale * pick(found, default=math.inf if up else -math.inf)
+    return total

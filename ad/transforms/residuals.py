@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ad.ir import Block, Cond, Loop, Op, Value
 from ad.ir.analysis import walk
 from ad.ir.builder import dim, open_axes
-from ad.ops.effects import check, marker, stop_gradient
+from ad.ops.effects import barrier, check, marker, stop_gradient
 from ad.ops.elementwise import Elementwise
 from ad.ops.indexing import conformer, counting, reader, reshaper, resize, window_of, writer
 from ad.ops.products import matmul
@@ -22,13 +22,13 @@ from ad.ops.reduction import reduction
 from ad.ops.window import estimate, is_static
 from ad.transforms.mincut import Network
 
-VIEWS = reader, reshaper, conformer, marker, stop_gradient
+VIEWS = reader, reshaper, conformer, marker, stop_gradient, barrier
 SMALL = 32  # Keeping an array of this many elements is a constant cost.
 BYTE = 10  # The time to tape one byte, where adding one byte's worth of numbers takes 1.
 
 
 class Residuals(NamedTuple):
-    """The values to tape, sizes before the arrays that have them, and the ops to run again."""
+    """The values to tape, and the ops to run again."""
 
     taped: list[Value]
     recomputed: list[Op]
@@ -86,7 +86,7 @@ def _recompute_cost(value: Value, volatile: Collection[Value]) -> float:
 def choose_residuals(
     block: Block, wanted: Iterable[Value], volatile: Collection[Value], kept: Collection[Value] = ()
 ) -> Residuals:
-    """The cheapest way to have again the `wanted` values of `block`. `kept` ones are taped already."""
+    """The cheapest way to have the `wanted` values of `block` again. `kept` ones are free."""
     index = block.params[0] if block.is_loop else None
 
     def local(values: Iterable[Value]) -> list[Value]:
@@ -110,4 +110,4 @@ def choose_residuals(
     side = network.sink_side((value, "had") for value in wanted)
     taped = [v for v in seen if (v, "had") in side and (v, "made") not in side]
     again = [op for op in block.ops if op.results and (op.result, "made") in side]
-    return Residuals(sorted(taped, key=lambda v: (v.ndim > 0, v.serial)), again)
+    return Residuals(sorted(taped, key=lambda value: value.serial), again)

@@ -7,14 +7,20 @@ The backward pass of a region is first drafted as if every value of the region w
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 from ad.ir import Block, Cond, Loop, Op, Step, Value, building, cond, loop, parameter, state
-from ad.ir.builder import open_axes, type_of
+from ad.ir.builder import open_axes, splice, type_of
 from ad.ops.effects import marker
 from ad.ops.indexing import Scatter, compose, conform, conformer, reader, row, window_of, zeros_like
 from ad.transforms.activity import Activity, tangents_of
+from ad.transforms.budget import Budget, allot, outermost_loops
+from ad.transforms.checkpoint import bracket, opening, recompute
 from ad.transforms.cotangents import Cotangents
+from ad.transforms.footprint import Footprint
+from ad.transforms.notes import Note, note
 from ad.transforms.residuals import volatile_arrays
+from ad.transforms.segments import Segments, keeping
 from ad.transforms.tape import Tape
 
 
@@ -22,7 +28,7 @@ class Pullback:
     """The map from the cotangents of `outputs` to those of `inputs`, emitted at each call.
 
     `ops` are already emitted, and `inputs` are results of markers among them. Their loops and conds
-    gain tapes in place.
+    gain tapes in place, which stay within `memory` bytes if that is given.
 
     A primitive supplies its own pullback by saying that it `is_linear`: its `transpose` may use any
     argument or result of the op, and emit anything. Any other op has its `jvp` reversed.
@@ -33,13 +39,36 @@ class Pullback:
         ops: Sequence[Op],
         inputs: Sequence[Value],
         outputs: Sequence[Value],
-        memory: int | None = None,
+        memory: int | Budget | None = None,
     ) -> None:
         self.ops, self.inputs, self.outputs = list(ops), list(inputs), list(outputs)
         self.active = Activity(self.ops, outputs).of(inputs)
-        self.memory, self.tape = memory, Tape()
+        self.budget = Budget(memory, memory) if isinstance(memory, int) else memory
+        self.tape = Tape()
+        self._segments: dict[Loop, Segments] = {}
+        self._depth = 0
 
     def __call__(self, cotangents: Sequence[Value | None]) -> list[Value]:
+        if self.budget is None:
+            return self._backward(cotangents)
+        # Only a backward pass can tell what it needs, so the first is a trial with plain tapes.
+        line, self._segments = state.line, {}
+        with building(Block()) as trial:
+            totals = self._backward(cotangents)
+        footprint = Footprint(self.tape)
+        loops = [op for op in outermost_loops(self.ops) if not self.active.isdisjoint(op.results)]
+        for op, share in allot(loops, footprint, self.budget).items():
+            state.line = op.line
+            self._segments[op] = Segments(op, share, footprint, self.active)
+        for op in loops:
+            note(Note(op, footprint, self._segments.get(op)))
+        state.line = line
+        if self._segments:
+            return self._backward(cotangents)
+        splice(trial)
+        return totals
+
+    def _backward(self, cotangents: Sequence[Value | None]) -> list[Value]:
         line, sums = state.line, Cotangents(self.active)
         for output, cotangent in zip(self.outputs, cotangents, strict=True):
             sums.add(output, cotangent)
@@ -51,11 +80,19 @@ class Pullback:
 
     def sweep(self, ops: Sequence[Op], sums: Cotangents) -> None:
         """Turn the cotangents of the results of `ops` into those of what they use."""
-        for op in ops[::-1]:
+        at = len(ops)
+        while at:
+            op = ops[at := at - 1]
+            if op.prim is bracket:
+                start = opening(ops, at)
+                recompute(ops[start + 1 : at], sums, Pullback, None if self._depth else self.budget)
+                at = start
             if not any(result in sums for result in op.results):
                 continue
             state.line = op.line
-            if isinstance(op, Loop):
+            if isinstance(op, Loop) and op in self._segments:
+                self._loop_in_segments(op, sums)
+            elif isinstance(op, Loop):
                 self._loop(op, sums)
             elif isinstance(op, Cond):
                 self._cond(op, sums)
@@ -84,11 +121,20 @@ class Pullback:
         used = dict.fromkeys(value for block in op.blocks for value in block.captures())
         return [value for value in used if value in self.active]
 
+    def _loop_in_segments(self, op: Loop, sums: Cotangents) -> None:
+        segments = self._segments[op]
+        on = [carry in self.active for carry in op.carries]
+        starts = [sums.take_dense(x) for x in (*segments.captured, *compress(op.finals, on))]
+        stacked = [sums.take(stack) for stack in op.stacks if stack in self.active]
+        totals = segments.backward(starts, stacked, Pullback)
+        for value, total in zip([*segments.captured, *compress(op.inits, on)], totals, strict=True):
+            sums.add(value, total)
+
     def _loop(self, op: Loop, sums: Cotangents) -> None:
         self.tape.volatile |= volatile_arrays(op)
-        carried = [k for k, carry in enumerate(op.carries) if carry in self.active]
+        on = [carry in self.active for carry in op.carries]
         carries, nexts, inits, finals = (
-            [values[k] for k in carried] for values in (op.carries, op.nexts, op.inits, op.finals)
+            list(compress(values, on)) for values in (op.carries, op.nexts, op.inits, op.finals)
         )
         starts = [sums.take_dense(final) for final in finals]
         stacked = [(value, sums.take(stack)) for value, stack in zip(op.rows, op.stacks)]
@@ -102,7 +148,9 @@ class Pullback:
                 inner.add(value, cotangent)
             for value, stack in stacked:
                 inner.add(value, None if stack is None else row(stack, op.index))
+            self._depth += 1
             self.sweep(list(op.body.ops), inner)
+            self._depth -= 1
             state.line = op.line
             totals = {value: inner.take_dense(value) for value in captured}
             captured = [value for value in captured if totals[value] is not threaded[value]]
@@ -113,9 +161,7 @@ class Pullback:
         starts = [sums.take_dense(value) for value in captured] + starts
 
         def trip(index: Value, *params: Value) -> Step:
-            results = self.tape.replay_trip(op, index, draft, params)
-            triples = zip(results, params, ragged)
-            return Step([new if axes else conform(new, old.shape) for new, old, axes in triples])
+            return Step(keeping(self.tape.replay_trip(op, index, draft, params), params, ragged))
 
         backward = loop(op.trips, starts, trip, ragged, not op.reverse)
         for value, total in zip(captured + inits, backward.finals):

@@ -49,12 +49,14 @@ class Rewriter:
     def loop(self, op: Loop) -> Sequence[Value]:
         def body(*params: Value) -> Step:
             self.inline(op.body, params)
-            rows = [conform(self[row], self.shape(row.shape)) for row in op.rows]
-            return Step(self.all(op.nexts), rows, self[op.go_on])
+            return Step(self.all(op.nexts), self.rows(op), self[op.go_on])
 
         ragged = [open_axes(carry) for carry in op.carries]
         new = loop(self[op.count], self.all(op.inits), body, ragged, op.reverse)
         return [new.trips, *new.results[1:]]
+
+    def rows(self, op: Loop) -> list[Value]:
+        return [conform(self[row], self.shape(row.shape)) for row in op.rows]
 
     def function(self, old: Block) -> Block:
         """A copy of a whole function."""

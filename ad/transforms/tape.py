@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -23,7 +24,11 @@ class Tape:
 
     def __init__(self) -> None:
         self.volatile: set[Value] = set()
-        self._ragged: dict[Value, tuple[Value, Value]] = {}
+        #: What the backward passes use, which of that each block tapes, and the tapes themselves.
+        self.wanted: set[Value] = set()
+        self.taped: dict[Block, dict[Value, None]] = defaultdict(dict)
+        self._tapes: set[Value] = set()
+        self._ragged: dict[Value, Sequence[Value]] = {}
         self._exported: dict[Value, Value] = {}
 
     def replay_trip(
@@ -32,12 +37,7 @@ class Tape:
         """Emit `draft`, which uses values of the body of `op`, as they were on trip `index`."""
 
         def fetch(value: Value, shape: Shape) -> Value:
-            if not local_sizes(value, op.body):
-                return row(op.add_row(value), index)
-            tape, offsets = self._append(op, value)
-            length = shape[0] if tape.ndim == value.ndim else elements(shape)
-            part = read(tape, Window.part(tape.shape, 0, row(offsets, index), length))
-            return reshape(part, shape)
+            return restored(self.record(op, value), index, shape)
 
         return self._replay(op.body, draft, args, fetch, Rewriter({op.index: index}), set(op.rows))
 
@@ -45,7 +45,7 @@ class Tape:
         """Emit `draft`, which uses values of an arm of `op` that is known to have run."""
 
         def fetch(value: Value, shape: Shape) -> Value:
-            return conform(self._export(op, arm, value), shape)
+            return conform(self.export(op, arm, value), shape)
 
         return self._replay(arm, draft, (), fetch, Rewriter(), set(arm.results))
 
@@ -60,6 +60,7 @@ class Tape:
     ) -> list[Value]:
         wanted = eliminate_dead_code(draft).captures()
         taped, recomputed = choose_residuals(block, wanted, self.volatile, kept - self.volatile)
+        self.wanted.update(wanted)
         line, waiting = state.line, dict.fromkeys(taped)
 
         def restore(values: Sequence[Value]) -> None:
@@ -79,7 +80,20 @@ class Tape:
         state.line = line
         return results
 
-    def _append(self, op: Loop, value: Value) -> tuple[Value, Value]:
+    def record(self, op: Loop, value: Value) -> Sequence[Value]:
+        """The results of `op` from which `restored` gives a value of its body."""
+        if local_sizes(value, op.body):
+            return self._append(op, value)
+        if value not in op.rows:
+            self._count(op.body, value, op.add_row(value))
+        return [op.add_row(value)]
+
+    def _count(self, block: Block, value: Value, tape: Value) -> None:
+        self._tapes.add(tape)
+        if value not in self._tapes:
+            self.taped[block][value] = None
+
+    def _append(self, op: Loop, value: Value) -> Sequence[Value]:
         """A tape of a value whose shape varies, and where in it each trip's starts."""
         if value not in self._ragged:
             rest = value.shape[1:] if is_static(value.shape[1:]) else ()
@@ -91,10 +105,11 @@ class Tape:
                 return append(tape, flat)
 
             tape = op.add_carry(constant(np.empty((0, *rest), value.dtype)), [0], step)  # type: ignore[arg-type]
-            self._ragged[value] = tape, op.add_row(offset[0])
+            self._ragged[value] = tape, *self.record(op, offset[0])
+            self._count(op.body, value, tape)
         return self._ragged[value]
 
-    def _export(self, op: Cond, arm: Block, value: Value) -> Value:
+    def export(self, op: Cond, arm: Block, value: Value) -> Value:
         """A result of `op` that is `value` whenever `arm` runs."""
         if value in arm.results and value not in self.volatile:
             return op.results[arm.results.index(value)]
@@ -108,4 +123,14 @@ class Tape:
             assert op.result.block is not None
             op.results.append(define(joined_type(value, filler), op.result.block, op))
             self._exported[value] = op.results[-1]
+            self._count(arm, value, op.results[-1])
         return self._exported[value]
+
+
+def restored(record: Sequence[Value], index: Value, shape: Shape) -> Value:
+    """What trip `index` put in the tape that `Tape.record` made."""
+    tape, *offsets = record
+    if not offsets:
+        return conform(row(tape, index), shape)
+    length = shape[0] if tape.ndim == len(shape) else elements(shape)
+    return reshape(read(tape, Window.part(tape.shape, 0, row(offsets[0], index), length)), shape)
