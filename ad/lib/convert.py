@@ -15,7 +15,7 @@ import numpy as np
 from ad.errors import TraceError
 from ad.ir import FLOAT, Shape, Size, Value, as_size, constant
 from ad.ops import indexing
-from ad.ops.effects import Failure, check, fit, require
+from ad.ops.effects import Failure, check, fit, require, stop_gradient
 from ad.ops.elementwise import cast
 from ad.ops.reduction import reduction
 from ad.ops.window import Window
@@ -33,6 +33,7 @@ from ad.trace.values import (
     is_supported,
     number_value,
     solid,
+    wrap,
 )
 
 
@@ -99,7 +100,20 @@ def to_value(x: Any, dtype: Any = None) -> Value:
 def to_array(x: Any) -> Array:
     """`x` as an array, which shares its memory if it is one."""
     x = solid(x)
-    return x if isinstance(x, Array) else Array(Box(to_value(x)))
+    return x if isinstance(x, Array) else fresh(to_value(x))
+
+
+@native
+def fresh(value: Value) -> Array:
+    """A new array that holds `value`, even if it has no axes."""
+    return Array(Box(value))
+
+
+@native
+def detached(x: Any) -> Any:
+    """A copy of `x` through which no derivative flows."""
+    value = to_value(x)
+    return wrap(stop_gradient(value) if value.is_float else value)
 
 
 @native

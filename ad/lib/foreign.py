@@ -18,7 +18,7 @@ from ad.trace import lists
 from ad.trace.attributes import set_plainly
 from ad.trace.calls import is_mathematical, is_plain
 from ad.trace.context import journal
-from ad.trace.registry import dispatch, home_of, implements, native
+from ad.trace.registry import dispatch, home_of, implements, lookup, native
 from ad.trace.values import Array, adopt, solid
 
 #: These only hold their arguments, so they may be given tracers.
@@ -72,6 +72,8 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return set_plainly(owner, *args) if args else None
     if isinstance(owner, (list, dict, set, frozenset, tuple, str, collections.deque)):
         return call_method(owner, name, *args, **kwargs)
+    if isinstance(owner, np.ufunc) and (method := lookup(getattr(np.ufunc, name, None))):
+        return dispatch(method, owner, *args, **kwargs)
     if hasattr(function, "cache_info"):
         return dispatch(function.__wrapped__, *args, **kwargs)
     is_error = isinstance(function, type) and issubclass(function, BaseException)

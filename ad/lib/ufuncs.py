@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, PRIMITIVES, Value, constant
+from ad.ir import BOOL, FOREVER, INT, PRIMITIVES, Step, Value, constant, loop
 from ad.lib.convert import broadcast, broadcast_together, to_array, to_dtype, to_value
 from ad.ops import elementwise as e
 from ad.ops.effects import Failure, check, stop_gradient
+from ad.ops.indexing import expand
+from ad.ops.reduction import reduction
 from ad.trace.registry import implements, native
 from ad.trace.values import Array, is_number, is_weak, promoted, python_type, solid, wrap
 
@@ -134,6 +136,80 @@ def _sign(x: Value) -> Value:
     )
 
 
+def _log_add(x: Value, y: Value, unit: float = 1.0) -> Value:
+    """Both selects use one test, so that derivatives of every order are right at ties."""
+    first = x >= y
+    high, low = e.select(first, x, y), e.select(first, y, x)
+    gap = e.select(e.equal(e.absolute(high), math.inf), -math.inf, low - high)
+    return high + e.log1p(e.exp(gap * unit)) / unit
+
+
+def _ignoring_nan(extreme: Any) -> Callable[[Value, Value], Value]:
+    return lambda x, y: e.select(
+        e.not_equal(x, x), y, e.select(e.not_equal(y, y), x, extreme(x, y))
+    )
+
+
+def _modf(x: Value) -> tuple[Value, Value]:
+    whole = e.trunc(x)
+    return e.copysign(e.select(e.equal(e.absolute(x), math.inf), 0, x - whole), x), whole
+
+
+def _heaviside(x: Value, at_zero: Value) -> Value:
+    return e.select(e.equal(x, 0), at_zero, e.maximum(_sign(x), 0))
+
+
+def _signbit(x: Value) -> Value:
+    return e.copysign(constant(1, x.dtype), x) < 0
+
+
+def _spacing(x: Value) -> Value:
+    return stop_gradient(
+        e.nextafter(x, e.select(x < 0, -math.inf, constant(math.inf, x.dtype))) - x
+    )
+
+
+def _ldexp(x: Value, n: Value) -> Value:
+    """In two halves, since the factor may overflow where the product does not."""
+    two = constant(2, x.dtype)
+    return e.mul0(x, two ** e.cast(n // 2, x.dtype)) * two ** e.cast(n - n // 2, x.dtype)
+
+
+def _frexp(x: Value) -> tuple[Value, Value]:
+    size = e.absolute(x)
+    is_regular = (size > 0) & (size < math.inf)
+    guess = e.cast(e.select(is_regular, e.floor(e.log(size) / math.log(2)), 0), INT)
+    scaled = _ldexp(size, -guess)
+    power = e.select(is_regular, guess + e.cast(scaled >= 1, INT) + e.cast(scaled >= 2, INT), 0)
+    return _ldexp(x, -power), power
+
+
+def _gcd(x: Value, y: Value) -> Value:
+    shape = e.common_shape([x, y])
+
+    def euclid(_: Value, a: Value, b: Value) -> Step:
+        rest = e.select(nonzero(b), a % b, 0)
+        more = reduction(nonzero(rest), kind="maximum", axes=tuple(range(len(shape))))
+        return Step([e.select(nonzero(b), b, a), rest], [], more)
+
+    return loop(FOREVER, [expand(e.absolute(v), shape) for v in (x, y)], euclid).finals[0]
+
+
+def _bitwise_count(x: Value) -> Value:
+    bits = e.cast(e.absolute(x), np.dtype(np.uint64))
+    for width, mask in ((1, 0x5555555555555555), (2, 0x3333333333333333), (4, 0x0F0F0F0F0F0F0F0F)):
+        bits = (bits & mask) + (e.right_shift(bits, width) & mask)
+    return e.right_shift(bits * 0x0101010101010101, 56)
+
+
+def _logarithm(x: Value, base: float) -> Value:
+    """Exact at powers of the base, where programs take the floor or the ceiling of it."""
+    rough = e.log(x) * (1 / math.log(base))
+    whole = e.rint(rough)
+    is_near = e.absolute(rough - whole) <= e.absolute(whole) * float(np.finfo(x.dtype).eps)
+    return rough + stop_gradient(e.select(is_near, whole - rough, 0))
+
+
 for (
     _name
 ) in """subtract divide floor_divide remainder fmod negative copysign nextafter sqrt cbrt hypot
@@ -154,6 +230,29 @@ for _name, _formula in {
     "power": _power,
     "sign": _sign,
     "square": lambda x: x * x,
+    "float_power": e.power,
+    "reciprocal": lambda x: 1 / x if x.is_float else e.select(e.equal(e.absolute(x), 1), x, 0),
+    "exp2": lambda x: e.power(2, x),
+    "log2": lambda x: _logarithm(x, 2),
+    "log10": lambda x: _logarithm(x, 10),
+    "logaddexp": _log_add,
+    "logaddexp2": lambda x, y: _log_add(x, y, math.log(2)),
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "radians": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "degrees": lambda x: x * (180 / math.pi),
+    "fmax": _logical(_ignoring_nan(e.maximum), e.bitwise_or),
+    "fmin": _logical(_ignoring_nan(e.minimum), e.bitwise_and),
+    "divmod": lambda x, y: (x // y, x % y),
+    "modf": _modf,
+    "frexp": _frexp,
+    "ldexp": _ldexp,
+    "heaviside": _heaviside,
+    "signbit": _signbit,
+    "spacing": _spacing,
+    "gcd": _gcd,
+    "lcm": lambda x, y: e.absolute(x // e.maximum(_gcd(x, y), 1) * y),
+    "bitwise_count": _bitwise_count,
     "greater": lambda x, y: y < x,
     "greater_equal": lambda x, y: y <= x,
     "logical_and": lambda x, y: nonzero(x) & nonzero(y),
