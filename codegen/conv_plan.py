@@ -226,6 +226,8 @@ def plan_dots(p: Problem) -> Plan:
             slow = _slowdown(p, int(held * strips.size) + band * outputs.size)
             sums = band * (strips.vectors * step * (3 + slow) / 4 + 5) + 2.5 * math.prod(tile) + 20
             copying = slow * band * (fresh * strips.cycles() + outputs.cycles())
+            # Processors prefetch only so many rows at once.
+            copying *= 1 + min(strips.images * (p.channels + p.filters) / 512, 1)
             cycles = p.leading_taps * (count * sums + 15 * band) + copying
             pieces = _blocks(p, strips, strips.columns, last.output) * ceil_divide(height, band)
             total = (pieces + pieces % 2 + 0.3) * cycles
