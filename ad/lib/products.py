@@ -22,7 +22,7 @@ def _misaligned(m: int, n: int) -> ValueError:
     return ValueError(f"matmul: the operands have a mismatch in their core dimension ({m} != {n})")
 
 
-def _operands(a: Any, b: Any, dtype: Any = None) -> tuple[Value, Value]:
+def operands(a: Any, b: Any, dtype: Any = None) -> tuple[Value, Value]:
     x, y = to_value(a, dtype), to_value(b, dtype)
     dtype = np.result_type(x.dtype, y.dtype)
     return cast(x, dtype), cast(y, dtype)
@@ -35,7 +35,7 @@ def _product(a: Value, b: Value) -> Value:
     return reduce_sum(a * b) if a.ndim == 1 else a @ b
 
 
-def _contract(a: Value, b: Value, left: Sequence[int], right: Sequence[int]) -> Value:
+def contract(a: Value, b: Value, left: Sequence[int], right: Sequence[int]) -> Value:
     """Sum products over the paired axes, as one product of two matrices."""
     sizes: list[Size] = list(b.shape)
     for j, k in zip(left, right, strict=True):
@@ -54,13 +54,13 @@ def _contract(a: Value, b: Value, left: Sequence[int], right: Sequence[int]) -> 
 
 
 def _dot(a: Value, b: Value) -> Value:
-    return _contract(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
+    return contract(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
 
 
 @implements("numpy.matmul", "numpy.linalg.matmul")
 @native
 def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
-    a, b = _operands(x1, x2, dtype)
+    a, b = operands(x1, x2, dtype)
     if not (a.ndim and b.ndim):
         raise ValueError("matmul: an input operand does not have enough dimensions")
     if b.ndim <= 2 or a.ndim == 1:
@@ -73,17 +73,17 @@ def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
 @implements("numpy.dot", "ndarray.dot")
 @native
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    x, y = _operands(a, b)
+    x, y = operands(a, b)
     return deliver(_dot(x, y), out) if x.ndim and y.ndim else dispatch(np.multiply, a, b, out=out)
 
 
 @implements("numpy.inner")
 @native
 def inner(a: Any, b: Any) -> Any:
-    x, y = _operands(a, b)
+    x, y = operands(a, b)
     if not (x.ndim and y.ndim):
         return dispatch(np.multiply, a, b)
-    return deliver(_contract(x, y, [x.ndim - 1], [y.ndim - 1]), None)
+    return deliver(contract(x, y, [x.ndim - 1], [y.ndim - 1]), None)
 
 
 @native

@@ -9,6 +9,9 @@ from ad.ops import (
     pooling,
     products,
     reduction,
+    solving,
+    special,
+    spectral,
 )
 
 __all__ = [
@@ -20,4 +23,7 @@ __all__ = [
     "pooling",
     "products",
     "reduction",
+    "solving",
+    "special",
+    "spectral",
 ]

@@ -1,0 +1,210 @@
+"""Orthogonal and spectral decompositions of stacks of matrices, by LAPACK.
+
+They are never inlined, because the signs of their vectors have to be NumPy's. The rules are in
+Townsend, "Differentiating the singular value decomposition", 2016, and Giles, 2008.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad.ir import BOOL, Op, Primitive, Size, Type, Value
+from ad.ops.effects import stop_gradient
+from ad.ops.elementwise import equal, mul0, select
+from ad.ops.indexing import Samples, concatenate, conform, read, spread
+from ad.ops.matrices import (
+    Derived,
+    below_diagonal,
+    by_columns,
+    by_rows,
+    diagonal,
+    each,
+    smaller,
+    triangle,
+)
+from ad.ops.products import swap_last as t
+from ad.ops.reduction import reduction
+from ad.ops.solving import substitute
+from ad.ops.window import Window
+
+
+def _columns(x: Value, start: Size, stop: Size) -> Value:
+    return read(x, Window.part(x.shape, x.ndim - 1, start, stop - start))
+
+
+def _over_gaps(x: Value, values: Value) -> Value:
+    """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
+    gaps = by_columns(values, x.shape) - by_rows(values, x.shape)
+    return mul0(x, 1 / select(equal(below_diagonal(x.shape), 0), np.inf, gaps))
+
+
+def _completed(d: Value, basis: Value, whole: Value) -> Value:
+    """Extend the tangent `d` of `basis` to the further columns of `whole`, which turn the least."""
+    if whole.shape == basis.shape:
+        return d
+    rest = _columns(whole, basis.shape[-1], whole.shape[-1])
+    return conform(concatenate([d, -(basis @ (t(d) @ rest))], d.ndim - 1), whole.shape)
+
+
+class _Decomposition(Primitive):
+    """The results of `decompose`, whose last two sizes are `sizes`, then whether it converged."""
+
+    shapes: tuple[tuple[int, ...], ...] = (2, 3, 3), (4, 2), (2, 4)
+
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        raise NotImplementedError
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        raise NotImplementedError
+
+    def infer(self, a: Value, rank: Value, **attrs: Any) -> list[Type]:
+        k = rank if rank.const is None else int(rank.const)
+        shapes = self.sizes(*a.shape[-2:], k, **attrs)
+        return [*(Type(a.dtype, a.shape[:-2] + shape) for shape in shapes), Type(BOOL)]
+
+    def evaluate(self, a: np.ndarray, rank: int, **attrs: Any) -> Any:
+        try:
+            return *self.decompose(a, **attrs), True
+        except np.linalg.LinAlgError:
+            return *self.decompose(np.zeros_like(a), **attrs), False
+
+    def of(self, a: Value, **attrs: Any) -> list[Value]:
+        return self(a, smaller(*a.shape[-2:]), **attrs)
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        for shape in self.shapes:
+            yield lambda a: self.of(a, full=False), [rng.normal(size=shape)]
+        yield lambda a: self.of(a, full=True), [rng.normal(size=(3, 2))]
+
+
+class _Eigh(_Decomposition):
+    """Of the symmetric matrices that have these lower triangles."""
+
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        return [(n,), (n, n)]
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        return np.linalg.eigh(a)
+
+    def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
+        (values, vectors, _), d = op.results, tangents[0]
+        turned = t(vectors) @ select(below_diagonal(d.shape) >= 0, d, t(d)) @ vectors
+        return [diagonal(turned), vectors @ _over_gaps(turned, values), None]
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        yield self.of, [rng.normal(size=(2, 3, 3))]
+
+
+class _Svd(_Decomposition):
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        return [(m, m), (k,), (n, n)] if attrs["full"] else [(m, k), (k,), (k, n)]
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        return np.linalg.svd(a, attrs["full"])
+
+    def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
+        (left, s, right, _), d = op.results, tangents[0]
+        u, v = (_columns(x, 0, s.shape[-1]) for x in (left, t(right)))
+        turned = t(u) @ d @ v
+
+        def side(basis: Value, moved: Value, inner: Value) -> Value:
+            scaled = inner * by_columns(s, inner.shape)
+            change = basis @ _over_gaps(scaled + t(scaled), s * s)
+            if basis.shape[-2] == basis.shape[-1]:
+                return change
+            return change + mul0(moved - basis @ inner, by_columns(1 / s, basis.shape))
+
+        du, dv = side(u, d @ v, turned), side(v, t(d) @ u, t(turned))
+        return [_completed(du, u, left), diagonal(turned), t(_completed(dv, v, t(right))), None]
+
+
+class _Qr(_Decomposition):
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        return [(m, m), (m, n)] if attrs["full"] else [(m, k), (k, n)]
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        return np.linalg.qr(a, "complete" if attrs["full"] else "reduced")
+
+    def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
+        (whole, r, _), d, k = op.results, tangents[0], op.args[1]
+        q, corner = _columns(whole, 0, k), _columns(t(_columns(r, 0, k)), 0, k)
+        (moved,) = each(
+            lambda *x: [t(substitute(*x, True))], d.ndim - 2, corner, t(_columns(d, 0, k))
+        )  # type: ignore[call-arg,misc]
+        turned = t(q) @ moved
+        lower = triangle(turned, True, strict=True)
+        dq = _completed(moved + q @ (lower - t(lower) - turned), q, whole)
+        return [dq, triangle(t(whole) @ d + t(dq) @ op.args[0], False), None]
+
+
+class _Eig(_Decomposition):
+    """The real and imaginary parts of the eigenvalues, of the vectors, and of their inverse."""
+
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        return [(n,)] * 2 + [(n, n)] * 4
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        values, vectors = np.linalg.eig(a)
+        found = values, vectors, np.linalg.pinv(vectors, 0)
+        return [part for x in found for part in (x.real, x.imag)]
+
+    def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
+        def product(a: Any, b: Any, times: Any = lambda x, y: x @ y) -> tuple[Value, Value]:
+            return times(a[0], b[0]) - times(a[1], b[1]), times(a[0], b[1]) + times(a[1], b[0])
+
+        (d, _), values, v, w = tangents, op.results[:2], op.results[2:4], op.results[4:6]
+        turned = product(w, [d @ x for x in v])
+        x, y = (by_columns(x, d.shape) - by_rows(x, d.shape) for x in values)
+        on_diagonal = equal(below_diagonal(d.shape), 0)
+        scale = 1 / select(on_diagonal, np.inf, x * x + y * y)
+        mixing = product(turned, (x * scale, -y * scale), mul0)
+        raw = product(v, mixing)
+        # LAPACK keeps each vector at unit length, and its largest component real.
+        down = lambda x, kind="add": by_columns(
+            reduction(x, kind=kind, axes=(d.ndim - 2,)), d.shape
+        )  # noqa: E731
+        size = select(equal(v[1], 0), v[0] * v[0], 0)
+        largest = equal(size, down(size, "maximum")) & equal(v[1], 0)
+        rate = (
+            -down(v[0] * raw[0] + v[1] * raw[1]),
+            -down(select(largest, mul0(raw[1], 1 / v[0]), 0)),
+        )
+        mixing = (
+            mixing[0] + select(on_diagonal, rate[0], 0),
+            mixing[1] + select(on_diagonal, rate[1], 0),
+        )
+        return [
+            *map(diagonal, turned),
+            *product(v, mixing),
+            *(-x for x in product(mixing, w)),
+            None,
+        ]
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        yield self.of, [rng.normal(size=(3, 3)) + [[0, 3, 0], [-2, 0, 0], [0, 0, 1]]]
+
+
+eigh, svd, qr, eig = _Eigh("eigh"), _Svd("svd"), _Qr("qr"), _Eig("eig")
+
+
+def pseudo_inverse(a: Value, tolerance: Any = 1e-15) -> list[Value]:
+    """The Moore-Penrose inverse, which singular values count, and whether the SVD converged."""
+    u, s, vt, ok = svd.of(stop_gradient(a), full=False)
+    last = [s.ndim - 1]
+    kept = s > tolerance * spread(reduction(s, kind="maximum", axes=tuple(last)), last, s.shape)
+    return [
+        _pseudo_inverse(a, t(vt) @ t(u * by_columns(select(kept, 1 / s, 0), u.shape))),
+        kept,
+        ok,
+    ]
+
+
+def _pseudo_inverse_rule(d: Value, x: Value, a: Value) -> Value:
+    """Golub and Pereyra, 1973. Unlike the SVD's own rule, it allows equal singular values."""
+    left, right = x @ t(x) @ t(d), t(d) @ t(x)
+    return left - (left @ a + x @ d) @ x + (right - x @ a @ right) @ x
+
+
+_pseudo_inverse = Derived("pseudo_inverse", _pseudo_inverse_rule, pseudo_inverse)
