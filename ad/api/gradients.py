@@ -1,4 +1,4 @@
-"""`jit`, `grad`, `value_and_grad` and `jvp`."""
+"""`jit`, `grad` and `value_and_grad`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from ad.transforms.gradient import gradient
 
 P, R = ParamSpec("P"), TypeVar("R")
 Argnums = int | Sequence[int]
+MEMORY = "256MB"
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
@@ -81,26 +82,26 @@ class Gradient:
         return (grads, aux) if self.has_aux else grads
 
 
-def _gradient(with_value: bool, function: Any, argnums: Argnums, has_aux: bool, memory: Any) -> Any:
-    transform = Gradient(argnums, has_aux, as_bytes(memory), with_value)
+def transformed(function: Any, transform: Callable[..., Any]) -> Any:
+    """The compiled `transform` of `function`, or without one a decorator that makes it."""
     if function is None:
         return functools.partial(Compiled, transform=transform)
     return Compiled(function, transform)
 
 
 def grad(
-    function: Any = None, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = "256MB"
+    function: Any = None, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = MEMORY
 ) -> Any:
     """Compile the gradient of a scalar `function` with respect to the arguments `argnums`.
 
     Each gradient has its argument's structure, shape and dtype. With `has_aux` the function returns
-    `(value, aux)` and the result is `(gradient, aux)`. `memory` bounds the tape, in bytes or as text.
+    `(value, aux)` and the result is `(gradient, aux)`. `memory` bounds the tape: bytes, or text.
     """
-    return _gradient(False, function, argnums, has_aux, memory)
+    return transformed(function, Gradient(argnums, has_aux, as_bytes(memory), False))
 
 
 def value_and_grad(
-    function: Any = None, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = "256MB"
+    function: Any = None, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = MEMORY
 ) -> Any:
     """As `grad`, giving `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
-    return _gradient(True, function, argnums, has_aux, memory)
+    return transformed(function, Gradient(argnums, has_aux, as_bytes(memory), True))

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ad.api.structure import holding, matching
 from ad.errors import TraceError
 from ad.ir import FLOAT, Block, Value, building
 from ad.ir.builder import splice
@@ -20,8 +21,8 @@ from ad.trace.values import Array, Box, is_number, is_weak, number_dtype, number
 class Variables:
     """Copies of `trees` whose float leaves are the IR values `inputs`.
 
-    A fresh value for each leaf keeps it apart from the same array reached in another way, as through
-    a closure, and from the variables of any enclosing transform.
+    A fresh value for each leaf keeps it apart from the same array reached in another way, as
+    through a closure, and from the variables of any enclosing transform.
     """
 
     def __init__(self, trees: Sequence[Any]) -> None:
@@ -95,6 +96,10 @@ class Variables:
                 if new is not old and not (is_equal and list(map(id, old)) == list(map(id, new))):
                     book.write(original, key, new)
 
+    def matching(self, trees: Any, what: str) -> list[Value | None]:
+        """What `trees`, of the variables' structure, hold for each of `inputs`."""
+        return matching(tuple(self._templates), self._marked, self.inputs, trees, what)
+
     def like(self, values: Sequence[Value]) -> list[Any]:
         """Trees of the variables' structure that hold `values`, one for each of `inputs`."""
         marks, rest = iter(self._marked), iter(values)
@@ -109,8 +114,7 @@ class Variables:
                     if is_number(leaf)
                     else leaf
                 )
-            value = next(rest)
-            return Array(Box(value)) if isinstance(leaf, Array) else wrap(value, is_weak(leaf))
+            return holding(next(rest), leaf)
 
         return [map_leaves(fill, template) for template in self._templates]
 

@@ -223,7 +223,7 @@ class Outside:
                 part.writeable = False
             return dispatch(IMPLEMENTATIONS["<complex>"], *parts)
         if isinstance(x, Transformed):
-            self.require(f"{name}.transform is {self.constant(x.transform)}")
+            self.require(f"{name}.transform == {self.constant(x.transform)}")
             inner = self.lift(x.function, "{}.function", name)
             return self._remember(x, name, Transformed(inner, x.transform))
         if hasattr(cls, "py_func") or hasattr(x, "py_func") and is_foreign(cls):

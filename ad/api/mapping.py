@@ -1,0 +1,136 @@
+"""`vmap`: a loop of independent trips, which later passes batch, vectorise and thread."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from ad.api.gradients import transformed
+from ad.api.structure import Flat, is_numeric, refuse_packed, without_writes
+from ad.errors import TraceError
+from ad.ir import Size, Step, Value, loop, state
+from ad.lib.convert import to_axis
+from ad.ops.effects import fit
+from ad.ops.indexing import row, transpose
+from ad.trace import lists
+from ad.trace.context import journal
+from ad.trace.joins import describe
+from ad.trace.registry import dispatch
+from ad.trace.static import static
+from ad.trace.trees import map_leaves
+from ad.trace.values import Array, number_value, solid, wrap
+
+
+def _along(axes: Any, tree: Any, function: Callable[[Any, int | None], Any]) -> Any:
+    """`tree` with `function(leaf, axis)` for each leaf. An axis may stand for a whole subtree."""
+    tree = solid(tree)
+    if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
+        return journal().new({k: _along(axes[k], x, function) for k, x in tree.items()})
+    if isinstance(axes, (tuple, list)) and isinstance(tree, (tuple, list)):
+        if len(axes) == len(tree):
+            items = tuple(_along(axis, item, function) for axis, item in zip(axes, tree))
+            is_list = isinstance(tree, list)
+            return lists.holding(items) if is_list else tuple.__new__(type(tree), items)
+    if isinstance(axes, (dict, tuple, list)):
+        raise ValueError(f"the axes {axes} given to vmap do not match {describe(tree)}")
+    return function(tree, axes)
+
+
+def _moved(x: Value, source: int, target: int) -> Value:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    return transpose(x, [*order[:target], source, *order[target:]])
+
+
+def _unequal(m: int, n: int) -> Exception:
+    return ValueError(f"the axes that vmap maps must have one length, not {n} and {m}")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Map:
+    in_axes: Any
+    out_axes: Any
+
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Keyword arguments go to every call whole."""
+        line, mapped = state.line, self._mapped(args)
+        count = _common_length([stack for _, _, stack in mapped])
+        stacks = [fit(x, (count, *x.shape[1:]), _unequal) for _, _, x in mapped]
+        results: list[Flat] = []
+        changed: list[int] = []
+
+        def trip(index: Value) -> Step:
+            with without_writes("The function under `vmap`"):
+                before = [row(stack, index) for stack in stacks]
+                items = [wrap(value) for value in before]
+                result = dispatch(function, *self._replace(args, iter(items).__next__), **kwargs)
+                state.line = line
+                refuse_packed(result, "vmap")
+                results.append(Flat(result, is_numeric))
+                after = [number_value(item) for item in items]
+            changed.extend(k for k, value in enumerate(after) if value is not before[k])
+            rows = results[0].values + [after[k] for k in changed]
+            if any(isinstance(n, Value) and n.block is index.block for y in rows for n in y.shape):
+                raise TraceError(
+                    "The shape of a result under `vmap` depends on the item.",
+                    "Pad it to one shape, or use a `for` loop and a list.",
+                )
+            return Step([], rows)
+
+        rows = loop(count, [], trip).stacks
+        kept = len(results[0].values)
+        for k, stack in zip(changed, rows[kept:]):
+            array, axis, _ = mapped[k]
+            array.assign(_moved(stack, 0, axis))
+        return _along(self.out_axes, results[0].holding(list(map(wrap, rows[:kept]))), _placed)
+
+    def _replace(self, args: tuple[Any, ...], new: Callable[[], Any]) -> tuple[Any, ...]:
+        return self._visit(args, lambda array, axis: new())
+
+    def _visit(self, args: tuple[Any, ...], function: Callable[[Array, int], Any]) -> Any:
+        """`args` with `function(array, axis)` for each array that is mapped."""
+
+        def leaf(x: Any, axis: Any) -> Any:
+            if not is_numeric(x := solid(x, keep_none=True)):
+                return x
+            if not (isinstance(x, Array) and x.sizes):
+                raise ValueError("vmap cannot map a number: give it None in `in_axes`")
+            return function(x, to_axis(axis, len(x.sizes)))
+
+        def subtree(tree: Any, axis: Any) -> Any:
+            if axis is None:
+                return tree
+            refuse_packed(tree, "vmap")
+            return map_leaves(lambda x, _: leaf(x, axis), tree)
+
+        return _along(self.in_axes, args, subtree)
+
+    def _mapped(self, args: tuple[Any, ...]) -> list[tuple[Array, int, Value]]:
+        found: list[tuple[Array, int, Value]] = []
+        self._visit(args, lambda x, axis: found.append((x, axis, _moved(x.value, axis, 0))))
+        return found
+
+
+def _common_length(stacks: list[Value]) -> Size:
+    if not stacks:
+        raise ValueError("vmap needs at least one array to map")
+    lengths = [stack.shape[0] for stack in stacks]
+    return next((n for n in lengths if isinstance(n, int)), lengths[0])
+
+
+def _placed(tree: Any, axis: Any) -> Any:
+    if static(axis, "An axis") is None:
+        raise ValueError("every result of vmap needs an axis in `out_axes`")
+
+    def leaf(x: Any, _: Any) -> Any:
+        return wrap(_moved(x.value, 0, to_axis(axis, len(x.sizes)))) if is_numeric(x) else x
+
+    return map_leaves(leaf, tree)
+
+
+def vmap(function: Any = None, in_axes: Any = 0, out_axes: Any = 0) -> Any:
+    """Compile `function` applied to each slice of its arguments, with the results stacked.
+
+    `in_axes` is an axis, or a tuple with an axis, None or a container of those for each argument.
+    """
+    return transformed(function, _Map(in_axes, out_axes))

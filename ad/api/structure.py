@@ -1,0 +1,145 @@
+"""Between the containers that users pass and the flat lists of values that transforms take."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ad.errors import TraceError
+from ad.ir import Value
+from ad.lib.convert import to_value
+from ad.ops.effects import fit
+from ad.ops.elementwise import cast
+from ad.trace import lists
+from ad.trace.context import journal
+from ad.trace.iteration import items_of
+from ad.trace.joins import Rows, describe, is_holder
+from ad.trace.journal import MISSING, SEQUENCES, Region
+from ad.trace.trees import leaves, map_leaves, refill
+from ad.trace.values import Array, Box, is_number, is_weak, number_dtype, number_value, solid, wrap
+
+
+def is_numeric(x: Any) -> bool:
+    return isinstance(x, Array) or is_number(x)
+
+
+def is_float(x: Any) -> bool:
+    return is_numeric(x) and number_dtype(x).kind == "f"
+
+
+def holding(value: Value, like: Any) -> Any:
+    """`value` as the same kind of thing as the leaf `like`: an array, or a kind of number."""
+    return Array(Box(value)) if isinstance(like, Array) else wrap(value, is_weak(like))
+
+
+class Flat:
+    """The `values` of those leaves of a tree that `choose` accepts: by default, the floats."""
+
+    def __init__(self, tree: Any, choose: Any = is_float) -> None:
+        # A copy, as the program may go on to change its own.
+        self.tree = map_leaves(lambda leaf, _: solid(leaf, keep_none=True), solid(tree))
+        self.leaves = leaves(self.tree)
+        self.chosen = [bool(choose(leaf)) for leaf in self.leaves]
+        self.values = [number_value(x) for x, on in zip(self.leaves, self.chosen) if on]
+
+    def holding(self, items: Sequence[Any], other: Any = lambda leaf: leaf) -> Any:
+        """The tree with `items` for the chosen leaves, and `other(leaf)` for the rest."""
+        rest = iter(items)
+        new = [next(rest) if on else other(leaf) for leaf, on in zip(self.leaves, self.chosen)]
+        return refill(self.tree, iter(new))
+
+    def like(self, values: Sequence[Value], other: Any = lambda leaf: leaf) -> Any:
+        chosen = (leaf for leaf, on in zip(self.leaves, self.chosen) if on)
+        return self.holding([holding(*pair) for pair in zip(values, chosen, strict=True)], other)
+
+    def matching(self, tree: Any, what: str, like: Sequence[Value] = ()) -> list[Any]:
+        return matching(self.tree, self.chosen, like or self.values, tree, what)
+
+
+def nothing(leaf: Any) -> None:
+    """The derivative of a leaf that is not a float."""
+
+
+def matching(
+    template: Any, chosen: Sequence[bool], like: Sequence[Value], tree: Any, what: str
+) -> list[Any]:
+    """The values that `tree` has where `template` has its `chosen` leaves, typed as `like`.
+
+    None stands for zero, in `tree` and in the result.
+    """
+
+    def convert(x: Any, model: Value) -> Value | None:
+        if x is None:
+            return None
+        if x is MISSING:
+            raise TypeError(f"{what} must have every key and attribute that holds floats")
+        value = cast(to_value(x), model.dtype)
+        if value.ndim != model.ndim:
+            raise ValueError(f"{what} must be {_in_words(model)}, not {_in_words(value)}")
+        return fit(value, model.shape, lambda m, n: ValueError(f"{what} has length {m}, not {n}"))
+
+    found = [x for x, on in zip(_aligned(template, tree, what, set()), chosen, strict=True) if on]
+    return [convert(x, model) for x, model in zip(found, like, strict=True)]
+
+
+def _in_words(value: Value) -> str:
+    return describe(value) if value.shape else "a number"
+
+
+def _aligned(template: Any, tree: Any, what: str, seen: set[int]) -> Iterator[Any]:
+    """For each leaf of `template` what `tree` has there, whatever the order of its keys."""
+    template, tree = solid(template, keep_none=True), solid(tree, keep_none=True)
+    is_absent = tree is None or tree is MISSING
+    if not isinstance(template, tuple):
+        if not is_holder(template) or isinstance(template, set):
+            yield tree
+            return
+        if id(template) in seen:
+            return
+        seen.add(id(template))
+    if isinstance(template, (tuple, *SEQUENCES)):
+        items = lists.contents(template)
+        if isinstance(items, Rows):
+            is_packed = lists.is_packed(tree) and len(items.columns) > 1
+            columns = map(wrap, lists.contents(tree).read()) if is_packed else [tree]
+            yield from [tree] * len(items.columns) if is_absent else columns
+            return
+        if not (is_absent or isinstance(tree, (tuple, Array, *SEQUENCES))):
+            raise TypeError(f"{what} must be a sequence of {len(items)}, not {describe(tree)}")
+        parts = [tree] * len(items) if is_absent else items_of(tree, len(items))
+        if len(parts) != len(items):
+            raise TypeError(f"{what} must have {len(items)} items, not {len(parts)}")
+    else:
+        if not (is_absent or is_holder(tree)) or isinstance(tree, SEQUENCES):
+            raise TypeError(f"{what} must be {describe(template)}, not {describe(tree)}")
+        keys = journal().keys(template)
+        items = [journal().load(template, key) for key in keys]
+        parts = [tree if is_absent else journal().load(tree, key) for key in keys]
+    for item, part in zip(items, parts):
+        yield from _aligned(item, part, what, seen)
+
+
+def refuse_packed(tree: Any, transform: str) -> None:
+    """A list that is held as one array cannot have axes added to its items."""
+
+    def look(original: Any, copy: Any) -> None:
+        if lists.is_packed(original):
+            raise TraceError(
+                f"`{transform}` cannot take or give a long or growing list.",
+                "Make it an array with `np.array`.",
+            )
+
+    map_leaves(lambda leaf, _: leaf, tree, look)
+
+
+@contextlib.contextmanager
+def without_writes(who: str) -> Iterator[None]:
+    """Trace code that will not run exactly once, and so may change nothing outside itself."""
+    with journal().undone(Region()) as changes:
+        yield
+    if changes:
+        raise TraceError(
+            f"{who} changes an array, variable or object that it did not create.",
+            "Change a copy, and return that.",
+        )
