@@ -30,14 +30,25 @@ class Variables:
         self._arrays: list[tuple[Array, Array, Any]] = []
         self._holders: list[tuple[Any, Any, dict[Any, Any]]] = []
         self._marked: list[bool] = []
-        self.trees = [map_leaves(self._mark, solid(tree), self._observe) for tree in trees]
+        self.trees = [self._copy(tree) for tree in trees]
         # The function may rebind parts of its copies, so the gradient takes its shape from these.
         self._templates = [map_leaves(lambda leaf, _: leaf, tree) for tree in self.trees]
 
-    def _mark(self, x: Any, place: Any) -> Any:
-        made = self._variable(solid(x, keep_none=True), place)
-        self._marked.append(made is not None)
-        return x if made is None else made
+    def _copy(self, tree: Any) -> Any:
+        tied: dict[int, Any] = {}  # An array that modules share is one variable, as in PyTorch.
+
+        def mark(x: Any, place: Any) -> Any:
+            can_tie = place and hasattr(place[0], "is_variable")
+            if can_tie and id(x) in tied:
+                self._marked.append(False)
+                return tied[id(x)]
+            made = self._variable(solid(x, keep_none=True), place)
+            self._marked.append(made is not None)
+            if can_tie and made is not None:
+                tied[id(x)] = made
+            return x if made is None else made
+
+        return map_leaves(mark, solid(tree), self._observe)
 
     def _variable(self, x: Any, place: Any) -> Any:
         if isinstance(x, Poison):
@@ -103,18 +114,17 @@ class Variables:
     def like(self, values: Sequence[Value]) -> list[Any]:
         """Trees of the variables' structure that hold `values`, one for each of `inputs`."""
         marks, rest = iter(self._marked), iter(values)
+        made: dict[int, Any] = {}
 
         def fill(leaf: Any, place: Any) -> Any:
-            if not next(marks):
-                blank = place and hasattr(place[0], "not_variable")
-                return (
-                    place[0].not_variable(place[1], leaf)
-                    if blank
-                    else 0.0
-                    if is_number(leaf)
-                    else leaf
-                )
-            return holding(next(rest), leaf)
+            if next(marks):
+                made[id(leaf)] = holding(next(rest), leaf)
+                return made[id(leaf)]
+            if isinstance(leaf, Array) and id(leaf) in made:
+                return made[id(leaf)]
+            if place and hasattr(place[0], "not_variable"):
+                return place[0].not_variable(place[1], leaf)
+            return 0.0 if is_number(leaf) else leaf
 
         return [map_leaves(fill, template) for template in self._templates]
 

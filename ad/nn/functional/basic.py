@@ -1,0 +1,114 @@
+"""Linear maps, embeddings, normalisation and dropout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ad.api.products import stop_gradient
+from ad.nn.random import default
+from ad.trace.registry import native
+
+
+def _affine(x: Any, weight: Any, bias: Any) -> Any:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    return _affine(input @ weight.T, None, bias)
+
+
+def check_indices(indices: Any, count: int, what: str) -> None:
+    """NumPy would count a negative index from the end, which here is always a mistake."""
+    if indices.dtype.kind not in "iu":
+        raise TypeError(f"{what} must be integers, not {indices.dtype}")
+    if np.any((indices < 0) | (indices >= count)):
+        raise IndexError(f"{what} must be at least 0 and less than {count}")
+
+
+def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
+    input = np.asarray(input)
+    check_indices(input, len(weight), "the indices of an embedding")
+    rows = weight[input]
+    if padding_idx is None:
+        return rows
+    is_padding = np.expand_dims(input == padding_idx % len(weight), -1)
+    return np.where(is_padding, stop_gradient(rows), rows)
+
+
+def one_hot(input: Any, num_classes: int) -> Any:
+    input = np.asarray(input)
+    check_indices(input, num_classes, "classes")
+    return (input[..., None] == np.arange(num_classes)).astype(np.int64)
+
+
+def _moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+    mean = np.mean(x, axis=axes, keepdims=True)
+    return mean, np.mean((x - mean) ** 2, axis=axes, keepdims=True)
+
+
+def layer_norm(
+    input: Any,
+    normalized_shape: Sequence[int],
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+) -> Any:
+    rank = len(normalized_shape)
+    if input.shape[-rank:] != tuple(normalized_shape):
+        raise ValueError(f"the input of shape {input.shape} does not end in {normalized_shape}")
+    mean, variance = _moments(input, tuple(range(-rank, 0)))
+    return _affine((input - mean) * (1 / np.sqrt(variance + eps)), weight, bias)
+
+
+def batch_norm(
+    input: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """When `training`, this uses the batch's statistics and updates the running ones in place."""
+
+    def by_channel(x: Any) -> Any:
+        return None if x is None else x.reshape((input.shape[1],) + (1,) * (input.ndim - 2))
+
+    if training:
+        count = input.size // input.shape[1]
+        if count < 2:
+            raise ValueError("batch statistics need more than one value per channel")
+        mean, variance = _moments(input, (0, *range(2, input.ndim)))
+        unbiased = variance * (count / (count - 1))
+        for running, now in ((running_mean, mean), (running_var, unbiased)):
+            if running is not None:
+                running += momentum * (stop_gradient(now).ravel() - running)
+    else:
+        mean, variance = by_channel(running_mean), by_channel(running_var)
+    scale = _affine(1 / np.sqrt(variance + eps), by_channel(weight), None)
+    return _affine(input - mean, scale, by_channel(bias))
+
+
+@native
+def _or_default(rng: np.random.Generator | None) -> np.random.Generator:
+    return default if rng is None else rng
+
+
+def check_probability(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"a dropout probability is between 0 and 1, not {p}")
+
+
+def dropout(
+    input: Any, p: float = 0.5, training: bool = True, *, rng: np.random.Generator | None = None
+) -> Any:
+    if not training:
+        return input
+    check_probability(p)
+    is_kept = _or_default(rng).random(input.shape, dtype=np.float32) >= p
+    return np.where(is_kept, input * (1 / (1 - p) if p < 1 else 0.0), 0)

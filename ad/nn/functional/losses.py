@@ -1,0 +1,139 @@
+"""Losses. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad.api.products import stop_gradient
+from ad.nn.functional.activations import log_one_plus_exp, log_softmax
+from ad.nn.functional.basic import check_indices
+
+
+def check_reduction(reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
+    return reduction
+
+
+def reduced(losses: Any, reduction: str, weight: Any = None) -> Any:
+    losses = losses if weight is None else losses * weight
+    if check_reduction(reduction) == "none":
+        return losses
+    return np.mean(losses) if reduction == "mean" else np.sum(losses)
+
+
+def _of_shape(target: Any, shape: tuple[int, ...]) -> Any:
+    """Broadcasting a column against a row would silently give another loss."""
+    target = np.asarray(target)
+    if target.shape != shape:
+        raise ValueError(f"the target has shape {target.shape}, but the input needs {shape}")
+    return target
+
+
+def _like(target: Any, input: Any) -> Any:
+    target = _of_shape(target, np.shape(input))
+    return target if target.dtype.kind == "f" else target.astype(input.dtype)
+
+
+def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
+    return reduced((input - _like(target, input)) ** 2, reduction)
+
+
+def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
+    return reduced(np.abs(input - _like(target, input)), reduction)
+
+
+def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Any:
+    miss = input - _like(target, input)
+    far = delta * (np.abs(miss) - 0.5 * delta)
+    return reduced(np.where(np.abs(miss) < delta, 0.5 * miss * miss, far), reduction)
+
+
+def _floored_log(p: Any) -> Any:
+    """PyTorch's: no less than -100, and with a slope of no more than 1e12."""
+    fixed = stop_gradient(p)
+    with np.errstate(divide="ignore"):
+        edge = np.maximum(np.log(fixed), -100) + (p - fixed) * 1e12
+        return np.where(p < 1e-12, edge, np.log(p))
+
+
+def binary_cross_entropy(
+    input: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
+) -> Any:
+    target = _like(target, input)
+    if np.any((input < 0) | (input > 1)):
+        raise ValueError("the input of binary_cross_entropy must be between 0 and 1")
+    losses = (target - 1) * _floored_log(1 - input) - target * _floored_log(input)
+    return reduced(losses, reduction, weight)
+
+
+def binary_cross_entropy_with_logits(
+    input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
+) -> Any:
+    target, surprise = _like(target, input), log_one_plus_exp(-input)
+    if pos_weight is not None:
+        surprise = surprise * (1 + (pos_weight - 1) * target)
+    return reduced((1 - target) * input + surprise, reduction, weight)
+
+
+def _classes_last(x: Any) -> Any:
+    return np.moveaxis(x, 1, -1) if x.ndim > 2 else x
+
+
+def _class_weights(weight: Any, log_probs: Any) -> Any:
+    classes = log_probs.shape[-1]
+    if weight is not None and np.shape(weight) != (classes,):
+        raise ValueError(f"the weight has shape {np.shape(weight)}, for {classes} classes")
+    return np.ones(classes, log_probs.dtype) if weight is None else np.asarray(weight)
+
+
+def _of_labels(
+    log_probs: Any, target: Any, weight: Any, ignore_index: int, reduction: str, smoothing: Any
+) -> Any:
+    target, classes = _of_shape(target, log_probs.shape[:-1]), log_probs.shape[-1]
+    weight, counts = _class_weights(weight, log_probs), target != ignore_index
+    labels = np.where(counts, target, 0)
+    check_indices(labels, classes, "class labels")
+    shares = np.where(counts, weight[labels], 0)
+    chosen = log_probs.reshape(-1, classes)[np.arange(labels.size), labels.ravel()]
+    losses = -shares * np.where(counts, chosen.reshape(labels.shape), 0)
+    if smoothing:
+        spread = np.where(counts, np.sum(log_probs * weight, axis=-1), 0)
+        losses = (1 - smoothing) * losses - (smoothing / classes) * spread
+    return np.sum(losses) / np.sum(shares) if reduction == "mean" else reduced(losses, reduction)
+
+
+def nll_loss(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Any:
+    return _of_labels(_classes_last(input), target, weight, ignore_index, reduction, 0)
+
+
+def cross_entropy(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    """`input` is logits with the classes on axis 1. `target` is labels, or probabilities."""
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing is between 0 and 1, not {label_smoothing}")
+    log_probs, target = log_softmax(_classes_last(input), -1), np.asarray(target)
+    if target.dtype.kind != "f":
+        return _of_labels(log_probs, target, weight, ignore_index, reduction, label_smoothing)
+    if ignore_index >= 0:
+        raise ValueError("ignore_index needs a target of class labels, not of probabilities")
+    target = _classes_last(_of_shape(target, input.shape))
+    shares = (1 - label_smoothing) * target + label_smoothing / log_probs.shape[-1]
+    losses = -np.sum(shares * _class_weights(weight, log_probs) * log_probs, axis=-1)
+    return reduced(losses, reduction)

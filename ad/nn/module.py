@@ -1,0 +1,193 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ad.nn.structure import (
+    BUFFER,
+    FROZEN,
+    SCRATCH,
+    TRAINED,
+    arrays,
+    copy_state,
+    is_array,
+    members,
+    role_of,
+    walk,
+)
+from ad.trace.registry import dispatch, native
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def Parameter(data: ArrayLike) -> np.ndarray:
+    """A copy of `data` as a float array. Any such attribute of a module is a parameter."""
+    made = np.array(data, order="C")
+    if made.dtype.kind != "f":
+        raise TypeError(f"a parameter holds floats, not {made.dtype}")
+    return made
+
+
+class Module:
+    """A container of parameters with a `forward` method.
+
+    Float arrays among the attributes, and in any containers there, are parameters unless they are
+    registered as buffers. Plain numbers are settings. The gradient with respect to a module is a
+    module of the same class, with zeros for its buffers and frozen parameters.
+    """
+
+    def __init__(self) -> None:
+        self.training = True
+        self._roles: tuple[tuple[str, str], ...] = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no `forward` method")
+
+    def _set_role(self, name: str, role: str) -> None:
+        others = tuple(pair for pair in self._roles if pair[0] != name)
+        self._roles = others if role == TRAINED else (*others, (name, role))
+
+    def register_buffer(self, name: str, array: Any, persistent: bool = True) -> None:
+        """Add an attribute that is not trained. It is saved if it is `persistent`."""
+        setattr(self, name, array)
+        self._set_role(name, BUFFER if persistent else SCRATCH)
+
+    def add_module(self, name: str, module: Module) -> None:
+        if not isinstance(module, Module):
+            raise TypeError(f"expected a Module for {name!r}, not a {type(module).__name__}")
+        if not isinstance(name, str) or not name or "." in name:
+            raise KeyError(f"a module's name is a string without dots, not {name!r}")
+        if hasattr(self, name) and not isinstance(getattr(self, name), Module):
+            raise KeyError(f"the attribute {name!r} already exists")
+        setattr(self, name, module)
+
+    @native
+    def named_children(self) -> tuple[tuple[str, Module], ...]:
+        return tuple((name, x) for name, x in members(self) if isinstance(x, Module))
+
+    def children(self) -> tuple[Module, ...]:
+        return tuple(child for _, child in self.named_children())
+
+    @native
+    def named_modules(self) -> tuple[tuple[str, Module], ...]:
+        found: dict[int, tuple[str, Module]] = {}
+        for name, x, _ in walk(self):
+            if isinstance(x, Module):
+                found.setdefault(id(x), (name, x))
+        return tuple(found.values())
+
+    def modules(self) -> tuple[Module, ...]:
+        return tuple(module for _, module in self.named_modules())
+
+    def named_parameters(self) -> tuple[tuple[str, np.ndarray], ...]:
+        return arrays(self, TRAINED, FROZEN, once=True)
+
+    def parameters(self) -> tuple[np.ndarray, ...]:
+        return tuple(array for _, array in self.named_parameters())
+
+    def named_buffers(self) -> tuple[tuple[str, np.ndarray], ...]:
+        return arrays(self, BUFFER, SCRATCH, once=True)
+
+    def buffers(self) -> tuple[np.ndarray, ...]:
+        return tuple(array for _, array in self.named_buffers())
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """The parameters and buffers themselves, not copies, under PyTorch's keys."""
+        return dict(arrays(self, TRAINED, FROZEN, BUFFER))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
+        """Copy arrays or CPU tensors in. If any does not fit, nothing changes."""
+        mine = self.state_dict()
+        copy_state(mine, state_dict, strict)
+        missing = [key for key in mine if key not in state_dict]
+        return IncompatibleKeys(missing, [key for key in state_dict if key not in mine])
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = bool(mode)
+        for child in self._nearest():
+            child.train(mode)
+        return self
+
+    @native
+    def _nearest(self) -> tuple[Module, ...]:
+        """The children, and the modules that this one holds in plain containers."""
+        found: dict[str, Module] = {}
+        for name, module in self.named_modules()[1:]:
+            if not any(name.startswith(parent + ".") for parent in found):
+                found[name] = module
+        return tuple(found.values())
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True, *names: str) -> Self:
+        """Freeze or thaw every parameter, or only those with these dotted names."""
+        parameters = dict(arrays(self, TRAINED, FROZEN))
+        chosen = {id(parameters[name]) for name in names or parameters}
+        for module in self.modules():
+            for key, x in members(module):
+                held = () if isinstance(x, Module) else arrays(x, TRAINED)
+                if role_of(module, key) in (TRAINED, FROZEN) and chosen & {id(a) for _, a in held}:
+                    module._set_role(key, TRAINED if requires_grad else FROZEN)
+        return self
+
+    def apply(self, function: Any) -> Self:
+        """Call `function` on every module, children before their parents."""
+        for child in self._nearest():
+            child.apply(function)
+        function(self)
+        return self
+
+    def to(self, dtype: DTypeLike) -> Self:
+        """Replace the float arrays with ones of another dtype. Do so before making an optimiser."""
+        if np.dtype(dtype) not in (np.float32, np.float64):
+            raise TypeError(f"a module holds float32 or float64, not {np.dtype(dtype)}")
+        made: dict[int, tuple[Any, Any]] = {}  # Keeping the old array keeps its id its own.
+
+        def convert(x: Any) -> Any:
+            if is_array(x) and x.dtype.kind == "f":
+                return made.setdefault(id(x), (x, x.astype(dtype, copy=False)))[1]
+            if isinstance(x, tuple):
+                return tuple.__new__(type(x), map(convert, x))
+            return x
+
+        for holder in {id(x): x for _, x, _ in walk(self) if not isinstance(x, tuple)}.values():
+            for key, x in members(holder):
+                (holder if isinstance(holder, (list, dict)) else vars(holder))[key] = convert(x)
+        return self
+
+    def float(self) -> Self:
+        return self.to(np.float32)
+
+    def double(self) -> Self:
+        return self.to(np.float64)
+
+    def __repr__(self) -> str:
+        settings = [
+            f"{key}={x!r}"
+            for key, x in members(self)
+            if isinstance(x, (int, float, str, tuple)) and key != "training" and key[0] != "_"
+        ]
+        children = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
+        inside = ", ".join(settings) + textwrap.indent(children, "  ") + "\n" * bool(children)
+        return f"{type(self).__name__}({inside})"
+
+    # `ad.grad` asks these two what to differentiate, and what the gradient holds elsewhere.
+
+    def is_variable(self, key: str, leaf: Any) -> bool:
+        return is_array(leaf) and leaf.dtype.kind == "f" and role_of(self, key) in (TRAINED, None)
+
+    def not_variable(self, key: str, leaf: Any) -> Any:
+        return dispatch(np.zeros_like, leaf) if is_array(leaf) else leaf

@@ -1,0 +1,43 @@
+"""Limiting gradients in place, in any container."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ad.nn.structure import TRAINED, arrays
+
+
+def total_norm(grads: Any, norm_type: float = 2) -> float:
+    """The norm of all the gradients as one vector, in float64 so that it does not overflow."""
+    if not norm_type > 0:
+        raise ValueError(f"norm_type must be positive, not {norm_type}")
+    total = np.float64(0)
+    for _, grad in arrays(grads, TRAINED, once=True):
+        sizes = np.abs(grad.astype(np.float64))
+        if norm_type == math.inf:
+            total = np.maximum(total, np.max(sizes, initial=0.0))
+        else:
+            total = total + np.sum(sizes**norm_type)
+    return float(total if norm_type == math.inf else total ** (1 / norm_type))
+
+
+def clip_grad_norm_(grads: Any, max_norm: float, norm_type: float = 2) -> float:
+    """Scale `grads` down to a total norm of at most `max_norm`. Returns the norm before that."""
+    if not max_norm >= 0:
+        raise ValueError(f"max_norm must not be negative, but is {max_norm}")
+    norm = total_norm(grads, norm_type)
+    scale = min(max_norm / (norm + 1e-6), 1.0)
+    for _, grad in arrays(grads, TRAINED, once=True):
+        grad *= scale
+    return norm
+
+
+def clip_grad_value_(grads: Any, clip_value: float) -> None:
+    """Bring every element of `grads` to within `clip_value` of zero."""
+    if not clip_value >= 0:
+        raise ValueError(f"clip_value must not be negative, but is {clip_value}")
+    for _, grad in arrays(grads, TRAINED, once=True):
+        grad[...] = np.clip(grad, -clip_value, clip_value)
