@@ -75,6 +75,8 @@ def _mul0(a: Value, b: Value) -> Value:
 def _add(x: Value, y: Value) -> Value:
     """LLVM contracts by itself, but neither sees through `mul0` nor knows which term is carried."""
     product, other = sorted((x, y), key=lambda v: (v.depth, v.absorbs), reverse=True)
+    if y.absorbs and y.depth:  # A derivative's sum has the term that recurs last.
+        product, other = y, x
     if product.factors is None or not (product.absorbs or product.depth > other.depth):
         return x + y
     fused = x.e.fma(*product.factors, other)

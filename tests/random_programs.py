@@ -1,5 +1,7 @@
 """Seeded random IR that updates, views and swaps a few arrays inside loops and branches."""
 
+from functools import partial
+
 import numpy as np
 
 from ad.ir import FLOAT, TRUE, Block, Step, Type, building, cond, constant, loop, parameter
@@ -61,7 +63,10 @@ class _Maker:
                 arrays[self.rng.integers(3)] = x
             elif choice == 11:
                 test = reduce_sum(ix.row(self.pick(arrays), self.index(indices))) > 0
-                arms = [lambda: self.run(arrays, indices, self.rng.integers(3), depth + 1)] * 2
+                arms = [
+                    partial(self.run, arrays, indices, k, depth + 1)
+                    for k in self.rng.integers(3, size=2)
+                ]
                 arrays = cond(test, *arms)
             else:
                 arrays = self.loop(arrays, indices, depth)
@@ -76,7 +81,7 @@ class _Maker:
             row = ix.read(self.pick([*inside, *nexts]), self.window([i]))
             return Step(nexts[:carried], [row], i < 1 if kind == 0 else TRUE)
 
-        op = loop(self.n, arrays[:carried], body, reverse=kind == 1)
+        op = loop(self.n, arrays[:carried], body, reverse=bool(kind == 1))
         result = [*op.finals, *arrays[carried:]]
         result[2] = result[2] + ix.resize(op.stacks[0], self.n, fill=True)
         return result

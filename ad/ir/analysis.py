@@ -16,6 +16,19 @@ def walk(ops: Iterable[Op]) -> Iterator[Op]:
             yield from block.walk()
 
 
+def users_of(block: Block) -> dict[Value, list[Op | None]]:
+    """The ops, at any depth, that have each value as an argument. None is a use as a result."""
+    users: dict[Value, list[Op | None]] = defaultdict(list)
+    for value in block.results:
+        users[value].append(None)
+    for op in block.walk():
+        for value in op.args:
+            users[value].append(op)
+        for value in (value for inner in op.blocks for value in inner.results):
+            users[value].append(None)
+    return users
+
+
 def reachable(seeds: Iterable, edges: Mapping) -> set:
     found, pending = set(seeds), list(seeds)
     while pending:

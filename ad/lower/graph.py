@@ -242,8 +242,9 @@ class Graph:
     _rename = _view
 
     def _map(self, kind: str, op: Op) -> None:
-        args = [self._in_memory(op.args[0]), *op.args[1:]] if kind == "read" else op.args
-        node = self._node(kind, op, args, op.results, op.result.shape, args[kind == "read" :])
+        indexed = kind in ("read", "pad")
+        args = [self._in_memory(op.args[0]), *op.args[1:]] if indexed else op.args
+        node = self._node(kind, op, args, op.results, op.result.shape, args[indexed:])
         if kind == "read" and (home := self.homes.get(args[0])) and args[0] in self.whole:
             at = self._accesses[home].index((node, None), -len(args))
             self._accesses[home][at] = node, (args[0].shape, window_of(op))

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ad.ir import INT, Shape, Value, undefined
+import numpy as np
+
+from ad.ir import BOOL, INT, Shape, Value, undefined
 from ad.lower.graph import Node
 from ad.lower.ownership import is_virtual
 from ad.lower.writer import Counting, Writer
@@ -13,6 +15,8 @@ from ad.ops.indexing import window_of
 from ad.ops.reduction import identity_of
 from ad.ops.window import Window
 from codegen import loopir as ir
+
+_U64 = np.dtype(np.uint64)
 
 
 def strided(w: Writer, source: ir.View, window: Window) -> tuple[Any, tuple[Any, ...]]:
@@ -64,8 +68,8 @@ class NestWriter:
         self.body.append(ir.Let(result := ir.Var(dtype), operation, args))
         return result
 
-    def _load(self, source: ir.Access) -> ir.Var:
-        self.body.append(ir.Load(result := ir.Var(source.dtype), source))
+    def _load(self, source: ir.Access, mask: ir.Var | None = None) -> ir.Var:
+        self.body.append(ir.Load(result := ir.Var(source.dtype), source, mask))
         return result
 
     def _access(self, x: Value, window: Window) -> ir.Access:
@@ -92,6 +96,18 @@ class NestWriter:
 
     def _read(self, node: Node, x: Value, *operands: Value) -> None:
         self.local[node.results[0]] = self._load(self._access(x, window_of(node.op)))
+
+    def _pad(self, node: Node, x: Value, *sizes: Value) -> None:
+        source, starts, mask = self.w[x], node.op.attrs["starts"], None
+        # Outer axes come first, so that their part of the mask leaves the inner loop.
+        for index, start, n, extent in zip(self.indices, starts, source.shape, self.domain):
+            if start or n != extent:
+                position = self._let(_U64, "cast", self._let(INT, "subtract", index, start))
+                inside = self._let(BOOL, "less", position, self._let(_U64, "cast", n))
+                mask = inside if mask is None else self._let(BOOL, "bitwise_and", mask, inside)
+        offset = self.w.dot([-start for start in starts], source.strides)
+        access = ir.Access(x.dtype, source.pointer, source.strides, offset)
+        self.local[node.results[0]] = self._load(access, mask)
 
     def _write(self, node: Node, x: Value, value: Value, *operands: Value) -> None:
         target = self._access(x, window_of(node.op))

@@ -11,10 +11,10 @@ have no derivatives, so this runs once differentiation is over.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from ad.ir import Block, Op, Primitive, Value, made_by
+from ad.ir.analysis import users_of
 from ad.ops.algebra import number
 from ad.ops.convolution import convolve, convolve_transposed
 from ad.ops.elementwise import add, less, less_equal, maximum, select
@@ -90,14 +90,7 @@ def _sum_before_placing(x: Value, kind: str, axes: tuple[int, ...]) -> Value | N
 class _Fuser(Rewriter):
     def __init__(self, block: Block) -> None:
         super().__init__()
-        #: None stands for a use as a block's result.
-        self.users: dict[Value, list[Op | None]] = defaultdict(list)
-        for op in block.walk():
-            for value in op.args:
-                self.users[value].append(op)
-        for inner in (block, *(nested for op in block.walk() for nested in op.blocks)):
-            for value in inner.results:
-                self.users[value].append(None)
+        self.users = users_of(block)
         self.rectified: set[Value] = set()
 
     def op(self, op: Op) -> Sequence[Value]:

@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ad.ir import Block, Cond, Loop, Op, Primitive, Value, eliminate_dead_code, verify
 from ad.transforms.epilogues import fuse_epilogues
-from ad.transforms.rewriter import Rewriter
+from ad.transforms.hoist import hoist, hoist_nests
+from ad.transforms.recurrences import shorten_recurrences
+from ad.transforms.rows import RowCarrier
+from ad.transforms.slices import slice_early
+from ad.transforms.stencil import gather_stencils
 
 Pass = Callable[[Block], Block]
 
 
-class _Expander(Rewriter):
+class _Expander(RowCarrier):
     changed = False
 
     def op(self, op: Op) -> Sequence[Value]:
@@ -43,6 +47,11 @@ PASSES: list[Pass] = [
     eliminate_dead_code,
     fuse_epilogues,
     eliminate_dead_code,
+    shorten_recurrences,
+    hoist,
+    hoist_nests,
+    slice_early,
+    gather_stencils,
 ]
 
 
