@@ -13,11 +13,12 @@ from ad.api.products import hvp, jvp, stop_gradient, vjp
 from ad.errors import TraceError
 
 if TYPE_CHECKING:
-    from ad import nn, optim
+    from ad import distributed, nn, optim
 
 __all__ = [
     "TraceError",
     "checkpoint",
+    "distributed",
     "explain",
     "grad",
     "hessian",
@@ -36,6 +37,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Load the subpackages on first use, so that `import ad` stays quick."""
-    if name in ("nn", "optim"):
+    if name in ("distributed", "nn", "optim"):
         return importlib.import_module(f"ad.{name}")
     raise AttributeError(f"module 'ad' has no attribute {name!r}")

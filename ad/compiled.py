@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -13,15 +14,23 @@ import numpy as np
 
 from ad.backends import Backend, Entry, evaluator, kernel
 from ad.errors import Recompile
+from ad.pickling import find_by_name, restore_name, sources_within
 from ad.trace.boundary import Traced, trace
 from ad.trace.context import History, active
 from ad.trace.functions import Transformed
-from ad.trace.source import remember
+from ad.trace.source import receive, remember
 from ad.transforms.budget import BOUNDED, settle_bets
 
 P, R = ParamSpec("P"), TypeVar("R")
 MAX_VERSIONS = 64
 _MISS: Any = object()
+
+# One function is compiled at a time: tracing changes the recursion limit and fills shared tables.
+# A fork waits its turn too, or the child would inherit that work half done, with its locks held.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release)
+    os.register_at_fork(after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
 
 _TEMPLATE = """
 def run(*args, **kwargs):
@@ -116,11 +125,17 @@ class Compiled(Transformed, Generic[P, R]):
         self.versions: list[Version] = []
         self.history, self.modes = History(), frozenset[str]()
         self.compilations = 0
-        self._lock = threading.RLock()
         self.__call__ = lambda *args, **kwargs: self._miss(args, kwargs)
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', self.function)}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if an import will find it. Otherwise as its function, without any machine code."""
+        if find_by_name(self) is self and self.__module__ != "__main__":
+            return self.__qualname__  # type: ignore[attr-defined]
+        restore_name(self.function)
+        return _unpickled, (sources_within(self), self.function, self.transform)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active.context:
@@ -132,7 +147,7 @@ class Compiled(Transformed, Generic[P, R]):
                 if (result := version.attempt(*args, **kwargs)) is not _MISS:
                     self._prefer(version)
                     return result
-            with self._lock:  # Another thread may have compiled what we need meanwhile.
+            with _compiling:  # Another thread may have compiled what we need meanwhile.
                 if tried.issuperset(self.versions):
                     version = self.compile(args, kwargs)
                     break
@@ -162,10 +177,23 @@ class Compiled(Transformed, Generic[P, R]):
 
     def _recompile(self, reason: Recompile, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The kernel met a case that it had bet against, before having any effect."""
-        with self._lock:
+        with _compiling:
             if reason.args[0] not in self.modes:
                 self.modes, self.versions = self.modes | {reason.args[0]}, []
         return self._miss(args, kwargs)
+
+
+_recent: deque[Compiled] = deque(maxlen=16)
+
+
+def _unpickled(sources: dict[str, str], function: Any, transform: Any) -> Compiled:
+    """A pool sends its function with every task, and it should not be traced for each."""
+    receive(sources)
+    for known in list(_recent):
+        if known.function is function and known.transform == transform:
+            return known
+    _recent.append(made := Compiled(function, transform))  # type: ignore[var-annotated]
+    return made
 
 
 def _is_generic(version: Version) -> bool:

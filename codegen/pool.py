@@ -41,10 +41,14 @@ _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
 def thread_count() -> int:
-    """The cores that this process may use, or `AD_NUM_THREADS` if that is fewer."""
+    """The cores that this process may use, or `AD_NUM_THREADS` if that is fewer.
+
+    In its absence `OMP_NUM_THREADS` counts: Dask and joblib share out the cores by setting that.
+    """
     affinity = getattr(os, "sched_getaffinity", None)
     cores = min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
-    limit = os.environ.get("AD_NUM_THREADS") or str(cores)
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip().lstrip("0")
+    limit = os.environ.get("AD_NUM_THREADS") or (shared if shared.isdecimal() else str(cores))
     if not limit.strip().isdecimal() or int(limit) < 1:
         raise ValueError(f"AD_NUM_THREADS must be a positive integer, not {limit!r}")
     return min(cores, int(limit))

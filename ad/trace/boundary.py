@@ -102,7 +102,8 @@ def _attempt(context: Context, function: Any, transform: Any, args: Any, kwargs:
         if not defer(error.args)[0] and not any(op.has_effect for op in context.block.ops):
             raise
         emit_raise(located(error, state.line))
-        result = None
+        context.settle()
+        return _Exporter(outside).traced(["return None"])  # A call that raises hands nothing back.
     context.settle()
     return _Exporter(outside).finish(result)
 
@@ -124,8 +125,11 @@ class _Exporter:
                 self.check_alone(given)
                 stores[len(self.block.results)] = position
                 self.output(solid(given.box.value))
+        return self.traced([*self.lines, *effects, f"return {returned}"], stores, result)
+
+    def traced(self, after: list[str], stores: Any = (), result: Any = None) -> Traced:
+        outside, stores = self.outside, dict(stores)
         self.block.ops[:0] = outside.prologue
-        after = [*self.lines, *effects, f"return {returned}"]
         return Traced(
             self.block, outside.inputs, self.python, stores, outside.lines, after,
             outside.constants, outside.context.notes, result,

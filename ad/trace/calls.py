@@ -141,17 +141,17 @@ def _initialise_dataclass(made: Any, args: Any, kwargs: dict[str, Any]) -> None:
         call(cls.__post_init__, (made, *extra), {})
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for item in code.co_consts:
         if isinstance(item, CodeType):
-            yield from _names(item)
+            yield from names_in(item)
 
 
 def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
     """Without source, run the bytecode on tracers, with stand-ins for its globals and cells."""
     book, code = journal(), function.real.__code__
-    places = {name: function.find(name) for name in (*code.co_freevars, *_names(code))}
+    places = {name: function.find(name) for name in (*code.co_freevars, *names_in(code))}
     found = {name: book.load(*place) for name, place in places.items()}
     cells = {name: CellType(found[name]) for name in code.co_freevars}
     namespace = {n: x for n, x in found.items() if x is not MISSING and n not in cells}

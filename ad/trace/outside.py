@@ -24,7 +24,7 @@ from ad.trace.functions import Closure, Transformed
 from ad.trace.joins import Number, Rows, empty_like, is_record
 from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, attribute_names, peek, poke
 from ad.trace.registry import IMPLEMENTATIONS, dispatch, is_foreign, is_ours, lookup
-from ad.trace.source import syntax_of
+from ad.trace.source import source_of
 from ad.trace.values import WEAK_DTYPES, Array, Box, Scalar, adopt, is_supported
 
 LONG_LIST = 16  # A longer list of like numbers is one input, not many.
@@ -340,8 +340,9 @@ class Outside:
         """A Python function, to be traced. Without a `name` it is one of ours, and never changes."""
         code = function.__code__
         namespace = self.namespace(function.__globals__) if name else function.__globals__
-        made = Closure(function.__name__, code.co_filename, namespace, is_trusted=not name)
-        made.real, made.node = function, syntax_of(code, trusted=not name)
+        file, node = source_of(function, trusted=not name)
+        made = Closure(function.__name__, file, namespace, is_trusted=not name)
+        made.real, made.node = function, node
         made.owner = (["", *code.co_qualname.replace(".<locals>", "").split(".")])[-2]
         cells = dict(zip(code.co_freevars, enumerate(function.__closure__ or ())))
 

@@ -7,11 +7,13 @@ import dis
 import functools
 import linecache
 import warnings
+import zlib
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 Function = ast.FunctionDef | ast.Lambda
+_received: dict[str, None] = {}
 
 
 def remember(function: Any) -> None:
@@ -19,6 +21,14 @@ def remember(function: Any) -> None:
     if code := getattr(getattr(function, "py_func", function), "__code__", None):
         if not linecache.getlines(code.co_filename):
             linecache.checkcache(code.co_filename)
+
+
+def receive(sources: dict[str, str]) -> None:
+    """Take note of texts from another process. Here their file names may mean something else."""
+    for file, text in sources.items():
+        name = f"{file} (copy {zlib.crc32(text.encode()):08x})"
+        linecache.cache[name] = len(text), None, text.splitlines(True), name
+        _received[name] = None
 
 
 @functools.lru_cache(maxsize=256)
@@ -89,9 +99,14 @@ def _encloses(node: Function, code: CodeType) -> bool:
     return all(low <= span[:2] and span[2:] <= high for span in spans)
 
 
-def syntax_of(code: CodeType, trusted: bool = False) -> Function | None:
-    """The tree of `code`, or None if its source is missing or has changed since."""
-    return _syntax_of(code, code.co_filename, trusted)
+def source_of(function: Any, trusted: bool = False) -> tuple[str, Function | None]:
+    """A function's file and tree. The tree is None if the source is missing or has changed."""
+    code = function.__code__
+    # A function that was pickled by value has lost the name of its file.
+    for file in (code.co_filename, function.__globals__.get("__file__"), *reversed(_received)):
+        if file and (node := _syntax_of(code, file, trusted)):
+            return file, node
+    return code.co_filename, None
 
 
 @functools.lru_cache(maxsize=4096)

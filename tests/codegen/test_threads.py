@@ -67,6 +67,10 @@ def test_concurrent_callers_forks_and_prange():
 
 def test_thread_count(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {2, 3, 5}, raising=False)
+    monkeypatch.setenv("AD_NUM_THREADS", "")
+    for limit, expected in [("1", 1), ("2,1", 2), ("0", 3), ("many", 3), ("", 3)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", limit)
+        assert pool.thread_count() == expected
     for limit, expected in [("", 3), ("2", 2), ("100", 3)]:
         monkeypatch.setenv("AD_NUM_THREADS", limit)
         assert pool.thread_count() == expected
