@@ -26,8 +26,8 @@ def assert_same(got, want, rtol=None):
         if b is None or isinstance(b, str):
             assert a == b
             continue
-        assert np.shape(a) == np.shape(b)
-        assert np.asarray(a).dtype == np.asarray(b).dtype
+        assert np.shape(a) == np.shape(b), (a, b)
+        assert np.asarray(a).dtype == np.asarray(b).dtype, (a, b)
         tolerance = rtol or (2e-5 if np.asarray(b).dtype in ("f4", "c8") else 1e-9)
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * 1e-2)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ad.ir import BOOL, FLOAT, INT
 from ad.lib.convert import to_array, to_value
+from ad.lib.subscripts import Flat
 from ad.ops.window import elements
 from ad.trace.registry import implements, native
 from ad.trace.values import Array, Tracer, is_number, python_type, wrap, wrap_size
@@ -43,6 +44,13 @@ def itemsize(a: Any) -> int:
 @implements("ndarray@nbytes")
 def nbytes(a: Any) -> int:
     return a.size * a.itemsize
+
+
+@implements("ndarray@flat")
+@native
+def flat(a: Any) -> Any:
+    whole = to_array(a).reshaped((elements(a.sizes),))
+    return Flat(whole.box, whole.path, whole)
 
 
 @native

@@ -38,7 +38,8 @@ from ad.trace.values import (
 
 
 def show_shape(shape: Sequence[Size]) -> str:
-    return f"({','.join(str(n) if isinstance(n, int) else '?' for n in shape)}{',' * (len(shape) == 1)})"
+    sizes = ",".join(str(n) if isinstance(n, int) else "?" for n in shape)
+    return f"({sizes},)" if len(shape) == 1 else f"({sizes})"
 
 
 def _ragged(*sizes: Any) -> ValueError:
@@ -184,7 +185,8 @@ def broadcast(x: Value, shape: Shape) -> Value:
         isinstance(m, int) and isinstance(n, int) and m not in (1, n) for m, n in pairs
     ):
         raise ValueError(
-            f"could not broadcast input array from shape {show_shape(x.shape)} into shape {show_shape(shape)}"
+            f"could not broadcast input array from shape {show_shape(x.shape)} "
+            f"into shape {show_shape(shape)}"
         )
     x = fit(x, [1 if m == 1 else n for m, n in pairs])
     return indexing.read(

@@ -13,13 +13,16 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.lib.containers import call_method
+from ad.lib.grids import vectorize
+from ad.lib.hosted import on_host
 from ad.ops.indexing import known
 from ad.trace import lists
 from ad.trace.attributes import set_plainly
 from ad.trace.calls import is_mathematical, is_plain
 from ad.trace.context import journal
 from ad.trace.registry import dispatch, home_of, implements, lookup, native
-from ad.trace.values import Array, adopt, solid
+from ad.trace.trees import leaves
+from ad.trace.values import Array, Tracer, adopt, solid
 
 #: These only hold their arguments, so they may be given tracers.
 _HOLDERS = (
@@ -61,6 +64,10 @@ def _concrete(x: Any) -> Any:
     return x
 
 
+def _is_data(x: Any) -> bool:
+    return isinstance(x, (Tracer, str, type, type(None), *_IMMUTABLE))
+
+
 @implements("<foreign>")
 @native
 def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -74,6 +81,9 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return call_method(owner, name, *args, **kwargs)
     if isinstance(owner, np.ufunc) and (method := lookup(getattr(np.ufunc, name, None))):
         return dispatch(method, owner, *args, **kwargs)
+    if isinstance(function, np.vectorize):
+        settings = function.otypes, None, function.excluded, False, function.signature
+        return dispatch(vectorize(function.pyfunc, *settings), *args, **kwargs)
     if hasattr(function, "cache_info"):
         return dispatch(function.__wrapped__, *args, **kwargs)
     is_error = isinstance(function, type) and issubclass(function, BaseException)
@@ -93,6 +103,9 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if is_plain(data) and is_plain(options):
             with np.errstate(all="ignore"):
                 return adopt(function(*data, **options))
+        if is_mathematical(function) and all(map(_is_data, leaves((data, options)))):
+            if (found := on_host(function, *data, **options)) is not None:
+                return found
     raise TraceError(
         f"`{'.'.join(filter(None, [home_of(function).lstrip('_'), name]))}` cannot be traced.",
         "Call it through `ad.callback`, or move it outside the compiled function.",

@@ -53,10 +53,11 @@ def layout(a: Array) -> np.ndarray:
         if isinstance(step, Window):
             steps = np.reshape(np.array(step.steps, int), (model.ndim, len(step.shape)))
             model = strided(step.shape, np.array(model.strides, int) @ steps)
-        elif is_static(step) and math.prod(step) == model.size:
-            model = model.reshape(step, copy=False)
-        else:
-            model = strided(step, unit=model.strides[-1])
+            continue
+        try:
+            model = model.reshape(strided(step).shape, copy=False)
+        except ValueError:  # Only the guesses at its sizes disagree, unless this is `.flat`.
+            model = strided(step, unit=1 if model.flags.c_contiguous else 2)
     return model
 
 

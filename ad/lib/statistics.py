@@ -128,3 +128,51 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     r = c / spread[:, None] / spread
     # Only rounding takes it past 1, and that must not cost the derivative.
     return r + detached(np.clip(r, -1, 1) - r)
+
+
+def _filled(a: Any, value: Any) -> Any:
+    a = np.asarray(a)
+    return np.where(np.isnan(a), a.dtype.type(value), a) if a.dtype.kind == "f" else a
+
+
+def _filling(name: str, value: float) -> None:
+    function = getattr(np, name)
+
+    @implements(f"numpy.nan{name}")
+    def skipping(a: Any, *args: Any, **options: Any) -> Any:
+        return function(_filled(a, value), *args, **options)
+
+
+def _masking(name: str) -> None:
+    function = getattr(np, name)
+
+    @implements(f"numpy.nan{name}")
+    def skipping(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
+        return function(_filled(a, 0), *args, where=~np.isnan(a) & where, **options)
+
+
+def _extreme(name: str, worst: float) -> None:
+    function, position = getattr(np, name), getattr(np, "arg" + name)
+
+    @implements(f"numpy.nan{name}")
+    def skipping(
+        a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, **options: Any
+    ) -> Any:
+        found = function(_filled(a, worst), axis, None, keepdims, **options)
+        if found.dtype.kind == "f" and "initial" not in options:
+            found = np.where(np.all(np.isnan(a), axis, None, keepdims), np.nan, found)
+        return result(found, out)
+
+    @implements(f"numpy.nanarg{name}")
+    def first(a: Any, axis: Any = None, **options: Any) -> Any:
+        if np.any(np.all(np.isnan(a), axis)):
+            raise ValueError("All-NaN slice encountered")
+        return position(_filled(a, worst), axis, **options)
+
+
+for _name, _value in {"sum": 0, "cumsum": 0, "prod": 1, "cumprod": 1}.items():
+    _filling(_name, _value)
+for _name in ("mean", "var", "std"):
+    _masking(_name)
+_extreme("max", -np.inf)
+_extreme("min", np.inf)

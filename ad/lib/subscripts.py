@@ -17,6 +17,10 @@ from ad.trace.static import as_extent, as_index, keep_integers, static
 from ad.trace.values import Array, Tracer, is_number, solid, wrap
 
 
+class Flat(Array):
+    """`x.flat`: writes go through to `x`, whatever its layout, but a slice is a copy."""
+
+
 @native
 def slice_bounds(part: slice, length: Size) -> tuple[Size, int, Size]:
     """The first index, the step and the number of items, clamped as Python does."""
@@ -80,7 +84,8 @@ def _parse(index: Any, shape: Shape) -> list[Any]:
     used = sum(_width(part) for part in parts)
     if used > len(shape):
         raise IndexError(
-            f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed"
+            f"too many indices for array: array is {len(shape)}-dimensional, "
+            f"but {used} were indexed"
         )
     gaps = [k for k, part in enumerate(parts) if part is Ellipsis]
     if len(gaps) > 1:
@@ -143,7 +148,7 @@ def _window(parts: list[Any], shape: Shape) -> Window:
 def get_item(x: Array, index: Any) -> Any:
     parts = _parse(index, x.sizes)
     window = _window(parts, x.sizes)
-    if any(isinstance(part, Value) and part.shape for part in parts):
+    if isinstance(x, Flat) or any(isinstance(part, Value) and part.shape for part in parts):
         return wrap(indexing.read(x.value, window))
     view = x.view(window)
     return view if window.shape or any(part is Ellipsis for part in parts) else wrap(view.value)

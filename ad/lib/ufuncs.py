@@ -74,7 +74,8 @@ def deliver(value: Value, out: Any, where: Any = True, casting: Any = "same_kind
         raise TypeError("return arrays must be of ArrayType")
     if not np.can_cast(value.dtype, out.dtype, casting):
         raise TypeError(
-            f"Cannot cast ufunc output from {value.dtype!r} to {out.dtype!r} with casting rule {casting!r}"
+            f"Cannot cast ufunc output from {value.dtype!r} to {out.dtype!r} "
+            f"with casting rule {casting!r}"
         )
     value = broadcast(e.cast(value, out.dtype), out.sizes)
     out.assign(

@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from ad.ir import INT, Primitive, Step, Type, Value, as_size, as_value, loop
-from ad.ops.elementwise import cast
-from ad.ops.indexing import empty, read, row, write
+from ad.ir import (
+    INT,
+    Op,
+    Primitive,
+    Shape,
+    Step,
+    Type,
+    Value,
+    as_size,
+    as_value,
+    cond,
+    constant,
+    loop,
+)
+from ad.ops.effects import host
+from ad.ops.elementwise import cast, equal, not_equal, right_shift
+from ad.ops.indexing import Samples, empty, iota, read, row, spread, write, zeros
 from ad.ops.reduction import reduce_sum
-from ad.ops.window import Window
+from ad.ops.window import Window, elements
+
+SHORT = 32  # Longer lanes are sorted by NumPy.
 
 
 class _Nonzero(Primitive):
@@ -35,3 +55,98 @@ nonzero = _Nonzero("nonzero")
 
 def true_positions(mask: Value) -> Value:
     return nonzero(mask, reduce_sum(cast(mask, INT)))
+
+
+def lane_window(shape: Shape, index: Value, axis: int) -> Window:
+    """From each lane along `axis` of an array of `shape`, the elements that `index` names."""
+    axes = [None if k == axis or n == 1 else k for k, n in enumerate(shape)]
+    return Window.along(axes, index.shape, [index if k == axis else 0 for k in range(len(shape))])
+
+
+def _in_order(x: Value, order: Value) -> Value:
+    return read(x, lane_window(x.shape, order, x.ndim - 1))
+
+
+def _if_short(x: Value, kind: str | None, use: Callable[[Value], Value], otherwise: Any) -> Any:
+    """`use(order)`, with the order of short lanes found by comparing all pairs, with no branch.
+
+    NaNs, and ties whose order is NumPy's own affair, leave the ranks short of their proper sum.
+    """
+    n, last = as_value(x.shape[-1]), x.ndim - 1
+
+    def counted() -> list[Value]:
+        pairs = (*x.shape, x.shape[-1])
+        mine, other = spread(x, [last + 1], pairs), spread(x, [last], pairs)
+        ahead = other < mine
+        if kind == "stable":
+            ahead = ahead | (equal(other, mine) & (iota(pairs, last + 1) < iota(pairs, last)))
+        ranks = reduce_sum(cast(ahead, INT), [last + 1])
+        is_whole = equal(2 * reduce_sum(ranks), (n - 1) * elements(x.shape))
+        places = lane_window(x.shape, ranks, last)
+        return cond(
+            is_whole,
+            lambda: [use(write(empty(x.shape, INT), places, iota(x.shape, last)))],
+            otherwise,
+        )
+
+    return cond(n <= SHORT, counted, otherwise)[0]
+
+
+class _Argsort(Primitive):
+    """Along the last axis. `kind` is NumPy's."""
+
+    def infer(self, x: Value, kind: str | None) -> Type:
+        return Type(INT, x.shape)
+
+    def evaluate(self, x: np.ndarray, kind: Any) -> np.ndarray:
+        return np.argsort(x, kind=kind)
+
+    def passes_derivative(self, op: Op) -> bool:
+        return False
+
+    def expand(self, x: Value, kind: Any) -> Value:
+        slowly = functools.partial(np.argsort, kind=kind)
+        return _if_short(
+            x, kind, lambda order: order, lambda: host(slowly, [x], [Type(INT, x.shape)])
+        )
+
+
+class _Sort(Primitive):
+    """Along the last axis. It is much faster than finding the order and following that."""
+
+    def infer(self, x: Value) -> Type:
+        return Type(x.dtype, x.shape)
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.sort(x)
+
+    def jvp(self, op: Op, tangents: list[Any]) -> Value:
+        return _in_order(tangents[0], argsort(op.args[0], kind=None))
+
+    def expand(self, x: Value) -> Value:
+        follow = functools.partial(_in_order, x)
+        return _if_short(x, "stable", follow, lambda: host(np.sort, [x], [self.infer(x)]))
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        yield self, [rng.normal(size=(2, 5))]
+
+
+argsort, sort = _Argsort("argsort"), _Sort("sort")
+
+
+def bisect(table: Value, keys: Value, right: bool) -> Value:
+    """Where `keys` belong in a sorted vector, with NaNs last. All searches halve in step."""
+    n = as_value(table.shape[0])
+
+    def before(a: Value, b: Value) -> Value:
+        return (a < b) | (not_equal(b, b) & equal(a, a))
+
+    def halve(i: Value, low: Value) -> Step:
+        size = right_shift(n, i)
+        half = right_shift(size, 1)
+        pivot = read(table, Window.along([None], keys.shape, [low + half]))
+        is_past = ~before(keys, pivot) if right else before(pivot, keys)
+        return Step([low + cast(is_past, INT) * (size - half)])
+
+    bits = reduce_sum(cast(right_shift(n, constant(np.arange(63))) > 0, INT))
+    return loop(as_size(bits), [zeros(keys.shape, INT)], halve).finals[0]
