@@ -25,7 +25,7 @@ from ad.trace.joins import Rows, is_record
 from ad.trace.journal import MISSING, WHOLE, poke
 from ad.trace.registry import dispatch, implements, is_foreign, native
 from ad.trace.static import as_extent, static
-from ad.trace.values import Array, Optional, Tracer, adopt, is_number, python_type, solid, wrap
+from ad.trace.values import Array, Optional, Tracer, adopt, is_number, passable, python_type, solid, wrap
 
 MANY = 64  # More copies of a number than this are packed from the start.
 
@@ -241,7 +241,7 @@ def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
         args = ([(_key(key), value) for key, value in map(items_of, items_of(args[0]))],)
     copy = x.copy()
     if name != "get":
-        copy.update({key: solid(value, keep_none=True) for key, value in x.items()})
+        copy.update({key: passable(value) for key, value in x.items()})
     before = dict(copy)
     result = getattr(copy, name)(*args, **kwargs)
     for key in {**before, **copy}:

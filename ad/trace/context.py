@@ -63,6 +63,7 @@ class Context:
         self.frames: list[Any] = []
         self.loops: dict[Block, Any] = {}  # The kept loops, by body.
         self.catchers: list[Any] = []
+        self.order = 0  # How many derivatives are being taken of the code being traced.
         self.is_stale = False  # A number was pinned after code had been emitted for any value.
         self.notes: dict[Any, str] = {}  # What became of each loop, by line, for `explain`.
 

@@ -20,7 +20,7 @@ from ad.trace.iteration import Consumer, Stream, items_of, iterate, negation, to
 from ad.trace.journal import MISSING
 from ad.trace.registry import dispatch
 from ad.trace.static import static
-from ad.trace.values import Optional, adopt, solid, wrap
+from ad.trace.values import Optional, adopt, passable, solid, wrap
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
@@ -66,7 +66,7 @@ class Expressions:
         method = getattr(self, type(node).__name__, None)
         if method is None:
             raise unsupported(f"`{type(node).__name__}`")
-        return solid(method(node), keep_none=True)
+        return passable(method(node))
 
     def value(self, node: ast.AST) -> Any:
         return solid(self.loose(node))

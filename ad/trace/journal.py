@@ -83,8 +83,8 @@ def poke(holder: Any, key: Any, value: Any) -> None:
 class Region:
     """A stretch of the trace that may be undone. Objects made in it need no undoing."""
 
-    def __init__(self, start: int | None = None) -> None:
-        self.start = start or next(clock)
+    def __init__(self) -> None:
+        self.start = next(clock)
         self.saved: Changes = {}
 
 

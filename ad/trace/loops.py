@@ -80,7 +80,7 @@ def keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
         current().loops[block] = site
         sharing, writes = merge.sharing(start), book.writes
         try:
-            with building(block), book.undone(Region(start)) as changes:
+            with building(block), book.undone(Region()) as changes:
                 merge.lift(block.params[1:], site.retry)
                 _hide_unset(merge, entry)
                 carried = {at: book.load(*place) for at, place in merge.places.items()}
@@ -96,7 +96,9 @@ def keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
             return
         finally:
             del current().loops[block]
-        state.line, end = site.line, Case(changes)
+        # Writes may also have poisoned what earlier passes made, which no trip will see.
+        end = Case({at: x for at, x in changes.items() if not book.is_newer(x[0], start)})
+        state.line = site.line
         previous, merge = merge, Merge([*merge.cases, end], start, site.poison, entry)
         if merge.specs == previous.specs and (
             writes == book.writes or merge.sharing(start) <= sharing

@@ -8,13 +8,13 @@ from typing import Any
 from ad.trace.context import active
 from ad.trace.joins import Number, Rows, empty_like, is_holder
 from ad.trace.journal import WHOLE, Journal, poke
-from ad.trace.values import solid, wrap
+from ad.trace.values import passable, solid, wrap
 
 #: Told of each mutable object and its copy.
 Observer = Callable[[Any, Any], None]
 
 
-def _book() -> Journal:
+def any_journal() -> Journal:
     return active.context.journal if active.context else Journal()
 
 
@@ -26,7 +26,7 @@ def map_leaves(
     `place` is the nearest mutable object around the leaf and the key in it, or None. An object that
     occurs twice is copied once. A packed list counts as one array for each of its columns.
     """
-    book, copies = _book(), {}  # type: ignore[var-annotated]
+    book, copies = any_journal(), {}  # type: ignore[var-annotated]
 
     def visit(x: Any, place: Any) -> Any:
         if isinstance(x, tuple):
@@ -40,7 +40,7 @@ def map_leaves(
             made = copies[id(x)] = book.new(empty_like(x))
             for key in book.keys(x):
                 item = book.load(x, key)
-                poke(made, key, visit(solid(item, keep_none=key is not WHOLE), (x, key)))
+                poke(made, key, visit(solid(item) if key is WHOLE else passable(item), (x, key)))
             if observe:
                 observe(x, made)
         return copies[id(x)]

@@ -194,9 +194,14 @@ def solid(x: Any, keep_none: bool = False) -> Any:
     while type(x) is Optional and not (keep_none and x.other is None):
         require(x.flag, Optional(x.flag, None, x.other).error)
         x = x.value
-    if type(x) is Poison and not keep_none:
+    if type(x) is Poison:
         x.fail()
     return x
+
+
+def passable(x: Any) -> Any:
+    """`x` fit to be stored or passed on, which a poisoned or None value is."""
+    return x if type(x) is Poison else solid(x, keep_none=True)
 
 
 def wrap(value: Value, weak: bool = False) -> Any:

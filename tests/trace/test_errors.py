@@ -62,8 +62,8 @@ def marked_line(f):
     ("f", "words"),
     [
         (foreign_call, "`zlib.crc32` cannot be traced.*ad.callback"),
-        (text_chosen_by_data, "`name` is either 'sin' or 'cos'"),
-        (rank_chosen_by_data, r"`y` is either a float64 array of shape \(40\) or a number"),
+        (text_chosen_by_data, "This is either 'sin' or 'cos'"),
+        (rank_chosen_by_data, r"This is either a float64 array of shape \(40\) or a number"),
         (maybe_shared_memory, r"b \+= 1.*copy\(\)"),
         (axis_from_data, "An axis must be known"),
         (recursion_on_data, "as a loop"),
