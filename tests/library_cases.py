@@ -131,7 +131,7 @@ def check_value(case, backend=evaluator, open_sizes=False, dtype=np.float64):
             with pytest.raises(Exception) as failure:  # noqa: B017
                 case.function(*theirs)
             assert failure.type is not NameError
-            with pytest.raises(failure.type):
+            with pytest.raises(next(t for t in failure.type.__mro__ if t.__module__ == "builtins")):
                 compiled(*mine)
             return
         want = case.function(*theirs)

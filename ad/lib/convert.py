@@ -17,6 +17,7 @@ from ad.ir import FLOAT, Shape, Size, Value, as_size, constant
 from ad.ops import indexing
 from ad.ops.effects import Failure, check, fit, require, stop_gradient
 from ad.ops.elementwise import cast
+from ad.ops.integers import at_most
 from ad.ops.reduction import reduction
 from ad.ops.window import Window
 from ad.trace import lists
@@ -159,13 +160,18 @@ def to_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     return tuple(np.lib.array_utils.normalize_axis_tuple(static(axes, "An axis"), ndim))
 
 
+def _stretches(m: Size, n: Size) -> bool:
+    """Whether an axis of `m` repeats along one of `n`. That of `x[:1]` does, whatever `x` is."""
+    return m == 1 or (m is not n and at_most(m, 1) and m != 0 and not at_most(n, 1))
+
+
 @native
 def broadcast_shape(*shapes: Shape) -> Shape:
     def merge(a: Size, b: Size) -> Size:
         if isinstance(a, int) and isinstance(b, int) and 1 not in (a, b) and a != b:
             listed = " ".join(map(show_shape, shapes))
             raise ValueError(f"operands could not be broadcast together with shapes {listed}")
-        return b if a == 1 or (isinstance(b, int) and b != 1) else a
+        return b if _stretches(a, b) or (isinstance(b, int) and b != 1) else a
 
     rank = max(map(len, shapes), default=0)
     return tuple(
@@ -188,7 +194,7 @@ def broadcast(x: Value, shape: Shape) -> Value:
             f"could not broadcast input array from shape {show_shape(x.shape)} "
             f"into shape {show_shape(shape)}"
         )
-    x = fit(x, [1 if m == 1 else n for m, n in pairs])
+    x = fit(x, [1 if _stretches(m, n) else n for m, n in pairs])
     return indexing.read(
         x, Window.along([None if m == 1 else lead + k for k, m in enumerate(x.shape)], shape)
     )

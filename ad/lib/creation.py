@@ -10,8 +10,8 @@ from ad.ir import FLOAT, INT, Value, as_size, as_value, constant
 from ad.ir.builder import FOLD_LIMIT
 from ad.lib.convert import broadcast, fresh, to_array, to_dtype, to_shape, to_size, to_value
 from ad.ops import indexing
-from ad.ops.effects import Failure, check
-from ad.ops.elementwise import cast, ceil, equal, maximum, not_equal
+from ad.ops.effects import require
+from ad.ops.elementwise import cast, ceil, equal, maximum, not_equal, select
 from ad.ops.window import estimate
 from ad.trace.calls import unfolded
 from ad.trace.registry import implements, native
@@ -127,12 +127,13 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
     common = FLOAT if any(x.is_float for x in bounds) else INT
     first, last, stride = (cast(x, common) for x in bounds)
-    stride = check(stride, not_equal(stride, 0), failure=Failure(_zero_step))
+    require(not_equal(stride, 0), _zero_step)
     if common == FLOAT:
         count = cast(ceil((last - first) / stride), INT)
         stride = (first + stride) - first if stride.const is not None else stride
     else:
         count = last - first if stride.const == 1 else -((first - last) // stride)
+    count = select(equal(stride, 0), 0, count)
     size = as_size(maximum(as_value(as_extent(wrap(count, weak=True))), 0))
     steps = counting(size)
     return fresh(cast(first + cast(steps, common) * stride, to_dtype(dtype or common)))

@@ -217,7 +217,7 @@ def map_elements(function: Any, otypes: Any, excluded: Any, /, *args: Any, **opt
     shape = arrays[0].shape
 
     def at(index: Any) -> Any:
-        now = {**given, **{key: x[index].item() for key, x in zip(keys, arrays)}}
+        now = {**given, **{key: x[index] for key, x in zip(keys, arrays)}}
         return function(*[now[k] for k, _ in enumerate(args)], **{key: now[key] for key in options})
 
     if not shape:

@@ -57,7 +57,7 @@ def _lanes(a: Any, axis: Any) -> Any:
 def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Any:
     picks = method in ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
     a, q = np.asarray(a) if picks else inexact(a), number_or_array(q)
-    dtype, q = a.dtype if picks or skip_nan else np.result_type(a, q), np.asarray(q, float)
+    dtype, q = a.dtype if picks else np.result_type(a, q), np.asarray(q, float)
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("Quantiles must be in the range [0, 1]")
     lanes, kept = _lanes(a, axis)

@@ -241,7 +241,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
 @implements("numpy.piecewise")
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) -> Any:
     x = np.asarray(x)
-    is_single = not isinstance(condlist, (list, tuple)) and np.ndim(condlist) == x.ndim
+    is_single = not isinstance(condlist, (list, tuple)) and np.ndim(condlist) < 2
     masks = (condlist,) if is_single else tuple(condlist)
     if len(funclist) == len(masks) + 1:
         masks += (~np.any(masks, 0),)

@@ -10,6 +10,7 @@ from ad.lib.convert import broadcast, broadcast_shape, to_value
 from ad.ops import indexing
 from ad.ops.effects import checked_index, fit
 from ad.ops.elementwise import cast, maximum, minimum, select
+from ad.ops.integers import at_most
 from ad.ops.searching import true_positions
 from ad.ops.window import Window, elements
 from ad.trace.registry import native
@@ -41,7 +42,13 @@ def slice_bounds(part: slice, length: Size) -> tuple[Size, int, Size]:
         for end, default in zip(ends, (low, high) if step > 0 else (high, low))
     )
     distance = maximum(stop - start if step > 0 else start - stop, 0)
+    if step > 0 and not at_most(distance, 1) and _is_single(*ends):
+        distance = minimum(distance, 1)  # Says so where broadcasting can see it.
     return as_size(start), step, as_size((distance + (abs(step) - 1)) // abs(step))
+
+
+def _is_single(first: Value | None, last: Value | None) -> bool:
+    return (as_value(0 if last is None else last) - (0 if first is None else first)).const == 1
 
 
 def _mask_mismatch(m: int, n: int) -> IndexError:

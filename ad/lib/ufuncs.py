@@ -207,7 +207,7 @@ def _logarithm(x: Value, base: float) -> Value:
     """Exact at powers of the base, where programs take the floor or the ceiling of it."""
     rough = e.log(x) * (1 / math.log(base))
     whole = e.rint(rough)
-    is_near = e.absolute(rough - whole) <= e.absolute(whole) * float(np.finfo(x.dtype).eps)
+    is_near = e.absolute(rough - whole) <= e.absolute(whole) * 2 * float(np.finfo(x.dtype).eps)
     return rough + stop_gradient(e.select(is_near, whole - rough, 0))
 
 

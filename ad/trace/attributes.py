@@ -75,7 +75,7 @@ def get_attribute(x: Any, name: str) -> Any:
     if name == "__class__":
         return python_type(x)
     if isinstance(x, Tracer):
-        return getattr(x, name)
+        return x.__getattr__(name) if name == "view" else getattr(x, name)  # Ours differs.
     if isinstance(x, ModuleType):
         found = (
             journal().load(current().outside.namespace(vars(x)), name) if _is_users(x) else MISSING
