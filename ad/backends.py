@@ -26,20 +26,26 @@ class Entry(NamedTuple):
 Backend = Callable[[Traced], Entry]
 
 
-def kernel(traced: Traced) -> Entry:
-    import codegen
+def lowered(traced: Traced) -> tuple[Block, Any]:
+    """The optimised IR of a trace, and its loop IR."""
     from ad.lower import lower
     from ad.transforms.pipeline import optimise
 
     block = optimise(traced.block)
     python_params = [given.is_python for given in traced.inputs]
-    lowered = lower(block, python_params, traced.python_results, traced.stores)
-    compiled = codegen.compile_program(lowered.program)
-    leading = compiled.state, lowered.host
-    return Entry(compiled.entry, leading, tuple(lowered.constants), block, lowered, compiled)
+    return block, lower(block, python_params, traced.python_results, traced.stores)
 
 
-def evaluator(traced: Traced) -> Entry:
+def kernel(traced: Traced) -> Entry:
+    import codegen
+
+    block, loops = lowered(traced)
+    compiled = codegen.compile_program(loops.program)
+    leading = compiled.state, loops.host
+    return Entry(compiled.entry, leading, tuple(loops.constants), block, loops, compiled)
+
+
+def evaluator(traced: Traced, evaluate: Callable[..., list[Any]] = evaluate) -> Entry:
     """Slow to run but instant to prepare, which suits tests."""
     block = verify(eliminate_dead_code(traced.block))
 

@@ -17,6 +17,11 @@ class Activity:
         sources, self._users = flow_graph(
             ops, lambda op, value: value.is_float and op.prim.passes_derivative(op)
         )
+        for value in sources:
+            if value.op and (only := value.op.prim.varies_with(value.op)) is not None:
+                for origin in set(sources[value]).difference(only):
+                    self._users[origin] = [v for v in self._users[origin] if v is not value]
+                sources[value] = only
         self._useful = reachable([value for value in outputs if value.is_float], sources)
 
     def of(self, inputs: Iterable[Value]) -> set[Value]:

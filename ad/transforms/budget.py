@@ -114,17 +114,17 @@ def _bet(outer: Loop, footprint: Footprint, share: int) -> None:
                 _restart_unless(so_far <= share)
 
 
+def bets(ops: Iterable[Op]) -> list[Op]:
+    return [op for op in walk(ops) if op.prim is check and op.attrs["failure"].key is _restart]
+
+
 def settle_bets(function: Block) -> bool:
     """Move ahead of all effects the checks that may restart `function`; False if one cannot be."""
     exposed: list[Op] = []
     has_acted = False
     for outer in function.ops:
-        ops = list(walk([outer]))
-        has_acted = has_acted or any(map(_acts, ops))
-        if has_acted:
-            exposed += [
-                op for op in ops if op.prim is check and op.attrs["failure"].key is _restart
-            ]
+        has_acted = has_acted or any(map(_acts, walk([outer])))
+        exposed += bets([outer]) if has_acted else []
     needed, pending = dict.fromkeys(exposed), list(exposed)
     while pending:
         for arg in pending.pop().args:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import compress
 
+from ad.errors import backward
 from ad.ir import Block, Cond, Loop, Op, Step, Value, building, cond, loop, parameter, state
 from ad.ir.builder import open_axes, splice, type_of
 from ad.ops.effects import marker
@@ -89,7 +90,7 @@ class Pullback:
                 at = start
             if not any(result in sums for result in op.results):
                 continue
-            state.line = op.line
+            state.line = backward(op.line)
             if isinstance(op, Loop) and op in self._segments:
                 self._loop_in_segments(op, sums)
             elif isinstance(op, Loop):
@@ -151,7 +152,7 @@ class Pullback:
             self._depth += 1
             self.sweep(list(op.body.ops), inner)
             self._depth -= 1
-            state.line = op.line
+            state.line = backward(op.line)
             totals = {value: inner.take_dense(value) for value in captured}
             captured = [value for value in captured if totals[value] is not threaded[value]]
             draft.params = [threaded[value] for value in captured] + incoming
@@ -163,8 +164,8 @@ class Pullback:
         def trip(index: Value, *params: Value) -> Step:
             return Step(keeping(self.tape.replay_trip(op, index, draft, params), params, ragged))
 
-        backward = loop(op.trips, starts, trip, ragged, not op.reverse)
-        for value, total in zip(captured + inits, backward.finals):
+        trips = loop(op.trips, starts, trip, ragged, not op.reverse)
+        for value, total in zip(captured + inits, trips.finals):
             sums.add(value, total)
 
     def _cond(self, op: Cond, sums: Cotangents) -> None:
@@ -178,7 +179,7 @@ class Pullback:
                 for value, cotangent in zip(arm.results, cotangents):
                     inner.add(value, cotangent)
                 self.sweep(list(arm.ops), inner)
-        state.line = op.line
+        state.line = backward(op.line)
         captured = [value for value in captured if any(value in inner for inner in inners)]
         for draft, inner in zip(drafts, inners):
             with building(draft):

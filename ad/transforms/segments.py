@@ -90,7 +90,7 @@ class Segments:
         state.line = op.line
         return eliminate_dead_code(template)
 
-    def _schedule(self, trips: Value, state_size: Value, trip_size: Value) -> Schedule:
+    def schedule(self, trips: Value, state_size: Value, trip_size: Value) -> Schedule:
         return Schedule.within(self.budget.share, trips, state_size, trip_size, self.nested)
 
     def _first_pass(self) -> tuple[list[Value], list[Value]]:
@@ -100,8 +100,8 @@ class Segments:
 
         def due_after(position: Value, held: Value, largest: Sequence[Value]) -> Value:
             if not self.foreseen:
-                return position + self._schedule(position, *largest).blind_stride(position, held)
-            schedule = self._schedule(op.count, *largest)
+                return position + self.schedule(position, *largest).blind_stride(position, held)
+            schedule = self.schedule(op.count, *largest)
             due = position + schedule.stride(op.count - position, held)
             # The backward pass advances to the last segment itself, where no slot is left for it.
             return select((held < schedule.slots) & (due < op.count), due, -1)
@@ -146,7 +146,7 @@ class Segments:
     ) -> list[Value]:
         """Take `sums`, the cotangents of the captures and active carries, through the loop."""
         op, count = self.op, len(self.columns)
-        schedule = self._schedule(op.trips, *self.largest)
+        schedule = self.schedule(op.trips, *self.largest)
         held = as_value(self.columns[0].shape[0])
         if not self.foreseen:
             self._demand(*self.largest)

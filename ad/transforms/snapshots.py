@@ -16,7 +16,7 @@ class Snapshots:
     """The layout of the stack. Of a carry that is not `needed`, only the sizes are stored.
 
     There is a column for the position, for each needed carry and for each size that varies. A carry
-    whose size varies is flattened, and has a further column that says where each of its entries ends.
+    whose size varies is flattened, and a further column says where each of its entries ends.
     """
 
     def __init__(self, carries: Sequence[Value], needed: Collection[Value]) -> None:
