@@ -170,7 +170,8 @@ def plan_products(p: Problem, transposed: bool) -> Plan:
     last, down = p.last, p.leading[-1]
     if transposed:
         results, length, height = p.channels * last.taps, last.periods, guess(down.image)
-        layouts = _layouts(p, Axis(last.output, last.output), p.filters, last.output, 32)
+        width = last.output if isinstance(length, int) else length
+        layouts = _layouts(p, Axis(last.output, last.output), p.filters, width, 32)
         terms, kept = p.filters, math.prod(axis.overlap for axis in p.leading)
         taps, fresh = p.leading_taps / math.prod(a.stride for a in p.leading), 1 / down.stride
     else:
@@ -185,7 +186,7 @@ def plan_products(p: Problem, transposed: bool) -> Plan:
     options = []
     for strips in layouts:
         columns = strips.columns
-        if transposed and columns == last.output and isinstance(length, int):
+        if transposed and columns == width:
             columns = length
         elif transposed:
             strips = replace(strips, columns=columns + last.overlap - 1)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from codegen import conv_rows as rows
-from codegen.conv_plan import guess
+from codegen.conv_plan import PIECES, guess
 from codegen.conv_rows import Axis
+from codegen.emit import ceil_divide
 from codegen.runtime import Runtime
 from codegen.values import I32, Array, Value
 
@@ -30,13 +31,17 @@ def _each_vector(
     batch, channels, *leading, _ = result.shape
     lanes = rows.lanes_for(e, result.dtype, length)
 
-    def one_plane(number: Any) -> None:
-        plane = rows.unravel(e.opaque(number), (batch, channels))
-        with e.loop(math.prod(leading)) as row, e.loop(length, step=lanes) as column:
-            body(plane, rows.unravel(row, leading), column, lanes)
+    height: Any = math.prod(leading)
+    bands = min(ceil_divide(PIECES, max(guess(batch) * guess(channels), 1)), guess(height))
 
-    vectors = math.prod(map(guess, leading)) * (guess(length) // lanes + 1)
-    e.parallel(batch * channels, batch * channels * vectors * (8 * taps + 8), one_plane)
+    def one_band(number: Any) -> None:
+        *plane, band = rows.unravel(e.opaque(number), (batch, channels, bands))
+        with e.loop((band + 1) * height // bands, band * height // bands) as row:
+            with e.loop(length, step=lanes) as column:
+                body(plane, rows.unravel(row, leading), column, lanes)
+
+    vectors = batch * channels * height * ceil_divide(length, lanes)
+    e.parallel(batch * channels * bands, vectors * (8 * taps + 8), one_band)
 
 
 def _windows(

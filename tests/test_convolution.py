@@ -127,6 +127,23 @@ def test_sizes_that_depend_on_the_data(rng):
     compare(ours, theirs, [rng.normal(size=(4, 2, 31)), rng.normal(size=(3, 2, 3))])
 
 
+def test_second_derivatives(rng):
+    x, w, v = (rng.normal(size=shape) for shape in ((2, 2, 7, 8), (3, 2, 3, 2), (3, 2, 3, 2)))
+    one, two = (1, 1), (2, 2)
+
+    def ours(w, x):
+        y = lib.max_pool(lib.convolve(x, w, None, (1, 2), one, one, 1), two, one, one, one, False)
+        return np.sin(lib.convolve_transposed(y, w, None, two, one, one, one, 1)).sum()
+
+    def theirs(w):
+        y = F.max_pool2d(F.conv2d(torch.tensor(x), w, None, (1, 2), 1), 2, 1, 1)
+        return F.conv_transpose2d(y, w, None, 2, 1, 1).sin().sum()
+
+    _, expected = torch.autograd.functional.vhp(theirs, torch.tensor(w), torch.tensor(v))
+    found = ad.grad(lambda w, x, v: (ad.grad(ours)(w, x) * v).sum())(w, x, v)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
 def test_mixed_precision_promotes_and_gradients_keep_their_dtype(rng):
     def total(x, w):
         return lib.convolve(x, w, None, (1,), (0,), (1,), 1).sum()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from loop_builder import F32, F64, Builder
+from loop_builder import F32, F64, Builder, in_new_process
 
 from ad.ir import PRIMITIVES
 from ad.ops import pooling
@@ -131,3 +131,23 @@ def test_random_pooling(seed):
 @pytest.mark.parametrize("taps, stride", [(40, 3), (20, 20)])
 def test_wide_pooling(taps, stride):
     check_pooling((3, 4, 700), (taps,), [(stride,), (5,), (1,)])
+
+
+def test_threads_change_no_bit_and_narrow_vectors_work():
+    script = """
+        import hashlib, numpy as np, test_conv
+        def note(found, *args, check=np.testing.assert_allclose, **kwargs):
+            check(found, *args, **kwargs)
+            print(hashlib.sha256(found.tobytes()).hexdigest())
+        np.testing.assert_allclose = note
+        test_conv.check_convolution((9, 6, 30, 21), (7, 6, 3, 3), [(1, 2), (1, 1), (1, 1)])
+        test_conv.check_pooling((1, 2, 200, 301), (3, 3), [(2, 2), (1, 1), (1, 1)])
+    """
+    alone, shared = (
+        in_new_process(script, NUMBA_CPU_NAME="generic", AD_NUM_THREADS=n) for n in (1, 4)
+    )
+    assert alone == shared != ""
+
+
+def test_a_weight_so_large_that_threads_share_out_its_filters():
+    check_convolution((2, 128, 4, 4), (128, 64, 3, 3), [(1, 1), (1, 1), (1, 1)], groups=2)
