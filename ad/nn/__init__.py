@@ -3,6 +3,7 @@
 from ad.nn import functional
 from ad.nn.cells import GRUCell, LSTMCell, RNNCell
 from ad.nn.containers import ModuleDict, ModuleList, Sequential
+from ad.nn.files import load, save
 from ad.nn.layers import (
     BatchNorm,
     BatchNorm1d,
@@ -36,6 +37,7 @@ from ad.nn.spatial import (
     MaxPool2d,
     MaxPool3d,
 )
+from ad.nn.training import fit
 from ad.nn.wrappers import (
     ELU,
     GELU,
@@ -119,6 +121,9 @@ __all__ = [
     "Softplus",
     "Tanh",
     "Unflatten",
+    "fit",
     "functional",
+    "load",
     "manual_seed",
+    "save",
 ]

@@ -113,6 +113,7 @@ class ReduceLROnPlateau(Settings):
     """Multiplies the rate by `factor` when a loss goes over `patience` steps with no gain."""
 
     settings = "best", "num_bad_epochs"
+    needs_loss = True  # `fit` then passes one to `step`.
 
     def __init__(
         self,
