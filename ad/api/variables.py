@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from types import MethodType
 from typing import Any
 
 from ad.api.structure import holding, matching
@@ -13,6 +14,7 @@ from ad.ir.builder import splice
 from ad.ops.effects import marker
 from ad.ops.elementwise import cast
 from ad.trace.context import current, journal
+from ad.trace.functions import Closure, Transformed
 from ad.trace.journal import MISSING, WHOLE, Poison
 from ad.trace.trees import map_leaves
 from ad.trace.values import Array, Box, is_number, is_weak, number_dtype, number_value, solid, wrap
@@ -95,7 +97,8 @@ class Variables:
         """Do to the originals what the function did to the copies."""
         book = journal()
         for original, copy, (contents, entry) in self._arrays:
-            if copy.box.value is not entry and not isinstance(copy.box.value, Poison):
+            # A write through one of the two has poisoned the other.
+            if copy.box.value is not entry and isinstance(original.box.value, Poison):
                 book.restate(original.box, "value", contents)
                 original.assign(copy.value)
             if copy.dtype == original.dtype:
@@ -134,11 +137,22 @@ def _is_column(holder: Any) -> bool:
 
 
 @contextlib.contextmanager
+def differentiating(times: int) -> Iterator[None]:
+    """Trace code that will be differentiated so many more times than the code around it."""
+    context = current()
+    context.order += times
+    try:
+        yield
+    finally:
+        context.order -= times
+
+
+@contextlib.contextmanager
 def apart() -> Iterator[Block]:
     """Trace into a block that a transform will put in the current one, in some form."""
     block = Block()
     try:
-        with building(block):
+        with building(block), differentiating(1):
             yield block
     except Exception:
         splice(block)  # A handler further out may still use what was computed.
@@ -153,6 +167,21 @@ def positions(argnums: int | Sequence[int], count: int) -> list[int]:
     ):
         raise TypeError(f"argnums={argnums} does not suit a call with {count} positional arguments")
     return [k % count for k in wanted]
+
+
+def by_position(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The same call, with keywords and defaults in the places of their parameters."""
+    while isinstance(function, Transformed):
+        function = function.function
+    if isinstance(function, MethodType):
+        args, kwargs = by_position(function.__func__, (function.__self__, *args), kwargs)
+        return args[1:], kwargs
+    if not (isinstance(function, Closure) and function.node):
+        return args, kwargs
+    spec, bound = function.node.args, function.bind(args, kwargs)
+    names = [a.arg for a in (*spec.posonlyargs, *spec.args)]
+    rest = {name: x for name, x in kwargs.items() if name not in names}
+    return (*(bound[name] for name in names), *args[len(names) :]), rest
 
 
 def replaced(args: Sequence[Any], where: Sequence[int], new: Sequence[Any]) -> list[Any]:

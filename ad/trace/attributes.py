@@ -8,10 +8,11 @@ from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from ad.errors import TraceError
+from ad.trace.branches import for_each_option
 from ad.trace.context import current, journal
 from ad.trace.deferred import Text
 from ad.trace.functions import Closure
-from ad.trace.joins import Opaque, is_record
+from ad.trace.joins import Choice, Opaque, is_record
 from ad.trace.journal import MISSING
 from ad.trace.registry import dispatch, is_foreign, is_ours
 from ad.trace.values import Tracer, adopt, python_type, solid
@@ -76,6 +77,10 @@ def get_attribute(x: Any, name: str) -> Any:
         return python_type(x)
     if isinstance(x, Tracer):
         return x.__getattr__(name) if name == "view" else getattr(x, name)  # Ours differs.
+    if isinstance(x, Choice):
+        if all(isinstance(option, str) for option in x.options) and hasattr(str, name):
+            return functools.partial(getattr(str, name), x)
+        return for_each_option(x, lambda option: get_attribute(option, name))
     if isinstance(x, ModuleType):
         found = (
             journal().load(current().outside.namespace(vars(x)), name) if _is_users(x) else MISSING

@@ -17,7 +17,7 @@ from ad.ir import Block, Value, building, state
 from ad.trace.branches import emit_raise
 from ad.trace.context import MAX_DEPTH, Context, History, Lessons, Restart, active
 from ad.trace.deferred import Text, assemble, defer, unpack
-from ad.trace.joins import Opaque, Rows, is_holder
+from ad.trace.joins import Choice, Opaque, Rows, is_holder
 from ad.trace.journal import MISSING, WHOLE, Poison, peek, poke
 from ad.trace.outside import Input, Outside, Shadow
 from ad.trace.values import Array, Optional, Scalar, python_type, solid
@@ -77,6 +77,7 @@ def trace(
                 return _attempt(context, function, transform, args, kwargs)
             except Exception as error:
                 context.settle()
+                context.outside.unpack()
                 raise located(error, state.line)  # noqa: B904
 
 
@@ -125,6 +126,8 @@ class _Exporter:
                 self.check_alone(given)
                 stores[len(self.block.results)] = position
                 self.output(solid(given.box.value))
+        if stores or effects:  # These may reach an item of a list, of which we read a copy.
+            outside.unpack(only_mutable=True)
         return self.traced([*self.lines, *effects, f"return {returned}"], stores, result)
 
     def traced(self, after: list[str], stores: Any = (), result: Any = None) -> Traced:
@@ -186,6 +189,8 @@ class _Exporter:
 
     def contents(self, items: Any) -> str:
         if isinstance(items := solid(items), Rows):
+            if items.has_mutable_items:  # They would come back as copies.
+                self.outside.unpack(only_mutable=True)
             return self.call(
                 functools.partial(unpack, items.element), *map(self.output, items.read())
             )
@@ -210,6 +215,8 @@ class _Exporter:
             )
         if isinstance(x, MethodType):
             return self.call(MethodType, self.visit(x.__func__), self.visit(x.__self__))
+        if isinstance(x, Choice):
+            return f"({''.join(self.visit(o) + ', ' for o in x.options)})[{self.output(x.code)}]"
         if isinstance(x, Text):
             return self.call(x.render, f"[{', '.join(map(self.output, x.values))}]")
         if hasattr(type(x), "exported"):

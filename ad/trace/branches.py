@@ -11,10 +11,10 @@ from ad.ir import BOOL, Block, Value, building, state
 from ad.ir.builder import decided, splice
 from ad.ir.control import arm, close_cond
 from ad.ops.effects import host, ordered_host
-from ad.ops.elementwise import not_equal
+from ad.ops.elementwise import equal, not_equal
 from ad.trace.context import Signal, current, journal
 from ad.trace.deferred import defer
-from ad.trace.joins import Case
+from ad.trace.joins import Case, Choice
 from ad.trace.journal import MISSING, Poison, Region
 from ad.trace.merge import Merge
 from ad.trace.registry import dispatch
@@ -89,6 +89,17 @@ def branch(
 
 def when(test: Any, run: Callable[[], Any]) -> None:
     branch(test, lambda: (run(), None)[1], lambda: None)
+
+
+def for_each_option(choice: Choice, run: Callable[[Any], Any], first: int = 0) -> Any:
+    """`run(option)`, in a branch for each thing that `choice` may be."""
+    if first + 1 == len(choice.options):
+        return run(choice.options[first])
+    return branch(
+        wrap(equal(choice.code, first)),
+        lambda: run(choice.options[first]),
+        lambda: for_each_option(choice, run, first + 1),
+    )
 
 
 def emit_raise(error: BaseException) -> None:

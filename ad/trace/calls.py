@@ -14,11 +14,13 @@ import numpy as np
 from ad.errors import TraceError
 from ad.trace import lists
 from ad.trace.attributes import class_attribute, set_plainly
+from ad.trace.branches import for_each_option
 from ad.trace.context import current, journal
 from ad.trace.functions import Closure, Transformed
 from ad.trace.iteration import items_of
-from ad.trace.joins import Opaque, is_holder, is_record, uninitialised
-from ad.trace.journal import MISSING, WHOLE, Poison, poke
+from ad.trace.joins import Choice, Opaque, Rows, is_holder, is_record, uninitialised
+from ad.trace.journal import MISSING, WHOLE, Poison, peek, poke
+from ad.trace.pairs import is_complex, is_complex_dtype
 from ad.trace.registry import (
     IMPLEMENTATIONS,
     TRACED_PACKAGES,
@@ -41,6 +43,16 @@ def is_plain(x: Any) -> bool:
     if isinstance(x, (dict, slice)):
         return is_plain(tuple(x.values()) if isinstance(x, dict) else (x.start, x.stop, x.step))
     return not (isinstance(x, (Tracer, Opaque, Optional, Poison)) or is_record(x))
+
+
+def involves_complex(x: Any) -> bool:
+    """Whether `x` is a complex value or dtype, or a sequence with one in it."""
+    if type(x) not in (tuple, list):
+        return is_complex(x) or is_complex_dtype(x)
+    items = peek(x, WHOLE) if type(x) is list else x
+    if isinstance(items, Rows):
+        return involves_complex(items.sample())
+    return isinstance(items, tuple) and any(map(involves_complex, items))
 
 
 def is_mathematical(function: Any) -> bool:
@@ -69,6 +81,10 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             if function.node
             else _run_natively(function, args, kwargs)
         )
+    if kind not in (MethodType, functools.partial) and not is_record(function):
+        parts = [function, *args, *kwargs.values()]
+        if choice := next((x for x in parts if type(x) is Choice), None):
+            return for_each_option(choice, lambda option: _call_with(parts, kwargs, choice, option))
     if not (is_record(function) or isinstance(function, Tracer)) and (stand_in := lookup(function)):
         if is_mathematical(function) and is_plain(args) and is_plain(kwargs):
             if not hasattr(stand_in, "is_unfolded"):
@@ -84,6 +100,9 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if isinstance(function, Transformed):
         return function.transform(function.function, *args, **kwargs)
     if is_ours(function) and isinstance(function, (FunctionType, type)):
+        if involves_complex((*args, *kwargs.values())):
+            if form := IMPLEMENTATIONS["<complex form>"](function):
+                return call(form, args, kwargs)
         if hasattr(function, "is_native") or not home_of(function).startswith(TRACED_PACKAGES):
             keep = hasattr(function, "keeps_none")
             return function(
@@ -105,6 +124,12 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if isinstance(function, Tracer) or not callable(function):
         raise TypeError(f"{python_type(function).__name__!r} object is not callable")
     return IMPLEMENTATIONS["<foreign>"](function, args, kwargs)
+
+
+def _call_with(parts: list[Any], names: Any, choice: Choice, option: Any) -> Any:
+    function, *rest = (option if x is choice else x for x in parts)
+    split = len(rest) - len(names)
+    return call(function, rest[:split], dict(zip(names, rest[split:])))
 
 
 def _instantiate(cls: Any, args: Any, kwargs: dict[str, Any]) -> Any:

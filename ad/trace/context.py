@@ -33,6 +33,7 @@ class Lessons:
         self.peeled: Counter[Any] = Counter()  # Per loop, the trips to take before keeping it.
         self.unrolled: dict[Any, TraceError] = {}  # With the reason, should that fail too.
         self.kept: set[Any] = set()  # Short loops that proved too large to unroll.
+        self.unpacked: set[str] = set()  # Outside lists whose items must stay apart.
         self.integers: set[Any] = set()  # Ints under `grad` that must stay ints.
 
 

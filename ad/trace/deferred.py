@@ -9,8 +9,22 @@ import numpy as np
 
 from ad.ir import Value
 from ad.trace.context import journal
-from ad.trace.joins import Dense, Listed, Maybe, Number, Opaque, Record, Rows, Spec, uninitialised
+from ad.trace.joins import (
+    Choice,
+    Dense,
+    Listed,
+    Maybe,
+    Number,
+    OneOf,
+    Opaque,
+    Padded,
+    Record,
+    Rows,
+    Spec,
+    uninitialised,
+)
 from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.pairs import Complex, assembled
 from ad.trace.values import Array, Optional, Tracer, solid
 
 Builder = Callable[[Iterator[Any]], Any]
@@ -48,6 +62,12 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
         if isinstance(x, Tracer):
             part, convert = take(x.value), np.array if isinstance(x, Array) else _scalar(x.weak)
             return lambda data: convert(part(data)[0])
+        if isinstance(x, Choice):
+            part, options = take(x.code), x.options
+            return lambda data: options[part(data)[0]]
+        if isinstance(x, Complex):
+            both = visit((x.real, x.imag))
+            return lambda data: assembled(*both(data))
         if isinstance(x, Text):
             part, render = take(*x.values), x.render
             return lambda data: render(part(data))
@@ -85,6 +105,12 @@ def unpack(element: Spec, *columns: np.ndarray) -> list[Any]:
 def _item(spec: Any, data: Iterator[Any]) -> Any:
     if isinstance(spec, (Number, Dense)):
         return np.array(next(data)) if isinstance(spec, Dense) else _scalar(spec.weak)(next(data))
+    if isinstance(spec, OneOf):
+        return spec.options[next(data)]
+    if isinstance(spec, Padded):
+        return _item(spec.inner, iter([next(data)[: next(data)]]))
+    if isinstance(spec, Pair):
+        return assembled(_item(spec.part, data), _item(spec.part, data))
     if isinstance(spec, Maybe):
         flag, value = next(data), _item(spec.inner, data)
         return value if flag else spec.other

@@ -149,7 +149,9 @@ def iterate(x: Any, consume: Consumer) -> None:
 
     if not series.keepable or site.site in current().lessons.unrolled:
         most = _most_trips(site, count)
-        _unroll(site, range(most), lambda k: branch(k < wrap_size(count), lambda: body(k), lambda: True))
+        _unroll(
+            site, range(most), lambda k: branch(k < wrap_size(count), lambda: body(k), lambda: True)
+        )
     elif not (
         isinstance(count, int) and count <= 4 * SHORT and _try_unrolling(site, range(count), body)
     ):

@@ -1,6 +1,6 @@
 """Merging the values that a location has on different paths.
 
-`unify` finds a `Spec` that describes them all. It lowers each to the same list of IR values, which
+A `Spec` describes them all. It lowers each to the same list of IR values, which
 a `cond` or `loop` carries, and lifts those back to one value that stands for any of them.
 """
 
@@ -9,18 +9,19 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, FALSE, TRUE, Size, Step, Type, Value, loop
-from ad.ir.builder import is_open
+from ad.ir import BOOL, FALSE, INT, TRUE, Size, Step, Type, Value, constant, loop
 from ad.ops import indexing
-from ad.ops.elementwise import cast
+from ad.ops.elementwise import cast, maximum
+from ad.ops.window import Window
 from ad.trace.context import journal
-from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Changes, Packed, Poison, poke
+from ad.trace.journal import MISSING, SEQUENCES, Changes, Packed, Poison, poke
+from ad.trace.pairs import is_complex, paired
 from ad.trace.registry import is_foreign
 from ad.trace.values import (
     Array,
@@ -28,9 +29,7 @@ from ad.trace.values import (
     Optional,
     Tracer,
     is_number,
-    is_weak,
     number_value,
-    promoted,
     python_type,
     wrap,
 )
@@ -153,6 +152,33 @@ class Number(Spec):
         return wrap(next(values), self.weak)
 
 
+class Choice(Opaque):
+    """One of a few strings, functions or other fixed things: `options[code]`."""
+
+    def __init__(self, options: tuple[Any, ...], code: Value) -> None:
+        self.options, self.code = options, code
+        journal().new(self)
+
+
+@spec
+class OneOf(Spec):
+    options: tuple[Any, ...]
+
+    def types(self) -> list[Type]:
+        return [Type(INT)]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        if not isinstance(x, Choice):
+            return [constant(self.options.index(x))]
+        if x.options == self.options[: len(x.options)]:
+            return [x.code]
+        return [indexing.row(constant([self.options.index(o) for o in x.options]), x.code)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        code = next(values)
+        return Choice(self.options, code) if code.const is None else self.options[code.const]
+
+
 @spec
 class Dense(Spec):
     """An array, or if not `boxed` the contents of a box."""
@@ -174,6 +200,29 @@ class Dense(Spec):
     def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
         if isinstance(x, Array):
             yield path, x.box
+
+
+@spec
+class Pair(Spec):
+    """A complex value, each part of which is a `part`. On some paths it may be real."""
+
+    part: Spec
+
+    def types(self) -> list[Type]:
+        return self.part.types() * 2
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        if is_complex(x):
+            return self.part.lower(x.real, case) + self.part.lower(x.imag, case)
+        (real,) = self.part.lower(x, case)
+        return [real, indexing.zeros_like(real)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return paired(self.part.lift(values), self.part.lift(values))
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        for k, item in enumerate((x.real, x.imag) if is_complex(x) else (x,)):
+            yield from self.part.holders(item, case, (*path, k))
 
 
 @spec
@@ -221,7 +270,7 @@ class Maybe(Spec):
     absent: tuple[Case, ...] = dataclasses.field(compare=False, default=())
 
     def _split(self, x: Any, case: Case) -> tuple[Value, Any]:
-        return (FALSE, None) if case in self.absent else _split(x, self.other)
+        return (FALSE, None) if case in self.absent else presence(x, self.other)
 
     def types(self) -> list[Type]:
         return [Type(BOOL), *self.inner.types()]
@@ -245,7 +294,8 @@ class Maybe(Spec):
         return iter(()) if flag is FALSE else self.inner.holders(x, case, path)
 
 
-def _split(x: Any, other: Any) -> tuple[Value, Any]:
+def presence(x: Any, other: Any) -> tuple[Value, Any]:
+    """Whether `x` is something else than `other`, and what."""
     if type(x) is Optional and type(x.other) is type(other):
         return x.flag, x.value
     return FALSE if x is other else TRUE, x
@@ -276,6 +326,15 @@ class Rows(Packed):
     def sample(self) -> Any:
         """An item that is only good for its type."""
         return self.element.lift(Value(column.dtype, column.shape[1:]) for column in self.columns)
+
+    @property
+    def has_mutable_items(self) -> bool:
+        def is_mutable(x: Spec) -> bool:
+            if isinstance(x, Record) and x.keys is None:
+                return any(map(is_mutable, x.parts))
+            return not isinstance(x, (Number, OneOf, Same))
+
+        return is_mutable(self.element)
 
     def extended(self, chunk: Sequence[Value]) -> Rows:
         longer = Rows(self.element, list(map(indexing.append, self.columns, chunk)))
@@ -308,6 +367,25 @@ class Listed(Spec):
 
     def lift(self, values: Iterator[Value]) -> Any:
         return Rows(self.element, [next(values) for _ in self.element.types()])
+
+
+@spec
+class Padded(Spec):
+    """An array or list, stored at the size of `inner` and followed by its true length."""
+
+    inner: Spec
+
+    def types(self) -> list[Type]:
+        return [*self.inner.types(), Type(INT)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        padded, length = next(values), maximum(next(values), 0)
+        return self.inner.lift(
+            iter([indexing.read(padded, Window.part(padded.shape, 0, 0, length))])
+        )
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        return self.inner.holders(x, case, path)
 
 
 def enlist(holder: Any, contents_spec: Spec, contents: Any, case: Case) -> None:
@@ -346,110 +424,3 @@ def describe(x: Any) -> str:
         if is_number(x)
         else f"a {python_type(x).__name__}"
     )
-
-
-@dataclasses.dataclass
-class Unifier:
-    """`start` is when the paths parted: nothing newer can stand for itself afterwards."""
-
-    start: int
-    fail: Callable[[str], Poison]
-    #: In a loop an axis of length one may be meant to broadcast, which a `?` cannot.
-    is_loop: bool = False
-
-    def __call__(self, xs: list[tuple[Case, Any]], packed: bool = False, depth: int = 0) -> Spec:
-        """With `packed`, the values are items of a list and their spec must have fixed sizes."""
-        values = [x for _, x in xs]
-        first = values[0]
-        if poison := next((x for x in values if type(x) is Poison), None):
-            return Broken(poison)
-        if all(is_same(first, x) for x in values) and self._outlives(first, packed):
-            return Same(first)
-        absences = [x.other if type(x) is Optional else x for x in values]
-        for other in (MISSING, *(x for x in absences if type(x) is Poison), None):
-            if any(x is other for x in absences):
-                split = [(case, *_split(x, other)) for case, x in xs]
-                inner = self([(c, x) for c, flag, x in split if flag is not FALSE], packed, depth)
-                return inner if isinstance(inner, Broken) else Maybe(inner, other)
-        if all(map(is_number, values)):
-            return Number(promoted(*values), all(map(is_weak, values)))
-        if all(isinstance(x, (Array, Value)) or is_number(x) for x in values):
-            return self._dense(xs, packed)
-        if depth < 12 and all(type(x) is type(first) for x in values):
-            if isinstance(first, tuple) and all(len(x) == len(first) for x in values):
-                columns = ([(case, x[k]) for case, x in xs] for k in range(len(first)))
-                return Record(first, None, tuple(self(c, packed, depth + 1) for c in columns))
-            if is_holder(first):
-                keys = tuple(dict.fromkeys(key for case, x in xs for key in case.keys(x)))
-                parts = (
-                    self.at([(c, c.load(x, key)) for c, x in xs], key, packed, depth + 1)
-                    for key in keys
-                )
-                return Record(first, keys, tuple(parts))
-        return self._mismatch(values)
-
-    def at(
-        self, xs: list[tuple[Case, Any]], key: Any, packed: bool = False, depth: int = 0
-    ) -> Spec:
-        """Unify what is found at `key` of some holder."""
-        contents = [x for _, x in xs]
-        if key is not WHOLE or any(type(x) is Poison for x in contents):
-            return self(xs, packed, depth)
-        if all(type(x) is tuple and len(x) == len(contents[0]) for x in contents):
-            if not (packed and contents[0] and all(map(is_number, contents[0]))):
-                return self(xs, packed, depth)
-        return self.listed(xs, packed, depth)
-
-    def listed(self, xs: list[tuple[Case, Any]], packed: bool = False, depth: int = 0) -> Spec:
-        items = [(c, item) for c, x in xs for item in ([x.sample()] if isinstance(x, Rows) else x)]
-        element = self(items, True, depth + 1) if items else Same(None)
-        length = self._size(
-            [x.columns[0].shape[0] if isinstance(x, Rows) else len(x) for _, x in xs]
-        )
-        if not element.types() or _is_broken(element) or (packed and length is None):
-            return Broken(self.fail("is a list whose items are not numbers or arrays of one shape"))
-        return Listed(element, length)
-
-    def _outlives(self, x: Any, packed: bool) -> bool:
-        if packed and (is_number(x) or isinstance(x, (Array, tuple)) or is_holder(x)):
-            return False
-        if isinstance(x, (tuple, slice)):
-            parts = x if isinstance(x, tuple) else (x.start, x.stop, x.step)
-            return all(self._outlives(part, packed) for part in parts)
-        if isinstance(x, Value):
-            return x.const is not None or is_open(x)
-        if isinstance(x, Tracer):
-            return x.serial < self.start
-        if isinstance(x, Optional):
-            return is_open(x.flag) and self._outlives(x.value, packed)
-        return not journal().is_newer(x, self.start)
-
-    def _size(self, sizes: Sequence[Size]) -> Size | None:
-        first = sizes[0]
-        shared = all(n == first for n in sizes) and (isinstance(first, int) or is_open(first))
-        return first if shared else None
-
-    def _dense(self, xs: list[tuple[Case, Any]], packed: bool) -> Spec:
-        values = [x for _, x in xs]
-        for case, x in xs:
-            if isinstance(x, Array) and type(contents := case.load(x.box, "value")) is Poison:
-                return Broken(contents)
-        shapes = [x.shape if isinstance(x, Value) else getattr(x, "sizes", ()) for x in values]
-        if len(set(map(len, shapes))) > 1:
-            return self._mismatch(values)
-        shape = tuple(map(self._size, zip(*shapes)))
-        for size, sizes in zip(shape, zip(*shapes)):
-            if size is None and (packed or (self.is_loop and sizes[0] == 1)):
-                return self._mismatch(values)
-        boxed = not isinstance(values[0], Value)
-        return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed)
-
-    def _mismatch(self, values: list[Any]) -> Spec:
-        kinds = list(dict.fromkeys(map(describe, values)))
-        return Broken(
-            self.fail(f"is either {' or '.join(kinds if kinds[1:] else [kinds[0], 'another'])}")
-        )
-
-
-def _is_broken(x: Spec) -> bool:
-    return isinstance(x, Broken) or (isinstance(x, Record) and any(map(_is_broken, x.parts)))

@@ -12,9 +12,10 @@ from ad.ops import indexing
 from ad.ops.effects import checked_index
 from ad.ops.window import Window
 from ad.trace.context import current, journal
-from ad.trace.joins import NOW, Broken, Listed, Rows, Unifier, enlist
+from ad.trace.joins import NOW, Broken, Listed, Rows, enlist
 from ad.trace.journal import WHOLE, Poison, clock
 from ad.trace.static import as_index, static
+from ad.trace.unify import Unifier
 from ad.trace.values import solid, wrap_size
 
 
@@ -48,8 +49,11 @@ def copy_of(x: Any) -> list[Any]:
 
 
 def _unlike(problem: str) -> Poison:
+    loops = list(current().loops.values())
+
     def retry() -> None:
-        for site in list(current().loops.values())[::-1]:
+        current().outside.unpack()
+        for site in reversed(loops):
             site.unroll(poison.error())
 
     poison = Poison(f"This {problem}.", "Use an array, or one list for each kind of item.", retry)

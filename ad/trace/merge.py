@@ -8,8 +8,9 @@ from typing import Any
 
 from ad.ir import Type, Value
 from ad.trace.context import journal
-from ad.trace.joins import NOW, Broken, Case, Maybe, Spec, Unifier, enlist
+from ad.trace.joins import NOW, Broken, Case, Maybe, Spec, enlist
 from ad.trace.journal import WHOLE, Poison
+from ad.trace.unify import Unifier
 
 
 class Merge:

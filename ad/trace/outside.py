@@ -19,15 +19,16 @@ import numpy as np
 
 from ad.ir import Type, Value
 from ad.ir.builder import define, open_axes
-from ad.trace.context import Context
+from ad.trace.context import Context, Restart
 from ad.trace.functions import Closure, Transformed
-from ad.trace.joins import Number, Rows, empty_like, is_record
+from ad.trace.joins import Number, Rows, empty_like, is_holder, is_record
 from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, attribute_names, peek, poke
+from ad.trace.packing import layout_of
 from ad.trace.registry import IMPLEMENTATIONS, dispatch, is_foreign, is_ours, lookup
 from ad.trace.source import source_of
 from ad.trace.values import WEAK_DTYPES, Array, Box, Scalar, adopt, is_supported
 
-LONG_LIST = 16  # A longer list of like numbers is one input, not many.
+LONG_LIST = 16  # A longer list of like items is packed into a few inputs.
 _ATOMS = str, bytes, range, np.dtype, frozenset, np.bool_
 
 
@@ -74,12 +75,6 @@ class Pin:
         return self.example
 
 
-def as_column(items: list[Any], kind: type) -> np.ndarray:
-    if not set(map(type, items)) <= {kind}:
-        raise TypeError
-    return np.array(items, kind)
-
-
 def _is_literal(x: Any, kinds: tuple[type, ...] = (bool, int, float, str)) -> bool:
     if type(x) is tuple:
         return all(_is_literal(item, kinds) for item in x)
@@ -91,7 +86,6 @@ class Outside:
         self.context = context
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {
-            "as_column": as_column,
             "attribute_names": attribute_names,
         }
         self.inputs: list[Input] = []
@@ -101,6 +95,7 @@ class Outside:
         self.sources: dict[
             int, str
         ] = {}  # For a stand-in or opaque object, the guard's name for it.
+        self.copied: dict[str, bool] = {}  # Packed lists of records, and whether those are mutable.
         self.has_class_writes = False
         self.prologue: list[Any] = []  # The ops that read the sizes of inputs.
         self._known: dict[int, tuple[str, Any, Any]] = {}
@@ -255,21 +250,11 @@ class Outside:
         if isinstance(x, dict):
             self._fill(shadow, None)
             return shadow.holder
-        kinds = set(map(type, x))
-        kind = kinds.pop() if len(kinds) == 1 else None
-        numeric = kind in (int, float, np.float32, np.float64, np.int64) and type(x) is list
-        items: Any
-        if numeric and (
-            len(x) > LONG_LIST or not self.context.history.is_settled(self._paths[name], len(x))
-        ):
-            column = self.fetch(f"as_column({{}}, {self.constant(kind)})", name)
-            self._paths[column] = self._paths[name] + "[:]"
-            value = self._array(as_column(x, kind), column).value  # type: ignore[arg-type]
-            items = Rows(Number(value.dtype, kind in WEAK_DTYPES), [value])
-        elif isinstance(x, set):
+        items: Any = self._packed(x, name) if type(x) is list else None
+        if isinstance(x, set):
             self.require(f"{name} == {self.constant(set(x))}")
             items = tuple(x)
-        else:
+        elif items is None:
             self.require(
                 f"len({name}) == {len(x)}"
                 + isinstance(x, deque) * f" and {name}.maxlen == {getattr(x, 'maxlen', 0)}"
@@ -278,6 +263,36 @@ class Outside:
         shadow.loaded[WHOLE], shadow.is_complete = items, True
         poke(shadow.holder, WHOLE, items)
         return shadow.holder
+
+    def _packed(self, x: list[Any], name: str) -> Rows | None:
+        path, context = self._paths[name], self.context
+        is_short = len(x) <= (LONG_LIST if x and not is_holder(x[0]) else LONG_LIST // 2)
+        if path in context.lessons.unpacked or (
+            is_short and context.history.is_settled(path, len(x))
+        ):
+            return None
+        try:
+            layout = layout_of(x)
+            examples = layout.columns(x)
+        except (TypeError, OverflowError):
+            return None
+        if not examples:
+            return None
+        packed = self.fetch(f"{self.constant(layout.columns)}({{}})", name)
+        self._paths[packed] = path + "[:]"
+        columns = [
+            self._array(c, self.fetch(f"{{}}[{k}]", packed)).value for k, c in enumerate(examples)
+        ]
+        rows = Rows(layout.spec(iter(columns)), columns)
+        if not isinstance(rows.element, Number):
+            self.copied[path] = rows.has_mutable_items
+        return rows
+
+    def unpack(self, only_mutable: bool = False) -> None:
+        """Trace again with the items of lists apart, if any but numbers have been packed."""
+        if paths := [path for path, mutable in self.copied.items() if mutable or not only_mutable]:
+            self.context.lessons.unpacked.update(paths)
+            raise Restart
 
     def _fill(self, shadow: Shadow, key: Any) -> None:
         """Fetch a key of the real object on its first use, or with None all of them."""

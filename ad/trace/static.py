@@ -14,6 +14,7 @@ from ad.ops.effects import check, marker
 from ad.ops.elementwise import cast
 from ad.ops.indexing import known
 from ad.trace.context import Restart, current
+from ad.trace.joins import Choice
 from ad.trace.registry import implements
 from ad.trace.values import Array, Tracer, python_type, solid
 
@@ -62,6 +63,7 @@ def resolve(value: Value, what: str = "This value", softly: bool = False) -> Any
         if not all(v in pins and v.op is None and pins[v].is_settled() for v in leaves):
             return None
     elif len(loops) + sum(v in pins for v in leaves) < len(leaves):
+        context.outside.unpack()
         raise _not_known(what)
     elif loops:
         min(loops, key=lambda loop: len(loop.site)).unroll(_not_known(what))
@@ -79,6 +81,8 @@ def static(x: Any, what: str = "This value") -> Any:
     x = solid(x)
     if type(x) in (tuple, list):
         return type(x)(static(item, what) for item in x)
+    if isinstance(x, Choice):
+        return x.options[resolve(x.code, what)]
     if not isinstance(x, Tracer):
         return x
     data = known(x.value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ad.trace.context import active
+from ad.trace.context import active, current
 from ad.trace.joins import Number, Rows, empty_like, is_holder
 from ad.trace.journal import WHOLE, Journal, poke
 from ad.trace.values import passable, solid, wrap
@@ -32,6 +32,8 @@ def map_leaves(
         if isinstance(x, tuple):
             return tuple.__new__(type(x), [visit(item, place) for item in x])
         if isinstance(x, Rows):
+            if not isinstance(x.element, Number):
+                current().outside.unpack()
             columns = [function(wrap(column), place).value for column in x.read()]
             return Rows(_retyped(x, columns), columns)
         if not is_holder(x) or isinstance(x, set):

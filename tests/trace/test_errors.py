@@ -15,9 +15,12 @@ def foreign_call(x):
     return zlib.crc32(x)  # here
 
 
-def text_chosen_by_data(x):
-    name = "sin" if x[0] > 0 else "cos"
-    return getattr(np, name)(x)  # here
+def text_or_number(x):
+    if x[0] > 0:
+        scale = "none"
+    else:
+        scale = 2.0
+    return x * scale  # here
 
 
 def rank_chosen_by_data(x):
@@ -41,8 +44,8 @@ def recursion_on_data(x):
 
 
 def enormous_unrolling(x):
-    for f in [np.sin, np.cos] * 100_000:  # here
-        x = f(x)
+    for f in [np.sin, None, 1.0] * 10_000:  # here
+        x = f(x) if callable(f) else x
     return x
 
 
@@ -62,7 +65,7 @@ def marked_line(f):
     ("f", "words"),
     [
         (foreign_call, "`zlib.crc32` cannot be traced.*ad.callback"),
-        (text_chosen_by_data, "This is either 'sin' or 'cos'"),
+        (text_or_number, "`scale` is either 'none' or a number"),
         (rank_chosen_by_data, r"This is either a float64 array of shape \(40\) or a number"),
         (maybe_shared_memory, r"b \+= 1.*copy\(\)"),
         (axis_from_data, "An axis must be known"),

@@ -273,6 +273,19 @@ def index_into_python_objects(x):
 
 
 @program
+def state_machine(x):
+    mode, total = "idle", 0.0
+    for v in x:
+        if mode == "idle" and v > 0.5:
+            mode = "rising"
+        elif mode in ("rising", "high"):
+            mode = "high" if v > 0 else "idle"
+        response = np.sin if mode.startswith("r") else np.tanh
+        total += {"idle": 0.1, "rising": 1.0, "high": 2.0}[mode] * response(v)
+    return total
+
+
+@program
 def dict_state(x):
     state = collections.defaultdict(float, level=x[0])
     for v in x:
@@ -387,7 +400,9 @@ def functions_and_closures(x):
         bump(v)
     first, *middle, last = x[:5]
     bound = functools.partial(mix, first, scale=last)
-    return count + power(x[0], 5) + bound(*middle, **{"z": x[6]}) + (lambda v: v * (w := v) * w)(last)
+    return (
+        count + power(x[0], 5) + bound(*middle, **{"z": x[6]}) + (lambda v: v * (w := v) * w)(last)
+    )
 
 
 @numba.njit

@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, check, check_value
 
 import ad
 
@@ -93,9 +93,9 @@ def test_new_numbers_do_not_recompile():
 
 
 def test_ints_that_python_needs_select_the_version():
-    fast, x = ad.jit(lambda x, axis, k: [np.sin, np.cos][k](x.sum(axis))), np.eye(2, 3)
-    for axis, k in [(0, 0), (1, 0), (1, 1), (0, 0)]:
-        assert_same(fast(x, axis, k), [np.sin, np.cos][k](x.sum(axis)))
+    fast, x = ad.jit(lambda x, axis: x.sum(axis)), np.eye(2, 3)
+    for axis in (0, 1, -1, 0):
+        assert_same(fast(x, axis), x.sum(axis))
     assert fast.compilations == 3
 
 
@@ -188,3 +188,45 @@ def test_print_happens_at_run_time_in_order(capsys):
     gradient(np.array([1.0, -1.0] + [0.0] * 40))
     gradient(np.array([-1.0, 2.0] + [0.0] * 40))
     assert capsys.readouterr().out == "x[0] = 1.0 | [1.]\nx[1] = 2.0 | [-1.]\n"
+
+
+@dataclasses.dataclass
+class Trial:
+    samples: np.ndarray
+    labels: list
+    kind: str
+    link: tuple
+
+
+def trials(rng, count):
+    sizes, kinds = rng.integers(1, 9, count), rng.choice(["go", "stop"], count).tolist()
+    return [
+        Trial(rng.normal(size=(n, 2)), rng.integers(0, 3, n + 1).tolist(), kind, (int(n), 0.5))
+        for n, kind in zip(sizes, kinds)
+    ]
+
+
+def test_a_long_list_of_ragged_records_stays_one_loop(rng):
+    def f(w, data):
+        total = 0.0
+        for trial in data:
+            sign = 1 if trial.kind == "go" else -1
+            total += sign * np.sum(trial.samples @ w[:2]) ** 2 * trial.link[1]
+            total += sum(w[k] for k in trial.labels) / trial.link[0]
+        return total
+
+    fast, w = ad.value_and_grad(f), rng.normal(size=3)
+    for count in (300, 300, 500):
+        data = trials(rng, count)
+        assert fast(w, data)[0] == pytest.approx(f(w, data))
+    assert fast.compilations == 2 and len(list(fast.versions[0].traced.block.walk())) < 300
+
+
+def test_items_of_a_long_list_can_be_changed_and_differentiated(rng):
+    def shrink(data):
+        for trial in data:
+            trial.samples *= 0.5
+            trial.kind = "done"
+
+    check_value(shrink, trials(rng, 20))
+    check(lambda rows: sum(np.sum(r * r) for r in rows), [t.samples for t in trials(rng, 20)])
