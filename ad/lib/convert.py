@@ -22,7 +22,7 @@ from ad.ops.reduction import reduction
 from ad.ops.window import Window
 from ad.trace import lists
 from ad.trace.iteration import Series, items_of, to_list
-from ad.trace.joins import Listed, Maybe, Record, Rows, Same, describe
+from ad.trace.joins import Listed, Maybe, Pair, Record, Rows, Same, describe
 from ad.trace.registry import native
 from ad.trace.static import as_extent, static
 from ad.trace.values import (
@@ -67,6 +67,8 @@ def _columns_as_array(element: Any, columns: Any, depth: int) -> Value:
         complete = reduction(flags, kind="minimum", axes=tuple(range(flags.ndim)))
         require(complete, Optional(complete, None, element.other).error)
         return _columns_as_array(element.inner, columns, depth)
+    if isinstance(element, Pair):
+        raise TraceError("Expected real numbers, but got complex ones.", "Take their parts.")
     if isinstance(element, Same):
         raise TraceError(f"{describe(element.value)} cannot be put in an array.", "Use numbers.")
     return next(columns)

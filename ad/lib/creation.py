@@ -22,7 +22,13 @@ from ad.trace.values import Array, solid, wrap
 @implements("numpy.array")
 @native
 def array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Any:
     is_ready = isinstance(object, Array) and (dtype is None or np.dtype(dtype) == object.dtype)
     if copy is False and not is_ready:
@@ -35,6 +41,13 @@ def array(
 @implements("numpy.asarray", "numpy.asanyarray")
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
     return np.array(a, dtype, copy=copy)
+
+
+@implements("numpy.asarray_chkfinite")
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    if not np.all(np.isfinite(a)):
+        raise ValueError("array must not contain infs or NaNs")
+    return np.asarray(a, dtype)
 
 
 @implements("numpy.copy", "ndarray.copy")
@@ -87,24 +100,35 @@ def _like(a: Any, dtype: Any, shape: Any) -> tuple[Any, Any]:
 
 @implements("numpy.full_like")
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", shape: Any = None
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
 ) -> Any:
     shape, dtype = _like(a, dtype, shape)
     return np.full(shape, fill_value, dtype)
 
 
 @implements("numpy.zeros_like")
-def zeros_like(a: Any, dtype: Any = None, order: Any = "K", shape: Any = None) -> Any:
+def zeros_like(
+    a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> Any:
     return np.zeros(*_like(a, dtype, shape))
 
 
 @implements("numpy.ones_like")
-def ones_like(a: Any, dtype: Any = None, order: Any = "K", shape: Any = None) -> Any:
+def ones_like(
+    a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> Any:
     return np.ones(*_like(a, dtype, shape))
 
 
 @implements("numpy.empty_like")
-def empty_like(a: Any, dtype: Any = None, order: Any = "K", shape: Any = None) -> Any:
+def empty_like(
+    a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> Any:
     return np.empty(*_like(a, dtype, shape))
 
 

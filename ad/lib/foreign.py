@@ -14,15 +14,17 @@ import numpy as np
 from ad.errors import TraceError
 from ad.lib.containers import call_method
 from ad.lib.grids import vectorize
-from ad.lib.hosted import on_host
+from ad.lib.hosted import hosted_call
+from ad.lib.python import on_host
 from ad.ops.indexing import known
 from ad.trace import lists
 from ad.trace.attributes import set_plainly
 from ad.trace.calls import is_mathematical, is_plain
 from ad.trace.context import journal
 from ad.trace.registry import dispatch, home_of, implements, lookup, native
+from ad.trace.static import as_extent
 from ad.trace.trees import leaves
-from ad.trace.values import Array, Tracer, adopt, solid
+from ad.trace.values import Array, Tracer, adopt, solid, wrap_size
 
 #: These only hold their arguments, so they may be given tracers.
 _HOLDERS = (
@@ -59,6 +61,8 @@ def _concrete(x: Any) -> Any:
     x = solid(x)
     if isinstance(x, Array) and (data := known(x.value, limit=1 << 20)) is not None:
         return np.broadcast_to(data, np.shape(data))
+    if isinstance(x, Tracer) and not x.sizes and x.dtype.kind in "iu" and x.weak:
+        return wrap_size(as_extent(x))  # It may well be a size, as in `np.hanning(n)`.
     if type(x) in (tuple, list) and not lists.is_packed(x):
         return type(x)(map(_concrete, x))
     return x
@@ -74,16 +78,20 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", repr(function))
     if hasattr(function, "__objclass__") and owner is None and args:  # As in `list.append(x, 1)`.
         owner, args = solid(args[0]), args[1:]
+        if isinstance(owner, Tracer) and function.__objclass__ is np.ndarray:
+            return owner.__getattr__(name)(*args, **kwargs)
         function = function.__get__(owner)
     if getattr(function, "__objclass__", None) is object and name in ("__init__", "__setattr__"):
         return set_plainly(owner, *args) if args else None
     if isinstance(owner, (list, dict, set, frozenset, tuple, str, collections.deque)):
         return call_method(owner, name, *args, **kwargs)
-    if isinstance(owner, np.ufunc) and (method := lookup(getattr(np.ufunc, name, None))):
+    if method := lookup(getattr(type(owner), name, None)):
         return dispatch(method, owner, *args, **kwargs)
     if isinstance(function, np.vectorize):
         settings = function.otypes, None, function.excluded, False, function.signature
         return dispatch(vectorize(function.pyfunc, *settings), *args, **kwargs)
+    if home_of(function).startswith("numpy.testing") and name.startswith("assert"):
+        return on_host(function, *args, **kwargs)
     if hasattr(function, "cache_info"):
         return dispatch(function.__wrapped__, *args, **kwargs)
     is_error = isinstance(function, type) and issubclass(function, BaseException)
@@ -104,7 +112,7 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             with np.errstate(all="ignore"):
                 return adopt(function(*data, **options))
         if is_mathematical(function) and all(map(_is_data, leaves((data, options)))):
-            if (found := on_host(function, *data, **options)) is not None:
+            if (found := hosted_call(function, *data, **options)) is not None:
                 return found
     raise TraceError(
         f"`{'.'.join(filter(None, [home_of(function).lstrip('_'), name]))}` cannot be traced.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from ad.trace.trees import leaves, map_leaves
 from ad.trace.values import WEAK_DTYPES, is_supported, wrap
 
 PROBE = 3  # The value of an int, and the length of an axis, that is only known at run time.
+_ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.isfortran  # The host is given copies.
 
 
 def _examples(values: list[Value]) -> Iterator[list[Any]]:
@@ -37,6 +39,19 @@ def _examples(values: list[Value]) -> Iterator[list[Any]]:
         ]
 
 
+@contextlib.contextmanager
+def _without_draws() -> Iterator[None]:
+    """Fail, and undo it, if NumPy's global generator is used: such a function is not pure."""
+    before = np.random.get_state()
+    try:
+        yield
+    finally:
+        after = np.random.get_state()
+        np.random.set_state(before)
+    if not all(map(np.array_equal, before, after)):
+        raise RuntimeError("random numbers were drawn")
+
+
 def _is_data(x: Any) -> bool:
     return type(x) in WEAK_DTYPES or (
         (type(x) is np.ndarray or isinstance(x, np.generic)) and is_supported(x.dtype)
@@ -44,11 +59,13 @@ def _is_data(x: Any) -> bool:
 
 
 @native
-def on_host(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def hosted_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)` at run time, or None if its results cannot be foreseen.
 
     A call on made-up arguments tells their dtypes and ranks. Their lengths are left open.
     """
+    if function in _ABOUT_MEMORY:
+        return None
     values, rebuild = defer((args, kwargs))
 
     def call(data: Any) -> tuple[Any, list[np.ndarray]]:
@@ -60,7 +77,7 @@ def on_host(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
     for example in _examples(values):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), _without_draws():
                 model, lent = call(example)
             break
         except Exception:  # noqa: S112  (made-up arguments can fail in any way)

@@ -90,8 +90,8 @@ def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> 
     return deliver(join(arrays, widen, axis, dtype), out)
 
 
-def _stacking(name: str, widen: Callable[[Any], Any], axis: Any) -> None:
-    @implements(f"numpy.{name}")
+def _stacking(name: str, widen: Callable[[Any], Any], axis: Any, *others: str) -> None:
+    @implements(f"numpy.{name}", *others)
     @native
     def stacked(tup: Any, *, dtype: Any = None) -> Any:
         return fresh(join(tup, widen, axis, dtype))
@@ -102,7 +102,7 @@ def _padded(shape: Any, rank: int) -> Any:
 
 
 _stacking("hstack", lambda shape: _padded(shape, 1), lambda shape: int(len(shape) > 1))
-_stacking("vstack", lambda shape: _padded(shape, 2), 0)
+_stacking("vstack", lambda shape: _padded(shape, 2), 0, "numpy.row_stack")
 _stacking("dstack", lambda shape: _padded(shape, 2) + (1,) * (len(shape) < 3), 2)
 _stacking("column_stack", lambda shape: _padded(shape, 1) + (1,) * (len(shape) < 2), 1)
 

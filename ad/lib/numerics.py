@@ -147,7 +147,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return slopes if len(slopes) > 1 else slopes[0]
 
 
-@implements("numpy.trapezoid")
+@implements("numpy.trapezoid", "numpy.trapz")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y = np.asarray(y)
     if x is not None and np.ndim(x) == 1:

@@ -9,7 +9,7 @@ import numpy as np
 from ad.errors import TraceError
 from ad.lib.convert import detached, to_axes
 from ad.lib.creation import number_or_array
-from ad.lib.hosted import on_host
+from ad.lib.hosted import hosted_call
 from ad.lib.reductions import count_of, result
 from ad.lib.statistics import inexact
 from ad.trace.registry import implements, native
@@ -120,7 +120,7 @@ _quantiles("nan")
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
     a = inexact(a)
     if isinstance(bins, str):
-        bins = len(on_host(np.histogram_bin_edges, detached(a), bins, range)) - 1
+        bins = len(hosted_call(np.histogram_bin_edges, detached(a), bins, range)) - 1
     if np.ndim(bins):
         edges = np.asarray(bins)
         if edges.ndim != 1 or np.any(edges[:-1] > edges[1:]):

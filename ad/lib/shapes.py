@@ -25,6 +25,7 @@ from ad.ops import indexing
 from ad.ops.effects import Failure, check
 from ad.ops.elementwise import equal, maximum, minimum
 from ad.ops.window import Window, elements, is_static
+from ad.trace.context import current
 from ad.trace.iteration import items_of
 from ad.trace.registry import implements, native
 from ad.trace.static import as_extent, static
@@ -43,10 +44,10 @@ def layout(a: Array) -> np.ndarray:
     """An array without memory, with the strides of `a` if its base is in C order."""
     guesses: dict[Size, int] = defaultdict(lambda: 101 + len(guesses))
 
-    def strided(shape: Shape, strides: Any = None, unit: int = 1) -> np.ndarray:
+    def strided(shape: Shape, steps: Any = None, unit: int = 1) -> np.ndarray:
         sizes = [n if isinstance(n, int) else guesses[n] for n in shape]
         dense = [unit * math.prod(sizes[k + 1 :]) for k in range(len(sizes))]
-        return as_strided(np.zeros(1, "u1"), sizes, dense if strides is None else strides)
+        return as_strided(np.zeros(1, "u1"), sizes, dense if steps is None else steps)
 
     model = strided(solid(a.box.value).shape)
     for step in a.path:
@@ -251,7 +252,7 @@ def _read_only(a: Array, writeable: bool = False) -> Array:
 
 @implements("numpy.broadcast_to")
 @native
-def broadcast_to(array: Any, shape: Any) -> Any:
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     a, shape = to_array(array), to_shape(shape)
     stretched, lead = broadcast(a.value, shape), len(shape) - len(a.sizes)
     if any(m not in (1, n) for m, n in zip(a.sizes, shape[lead:])):
@@ -341,3 +342,34 @@ def sliding_window_view(
         sizes[k] = as_size(check(count, count > 0, failure=Failure(_window_too_large)))
     steps = [[int(k == r) for r in (*range(rank), *axes)] for k in range(rank)]
     return _read_only(a.view(Window.of([0] * rank, steps, (*sizes, *widths))), writeable)
+
+
+@implements("ndarray@strides")
+@native
+def strides(a: Any) -> tuple[int, ...]:
+    a = to_array(a)
+    if not is_static((*solid(a.box.value).shape, *a.sizes)):
+        static(tuple(map(wrap_size, (*solid(a.box.value).shape, *a.sizes))), "A stride")
+        current().settle()
+    return tuple(step * a.dtype.itemsize for step in layout(a).strides)
+
+
+def _outside() -> TraceError:
+    return TraceError(
+        "`as_strided` needs a contiguous array, and strides that stay on its elements.",
+        "Use `np.lib.stride_tricks.sliding_window_view`.",
+    )
+
+
+@implements("numpy:lib.stride_tricks.as_strided")
+@native
+def restrided(x: Any, shape: Any = None, strides: Any = None, writeable: bool = True) -> Any:
+    a = to_array(x)
+    sizes = a.sizes if shape is None else to_shape(shape)
+    steps = np.array(static(a.strides if strides is None else strides, "A stride")) / a.itemsize
+    if not layout(a).flags.c_contiguous or any(steps % 1) or any(steps < 0):
+        raise _outside()
+    moves, total = steps.astype(int).tolist(), elements(a.sizes)
+    last = sum((as_value(n) - 1) * step for n, step in zip(sizes, moves, strict=True))
+    start = check(0, as_value(last) < total, failure=Failure(_outside))
+    return _read_only(a.reshaped((total,)).view(Window.of([start], [moves], sizes)), writeable)

@@ -1,6 +1,8 @@
 """Every line of `cases/` against NumPy, and every NumPy stand-in against the table."""
 
 import re
+import runpy
+from pathlib import Path
 
 import pytest
 from library_cases import check_case, read_cases
@@ -8,6 +10,7 @@ from library_cases import check_case, read_cases
 from ad.trace.registry import IMPLEMENTATIONS
 
 CASES = read_cases()
+RETIRED = {"numpy.trapz", "numpy.row_stack"}  # Other names that NumPy is dropping.
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -25,4 +28,10 @@ def spelling(name):
 def test_every_numpy_entry_has_a_case():
     table = "\n".join(case.text for case in CASES if case.note != "raises")
     names = [name for name in IMPLEMENTATIONS if name.startswith(("numpy", "ndarray"))]
+    names = [name for name in names if name not in RETIRED]
     assert [name for name in names if not re.search(spelling(name), table)] == []
+
+
+def test_the_list_of_functions_is_current():
+    script = runpy.run_path(Path(__file__).parents[2] / "docs" / "list_functions.py")
+    assert script["PAGE"].read_text() == script["text"](), "run docs/list_functions.py"
