@@ -21,16 +21,17 @@ from ad.trace.functions import Transformed
 from ad.trace.source import receive, remember
 from ad.transforms.budget import BOUNDED, settle_bets
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 MAX_VERSIONS = 64
 _MISS: Any = object()
 
 # One function is compiled at a time: tracing changes the recursion limit and fills shared tables.
 # A fork waits its turn too, or the child would inherit that work half done, with its locks held.
-_compiling = threading.RLock()
+compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release)
-    os.register_at_fork(after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release)
+    os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
 
 _TEMPLATE = """
 def run(*args, **kwargs):
@@ -97,7 +98,7 @@ def _converted(entry: Entry, written: set[int], given: tuple[Any, ...]) -> Any:
             return None
     plain = list(given)
     for k, x in arrays.items():
-        plain[k] = np.require(x, x.dtype.newbyteorder("="), "CAE")
+        plain[k] = np.require(x, x.dtype.newbyteorder("="), list("CAE"))  # type: ignore[arg-type]
     results = entry.run(tuple(plain))
     if results is not None:
         for k in written:
@@ -131,11 +132,18 @@ class Compiled(Transformed, Generic[P, R]):
         return f"<compiled {getattr(self, '__qualname__', self.function)}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name if an import will find it. Otherwise as its function, without any machine code."""
+        """By name if an import will find it; otherwise as its function, without machine code."""
         if find_by_name(self) is self and self.__module__ != "__main__":
             return self.__qualname__  # type: ignore[attr-defined]
         restore_name(self.function)
         return _unpickled, (sources_within(self), self.function, self.transform)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Lets `@numba.njit` functions call this one."""
+        from ad.api.native import numba_type
+
+        return numba_type(self)
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active.context:
@@ -147,7 +155,7 @@ class Compiled(Transformed, Generic[P, R]):
                 if (result := version.attempt(*args, **kwargs)) is not _MISS:
                     self._prefer(version)
                     return result
-            with _compiling:  # Another thread may have compiled what we need meanwhile.
+            with compiling:  # Another thread may have compiled what we need meanwhile.
                 if tried.issuperset(self.versions):
                     version = self.compile(args, kwargs)
                     break
@@ -177,7 +185,7 @@ class Compiled(Transformed, Generic[P, R]):
 
     def _recompile(self, reason: Recompile, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The kernel met a case that it had bet against, before having any effect."""
-        with _compiling:
+        with compiling:
             if reason.args[0] not in self.modes:
                 self.modes, self.versions = self.modes | {reason.args[0]}, []
         return self._miss(args, kwargs)

@@ -125,7 +125,9 @@ def kalman(states, sensors, steps):
 
     def scanned(jax, jnp):
         def f(*args):
-            return jax.lax.scan(lambda b, y: advance(jnp, args[:4], b, y), args[4:6], args[6])[1].sum()
+            return jax.lax.scan(lambda b, y: advance(jnp, args[:4], b, y), args[4:6], args[6])[
+                1
+            ].sum()
 
         return f
 

@@ -12,7 +12,9 @@ from harness import seconds
 
 def process_time(contestant, cache):
     env = os.environ | {"AD_CACHE_DIR": cache}
-    return seconds(lambda: subprocess.run([sys.executable, __file__, contestant], env=env, check=True))
+    return seconds(
+        lambda: subprocess.run([sys.executable, __file__, contestant], env=env, check=True)
+    )
 
 
 def main():

@@ -27,7 +27,9 @@ def test_examples_in_the_manual_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", re.sub(r"`[^`]*`", "", page.read_text()))
+    targets = re.findall(
+        r"\]\((?!https?:)([^)#]+)[^)]*\)", re.sub(r"`[^`]*`", "", page.read_text())
+    )
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 

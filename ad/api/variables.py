@@ -98,9 +98,11 @@ class Variables:
         book = journal()
         for original, copy, (contents, entry) in self._arrays:
             # A write through one of the two has poisoned the other.
-            if copy.box.value is not entry and isinstance(original.box.value, Poison):
-                book.restate(original.box, "value", contents)
-                original.assign(copy.value)
+            if isinstance(original.box.value, Poison):
+                is_lost = isinstance(copy.box.value, Poison)
+                book.restate(original.box, "value", copy.box.value if is_lost else contents)
+                if not is_lost and copy.box.value is not entry:
+                    original.assign(copy.value)
             if copy.dtype == original.dtype:
                 copy.box, copy.path = original.box, original.path
         for original, copy, entry in self._holders:
@@ -127,7 +129,9 @@ class Variables:
                 return made[id(leaf)]
             if place and hasattr(place[0], "not_variable"):
                 return place[0].not_variable(place[1], leaf)
-            return 0.0 if is_number(leaf) else leaf
+            if not is_number(leaf):
+                return leaf
+            return False if number_dtype(leaf).kind == "b" else 0.0
 
         return [map_leaves(fill, template) for template in self._templates]
 

@@ -197,7 +197,7 @@ def _home(args: Sequence[Value], anywhere: bool) -> Block:
 def _fold(prim: Primitive, args: Sequence[Value], attrs: Any, types: list[Type]) -> Any:
     limit = max([FOLD_LIMIT] + [arg.const.size for arg in args])
     for type_ in types:
-        if not all(isinstance(n, int) for n in type_.shape) or math.prod(type_.shape) > limit:  # type: ignore[type-var,operator]
+        if not all(isinstance(n, int) for n in type_.shape) or math.prod(type_.shape) > limit:  # type: ignore[arg-type]
             return None
     with np.errstate(all="ignore"):
         data = prim.evaluate(*(arg.const for arg in args), **attrs)

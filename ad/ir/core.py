@@ -189,6 +189,10 @@ class Primitive:
         """False if the op's results are constant as far as derivatives go."""
         return True
 
+    def varies_with(self, op: Op) -> Sequence[Value] | None:
+        """The only arguments whose derivatives matter, if there are others."""
+        return None
+
     def jvp(self, op: Op, tangents: list[Any]) -> Any:
         """The results' tangents, given the arguments'. None stands for zero."""
         raise NotImplementedError

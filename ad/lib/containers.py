@@ -25,7 +25,17 @@ from ad.trace.joins import Rows, is_record
 from ad.trace.journal import MISSING, WHOLE, poke
 from ad.trace.registry import dispatch, implements, is_foreign, native
 from ad.trace.static import as_extent, static
-from ad.trace.values import Array, Optional, Tracer, adopt, is_number, passable, python_type, solid, wrap
+from ad.trace.values import (
+    Array,
+    Optional,
+    Tracer,
+    adopt,
+    is_number,
+    passable,
+    python_type,
+    solid,
+    wrap,
+)
 
 MANY = 64  # More copies of a number than this are packed from the start.
 
@@ -66,7 +76,9 @@ def get_item(x: Any, index: Any) -> Any:
         key = _key(index)
         if isinstance(x, defaultdict) and x.default_factory:
             found = journal().load(x, key)
-            present = found.value if isinstance(found, Optional) and found.other is MISSING else found
+            present = (
+                found.value if isinstance(found, Optional) and found.other is MISSING else found
+            )
             item = branch(contains(x, key), lambda: present, lambda: dispatch(x.default_factory))
             if item is not found:
                 journal().write(x, key, item)

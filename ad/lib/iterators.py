@@ -49,14 +49,12 @@ def range_(*args: Any) -> Any:
 @implements("builtins.iter")
 @native
 def iter_(x: Any) -> Any:
-    series = x if isinstance(x, (Cursor, Stream)) else as_series(x)
+    if isinstance(x, (Cursor, Stream)):
+        return x
+    series = as_series(x)
     if series is None:
         return dispatch(type(x).__iter__, x)
-    return (
-        x
-        if series is x and isinstance(x, (Cursor, Stream))
-        else Cursor(series.length, series.item, series.keepable)
-    )
+    return Cursor(series.length, series.item, series.keepable)
 
 
 @implements("builtins.next")

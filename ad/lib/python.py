@@ -59,7 +59,7 @@ def bool_(x: Any = False) -> Any:
     if isinstance(x, Optional):
         return branch(wrap(x.flag), lambda: truth(x.value), lambda: False)
     if isinstance(x := solid(x), Tracer):
-        message = "The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()"
+        message = "The truth value of an array is ambiguous. Use a.any() or a.all()"
         return truth(Scalar(_single(x, message)))
     if method := special(x, "bool") or special(x, "len"):
         return truth(dispatch(method, x))

@@ -100,7 +100,7 @@ def checked_index(index: Value, size: Size) -> Value:
 def _unequal(m: int, n: int) -> Exception:
     if 1 in (m, n):
         return TraceError(
-            "An axis whose length is only known at run time turned out to be 1, and would broadcast.",
+            "A length that is only known at run time turned out to be 1, and would broadcast.",
             "Index that axis away, or give it a constant length of 1 with `[None]` or `reshape`.",
         )
     return ValueError(f"operands could not be broadcast together: axes have lengths {m} and {n}")

@@ -285,7 +285,7 @@ class _Conform(Linear):
 
 
 class _Resize(Linear):
-    """The first `length` rows of `x`, in its memory. New rows are zero if `fill`, else undefined."""
+    """The first `length` rows of `x`, in its memory. New rows are zero if `fill`, else unset."""
 
     def infer(self, x: Value, length: Value, fill: bool) -> Type:
         return Type(x.dtype, (as_size(length), *x.shape[1:]))

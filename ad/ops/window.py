@@ -106,7 +106,7 @@ class Window(NamedTuple):
 
     def indices(self) -> tuple[np.ndarray, ...]:
         """The NumPy index, when the fields hold numbers instead of values."""
-        grid = np.indices(self.shape, sparse=True)  # type: ignore[arg-type]
+        grid = np.indices(self.shape, sparse=True)  # type: ignore[call-overload]
         return tuple(
             np.broadcast_to(start + sum(s * g for s, g in zip(row, grid)), self.shape)  # type: ignore[arg-type]
             for start, row in zip(self.starts, self.steps)
@@ -124,4 +124,10 @@ def is_static(shape: Iterable[Size]) -> bool:
 
 def estimate(shape: Iterable[Size], guess: int = 100) -> int:
     """A number of elements good enough for weighing costs."""
-    return math.prod(n if isinstance(n, int) else guess for n in shape)
+    return math.prod(n if isinstance(n, int) else _likely(n, guess) for n in shape)
+
+
+def _likely(size: Value, guess: int) -> int:
+    """A size that is cut off at a constant is a chunk's, and all but the last chunk are full."""
+    limit = size.op.args[1].const if size.op and size.op.prim.name == "minimum" else None
+    return int(limit) if limit is not None and limit < 1 << 16 else guess

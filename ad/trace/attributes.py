@@ -149,6 +149,6 @@ def set_plainly(x: Any, name: str, value: Any) -> None:
             raise AttributeError(f"property {name!r} of {type(x).__name__!r} object has no setter")
         dispatch(found.fset, x, value)
     elif isinstance(getattr(type(found), "__set__", None), FunctionType):
-        dispatch(type(found).__set__, found, x, value)  # type: ignore[attr-defined]
+        dispatch(type(found).__set__, found, x, value)  # type: ignore[union-attr]
     else:
         journal().write(x, name, value)

@@ -72,7 +72,7 @@ def trace(
         context = Context(lessons, history)
         context.outside = Outside(context)
         with _fresh_state(context, modes), contextlib.suppress(Restart):
-            state.line = _first_line(function)
+            state.line = first_line(function)
             try:
                 return _attempt(context, function, transform, args, kwargs)
             except Exception as error:
@@ -81,7 +81,7 @@ def trace(
                 raise located(error, state.line)  # noqa: B904
 
 
-def _first_line(function: Any) -> Line | None:
+def first_line(function: Any) -> Line | None:
     while hasattr(function, "transform"):
         function = function.function
     code = getattr(getattr(function, "py_func", function), "__code__", None)
@@ -177,7 +177,8 @@ class _Exporter:
         )
         for key, new in changes.items():
             value = f"tuple({self.contents(new)})" if key is WHOLE else self.visit(new)
-            yield f"{setter}({shadow.kind if is_class else shadow.name}, {self.outside.constant(key)}, {value})"
+            target = shadow.kind if is_class else shadow.name
+            yield f"{setter}({target}, {self.outside.constant(key)}, {value})"
 
     def output(self, value: Value, python: bool = False) -> str:
         self.block.results.append(value)

@@ -87,8 +87,18 @@ def branch(
     return result.get("<value>", MISSING)
 
 
-def when(test: Any, run: Callable[[], Any]) -> None:
-    branch(test, lambda: (run(), None)[1], lambda: None)
+def when(test: Any, run: Callable[[], None]) -> None:
+    branch(test, run, lambda: None)
+
+
+def chain(tests: Iterable[Callable[[], Any]], is_and: bool) -> Any:
+    """The `and`, or else the `or`, of tests that only run while the outcome is open."""
+    result = is_and
+    for test in tests:
+        result = (
+            branch(result, test, lambda: False) if is_and else branch(result, lambda: True, test)
+        )
+    return result
 
 
 def for_each_option(choice: Choice, run: Callable[[Any], Any], first: int = 0) -> Any:

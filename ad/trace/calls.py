@@ -141,7 +141,8 @@ def _instantiate(cls: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             "Create it outside the compiled function.",
         )
     made = journal().new(uninitialised(cls))
-    if dataclasses.is_dataclass(cls) and cls.__init__.__code__.co_filename.startswith("<string"):
+    code = getattr(cls.__init__, "__code__", None)
+    if code and code.co_filename.startswith("<string") and dataclasses.is_dataclass(made):
         _initialise_dataclass(made, args, kwargs)
     elif cls.__init__ is not object.__init__ or args or kwargs:
         call(class_attribute(cls, "__init__"), (made, *args), kwargs)
@@ -196,7 +197,7 @@ def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
         for key in {*old, *book.keys(holder)}:
             new = book.load(holder, key)
             poke(holder, key, old.get(key, MISSING))
-            if not _unchanged(new, old.get(key, MISSING), key):
+            if not unchanged(new, old.get(key, MISSING), key):
                 book.write(holder, key, adopt(new))
     for name, place in places.items():
         new = cells[name].cell_contents if name in cells else namespace.get(name, MISSING)
@@ -205,7 +206,7 @@ def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
     return adopt(result)
 
 
-def _unchanged(new: Any, old: Any, key: Any) -> bool:
+def unchanged(new: Any, old: Any, key: Any) -> bool:
     if key is WHOLE and isinstance(new, tuple) and isinstance(old, tuple):
         return len(new) == len(old) and all(a is b for a, b in zip(new, old))
     return new is old

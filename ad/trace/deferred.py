@@ -57,7 +57,7 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
     def visit(x: Any) -> Builder:
         if isinstance(x, Optional) and x.other is None:
             flag, inner = take(x.flag), visit(x.value)
-            return lambda data: _present(*flag(data), inner(data))
+            return lambda data: _present(flag(data)[0], inner(data))
         x = solid(x)
         if isinstance(x, Tracer):
             part, convert = take(x.value), np.array if isinstance(x, Array) else _scalar(x.weak)

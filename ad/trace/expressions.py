@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from ad.errors import Line, TraceError
 from ad.ir import state
 from ad.trace import lists
 from ad.trace.attributes import Super, get_attribute, set_attribute
-from ad.trace.branches import branch, truth
+from ad.trace.branches import branch, chain, truth
 from ad.trace.context import journal
 from ad.trace.deferred import text
 from ad.trace.functions import Closure, Frame
@@ -192,18 +193,16 @@ class Expressions:
         first = self.loose(node.values[at])
         if at + 1 == len(node.values):
             return first
-        arms = (lambda: self.BoolOp(node, at + 1)), (lambda: first)
-        return branch(first, *arms[:: 1 if isinstance(node.op, ast.And) else -1])
+        if isinstance(node.op, ast.And):
+            return branch(first, lambda: self.BoolOp(node, at + 1), lambda: first)
+        return branch(first, lambda: first, lambda: self.BoolOp(node, at + 1))
 
     def test(self, node: ast.AST) -> Any:
         """The truth of `node`. Unlike its value, that merges whatever the operands' types."""
         if not isinstance(node, ast.BoolOp):
             return truth(self.loose(node))
-        is_and, result = isinstance(node.op, ast.And), self.test(node.values[0])
-        for part in node.values[1:]:
-            arms = (lambda: self.test(part)), (lambda: not is_and)  # noqa: B023
-            result = branch(result, *arms[:: 1 if is_and else -1])
-        return result
+        tests = (functools.partial(self.test, part) for part in node.values)
+        return chain(tests, isinstance(node.op, ast.And))
 
     def IfExp(self, node: ast.IfExp) -> Any:
         return branch(

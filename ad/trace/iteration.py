@@ -266,7 +266,12 @@ def to_list(x: Any) -> list[Any]:
     if isinstance(x, (list, tuple)):
         return lists.copy_of(x)
     made = journal().new([])
-    iterate(x, lambda item: lists.append(made, item) or False)
+
+    def collect(item: Any) -> bool:
+        lists.append(made, item)
+        return False
+
+    iterate(x, collect)
     return made
 
 

@@ -34,8 +34,6 @@ from ad.trace.values import (
     wrap,
 )
 
-spec = dataclasses.dataclass(frozen=True)
-
 
 class Opaque:
     """Base of the tracer's own objects, which can be passed around but not merged."""
@@ -43,11 +41,11 @@ class Opaque:
 
 def is_record(x: Any) -> bool:
     """Whether `x` is a plain Python object, whose state is just its attributes."""
-    return x is not MISSING and _is_record_class(type(x))
+    return x is not MISSING and _is_record_class(type(x))  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_record_class(cls: type) -> bool:
+def _is_record_class(cls: Any) -> bool:
     if issubclass(cls, SimpleNamespace) or (cls.__module__, cls.__name__) == (
         "argparse",
         "Namespace",
@@ -67,12 +65,12 @@ def is_holder(x: Any) -> bool:
 
 
 def uninitialised(kind: Any) -> Any:
-    return (kind if issubclass(kind, (dict, SimpleNamespace)) else object).__new__(kind)
+    return (kind if issubclass(kind, (dict, list, SimpleNamespace)) else object).__new__(kind)
 
 
 def empty_like(x: Any) -> Any:
     """A new, empty container or object of the same kind."""
-    if is_record(x):
+    if is_record(x) or not is_foreign(type(x)):
         return uninitialised(type(x))
     made = x.copy()
     made.clear()
@@ -129,7 +127,7 @@ class Same(Spec):
         return self.value
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class Broken(Spec):
     poison: Poison = dataclasses.field(compare=False)
 
@@ -137,7 +135,7 @@ class Broken(Spec):
         return self.poison
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class Number(Spec):
     dtype: np.dtype
     weak: bool
@@ -160,7 +158,7 @@ class Choice(Opaque):
         journal().new(self)
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class OneOf(Spec):
     options: tuple[Any, ...]
 
@@ -179,7 +177,7 @@ class OneOf(Spec):
         return Choice(self.options, code) if code.const is None else self.options[code.const]
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class Dense(Spec):
     """An array, or if not `boxed` the contents of a box."""
 
@@ -202,7 +200,7 @@ class Dense(Spec):
             yield path, x.box
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class Pair(Spec):
     """A complex value, each part of which is a `part`. On some paths it may be real."""
 
@@ -225,7 +223,7 @@ class Pair(Spec):
             yield from self.part.holders(item, case, (*path, k))
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class Record(Spec):
     """A tuple, or a mutable object with `keys`."""
 
@@ -263,7 +261,7 @@ class Record(Spec):
             yield from part.holders(item, case, (*path, k))
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class Maybe(Spec):
     inner: Spec
     other: Any = dataclasses.field(compare=False)
@@ -342,7 +340,7 @@ class Rows(Packed):
         return longer
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class Listed(Spec):
     """The contents of a list: a tuple of items, or `Rows`."""
 
@@ -369,7 +367,7 @@ class Listed(Spec):
         return Rows(self.element, [next(values) for _ in self.element.types()])
 
 
-@spec
+@dataclasses.dataclass(frozen=True)
 class Padded(Spec):
     """An array or list, stored at the size of `inner` and followed by its true length."""
 
@@ -416,7 +414,8 @@ def is_same(a: Any, b: Any) -> bool:
 def describe(x: Any) -> str:
     if isinstance(x, (Array, Value)):
         sizes = x.sizes if isinstance(x, Array) else x.shape
-        return f"a {x.dtype} array of shape ({', '.join(str(n) if isinstance(n, int) else '?' for n in sizes)})"
+        shape = ", ".join(str(n) if isinstance(n, int) else "?" for n in sizes)
+        return f"a {x.dtype} array of shape ({shape})"
     return (
         repr(x)
         if isinstance(x, str)

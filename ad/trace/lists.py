@@ -1,4 +1,4 @@
-"""Lists and tuples. A list holds its items, until a kept loop or traced index packs it in arrays."""
+"""Lists and tuples. A list holds its items until a kept loop or traced index packs it."""
 
 from __future__ import annotations
 

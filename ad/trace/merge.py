@@ -89,7 +89,7 @@ class Merge:
             p: new for at, x in merged.items() for p, new in self.specs[at].holders(x, NOW, (at,))
         }
         # Gather before linking, or two arrays that only swap places would seem to alias.
-        links = [
+        links: list[Any] = [
             (book.pair, made[p], made[q]) for p, q in self.overlaps() if p in made and q in made
         ]
         for sources in self.sources:

@@ -7,6 +7,7 @@ passes it to the kernel.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import threading
@@ -85,16 +86,12 @@ class Outside:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.lines: list[str] = []
-        self.constants: dict[str, Any] = {
-            "attribute_names": attribute_names,
-        }
+        self.constants: dict[str, Any] = {"attribute_names": attribute_names}
         self.inputs: list[Input] = []
         self.shadows: list[Shadow] = []
         self.pins: dict[Value, Pin] = {}
         self.floated: dict[Value, Any] = {}  # Differentiated ints, and their keys in `Lessons`.
-        self.sources: dict[
-            int, str
-        ] = {}  # For a stand-in or opaque object, the guard's name for it.
+        self.sources: dict[int, str] = {}  # The guard's names for stand-ins and opaque objects.
         self.copied: dict[str, bool] = {}  # Packed lists of records, and whether those are mutable.
         self.has_class_writes = False
         self.prologue: list[Any] = []  # The ops that read the sizes of inputs.
@@ -148,7 +145,7 @@ class Outside:
         self.sources[id(lifted)] = name
         return lifted
 
-    def _parameter(self, name: str, example: Any, type_: Type) -> Input:
+    def parameter(self, name: str, example: Any, type_: Type) -> Input:
         block = self.context.block
         mark = len(block.ops)
         block.params.append(define(type_, block))
@@ -162,7 +159,7 @@ class Outside:
         if key in self.context.lessons.pinned or (type(x) is int and not -(2**63) <= x < 2**63):
             self._equal(name, x)
             return x
-        value = self._parameter(name, x, Type(WEAK_DTYPES[type(x)] if weak else x.dtype)).value
+        value = self.parameter(name, x, Type(WEAK_DTYPES[type(x)] if weak else x.dtype)).value
         self.pins[value] = Pin(self, key, name, float(x) if value.is_float else int(x))
         return Scalar(value, weak)
 
@@ -176,7 +173,7 @@ class Outside:
             else None
             for axis, n in enumerate(x.shape)
         )
-        made = self._parameter(name, x, Type(x.dtype.newbyteorder("="), shape))
+        made = self.parameter(name, x, Type(x.dtype.newbyteorder("="), shape))
         for axis in open_axes(made.value):
             size = f"{name}.shape[{axis}]"
             self.pins[made.value.shape[axis]] = Pin(self, (path, axis), size, x.shape[axis])  # type: ignore[index]
@@ -231,8 +228,11 @@ class Outside:
             return Poison(f"{kind} have their own meaning, which is not supported.", remedy)
         if is_record(x):
             return self._shadow(x, name, empty_like(x), "attribute").holder
-        if isinstance(x, (dict, *SEQUENCES)) and is_foreign(cls):
-            return self._container(x, name)
+        if isinstance(x, (dict, *SEQUENCES)):
+            if is_foreign(cls) or (isinstance(x, dict) and not getattr(x, "__dict__", None)):
+                return self._container(x, name)
+            remedy = "Use a plain list or dict, or a class that holds one."
+            return Poison(f"The container class `{cls.__name__}` is not supported.", remedy)
         if not cls.__module__.startswith("numpy.random"):
             self.require(f"{name} is {self.constant(x)} or {name} == {self.constant(x)}")
         return self._remember(x, name, x)
@@ -343,8 +343,13 @@ class Outside:
             shadow = self._shadow(real, self.constant(real), {}, "item")
             if isinstance(owner, type):
                 shadow.kind = self.constant(owner)
+                self._paths[shadow.name] = self._paths[shadow.kind]
                 self._remember(owner, shadow.name, shadow.holder)
         return self._known[id(owner)][2]
+
+    def functions(self) -> list[Any]:
+        """The user's functions that have been met."""
+        return [x for name, x, _ in self._known.values() if name and type(x) is FunctionType]
 
     def trusted(self, function: Any) -> Closure:
         if id(function) not in self._known:
@@ -352,7 +357,7 @@ class Outside:
         return self._known[id(function)][2]
 
     def closure(self, function: Any, name: str | None = None) -> Closure:
-        """A Python function, to be traced. Without a `name` it is one of ours, and never changes."""
+        """A Python function, to be traced. Without a `name` it is ours, and never changes."""
         code = function.__code__
         namespace = self.namespace(function.__globals__) if name else function.__globals__
         file, node = source_of(function, trusted=not name)
@@ -378,9 +383,7 @@ class Outside:
             }
             for field, x in parts.items():
                 if name and _is_literal(tuple(x.values()) if isinstance(x, dict) else x):
-                    self.require(
-                        f"{name}.{field} == {self.constant(x and x.copy() if isinstance(x, dict) else x)}"
-                    )
+                    self.require(f"{name}.{field} == {self.constant(copy.copy(x))}")
                 elif name:
                     parts[field] = self.lift(x, "{}." + field, name)
             return parts["__defaults__"] or (), parts["__kwdefaults__"] or {}
@@ -399,7 +402,7 @@ class Outside:
         return shadow.holder
 
     def handle(self, x: Any) -> Callable[[], Any]:
-        """For an opaque object, a function that gives the host its counterpart in the running call."""
+        """A function that gives the host the running call's counterpart of an opaque object."""
         if id(x) not in self.sources:
             return lambda: x
         slot = threading.local()

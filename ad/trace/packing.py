@@ -32,7 +32,7 @@ MAX_OPTIONS = 16
 
 
 class Layout(NamedTuple):
-    """`columns` raises TypeError for items unlike those it was made for; `spec` takes its values."""
+    """`columns` raises TypeError for items unlike the first ones; `spec` takes their values."""
 
     columns: Callable[[Sequence[Any]], list[np.ndarray]]
     spec: Callable[[Iterator[Value]], Spec]

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from ad.trace.attributes import get_attribute
-from ad.trace.branches import branch, truth
+from ad.trace.branches import chain, truth
 from ad.trace.expressions import Expressions, identical, unsupported
 from ad.trace.iteration import items_of
 from ad.trace.registry import dispatch
 from ad.trace.values import solid
-
-
-def _every(tests: Iterable[Callable[[], Any]], wanted: bool = True) -> Any:
-    """Whether all the tests hold, or if not `wanted` whether any does."""
-    result = wanted
-    for test in tests:
-        result = branch(result, *(test, lambda: not wanted)[:: 1 if wanted else -1])
-    return result
 
 
 def matches(walker: Expressions, pattern: ast.pattern, x: Any) -> Any:
@@ -37,16 +29,16 @@ def matches(walker: Expressions, pattern: ast.pattern, x: Any) -> Any:
                 walker.bind(name, x)
             return inner is None or matches(walker, inner, x)
         case ast.MatchOr(options):
-            return _every((later(option, x) for option in options), wanted=False)
+            return chain((later(option, x) for option in options), is_and=False)
         case ast.MatchSequence(parts) if not any(isinstance(p, ast.MatchStar) for p in parts):
             if not isinstance(solid(x), (list, tuple)) or len(items := items_of(x)) != len(parts):
                 return False
-            return _every(map(later, parts, items))
+            return chain(map(later, parts, items), is_and=True)
         case ast.MatchClass(name, parts, keys, named):
             cls = walker.value(name)
             if not dispatch(isinstance, x, cls):
                 return False
             fields = [*getattr(cls, "__match_args__", [""])[: len(parts)], *keys]
             items = [get_attribute(x, field) if field else x for field in fields]
-            return _every(map(later, [*parts, *named], items))
+            return chain(map(later, [*parts, *named], items), is_and=True)
     raise unsupported("This kind of pattern", "Use `if` instead.")

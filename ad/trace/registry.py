@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -48,8 +47,9 @@ def native(function: F) -> F:
 def lookup(function: Any) -> Callable[..., Any] | None:
     for module in [name for name in _waiting if name in sys.modules]:
         for path, name in _waiting.pop(module):
-            parts = path.split(".")
-            target = functools.reduce(lambda x, a: getattr(x, a, None), parts, sys.modules[module])
+            target: Any = sys.modules[module]
+            for part in path.split("."):
+                target = getattr(target, part, None)
             if target is not None:  # Not every supported release has every function.
                 _by_object[target] = IMPLEMENTATIONS[name]
     try:

@@ -70,7 +70,7 @@ def _steps(code: CodeType) -> Iterator[tuple[Any, ...]]:
 def _agree(real: CodeType, fresh: CodeType, node: Function) -> bool:
     if real == fresh:
         return True
-    # Test runners rewrite asserts, and `from __future__` changes the annotations of inner functions.
+    # Test runners rewrite asserts, and `from __future__` changes inner functions' annotations.
     spans = [(n.lineno, n.end_lineno) for n in ast.walk(node) if isinstance(n, ast.Assert)]
     spans += [
         (n.lineno, n.body[0].lineno - 1)

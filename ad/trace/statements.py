@@ -63,19 +63,19 @@ class Walker(Expressions):
             if self.frame.variables[key] is not value:
                 journal().write(self.frame.variables, key, value)
 
-    def unless(self, exited: Any, run: Callable[[], None]) -> None:
-        def proceed() -> None:
-            self.flags()
-            run()
+    def _resume(self, body: Sequence[ast.stmt]) -> None:
+        """Run `body` on a path where no exit has been taken."""
+        self.flags()
+        self.block(body)
 
-        branch(exited, lambda: journal().write(self.frame.variables, SKIP, True), proceed)
+    def _skip_if(self, exited: Any, body: Sequence[ast.stmt]) -> None:
+        variables = self.frame.variables
+        branch(exited, lambda: journal().write(variables, SKIP, True), lambda: self._resume(body))
 
     def block(self, body: Sequence[ast.stmt]) -> None:
         for k, node in enumerate(body):
             if (skip := self.frame.variables[SKIP]) is not False:
-                if skip is not True:
-                    self.unless(skip, lambda: self.block(body[k:]))  # noqa: B023
-                return
+                return None if skip is True else self._skip_if(skip, body[k:])
             if node is not _FALL_OFF:
                 self.at(node)
             if isinstance(node, ast.If) and _always_exits(node.body) != _always_exits(node.orelse):
@@ -93,8 +93,7 @@ class Walker(Expressions):
         branch(self.test(node.test), lambda: self.block(then), lambda: self.block(otherwise))
 
     def _trip(self, body: Sequence[ast.stmt]) -> Any:
-        self.flags()
-        self.block(body)
+        self._resume(body)
         journal().write(self.frame.variables, SKIP, False)
         return self.frame.variables[STOP]
 
@@ -102,7 +101,7 @@ class Walker(Expressions):
         stopped, returned = self.frame.variables[STOP], self.frame.variables[RETURNED]
         self.flags(returned, returned, returned)
         if orelse:
-            when(negation(stopped), lambda: (self.flags(), self.block(orelse)))
+            when(negation(stopped), lambda: self._resume(orelse))
 
     def For(self, node: ast.For) -> None:
         def consume(item: Any) -> Any:

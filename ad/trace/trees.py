@@ -58,7 +58,12 @@ def _retyped(rows: Rows, columns: list[Any]) -> Any:
 
 def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
-    map_leaves(lambda leaf, _: (found.append(leaf), leaf)[1], tree)
+
+    def note(leaf: Any, place: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    map_leaves(note, tree)
     return found
 
 

@@ -160,13 +160,14 @@ class Array(Tracer):
                 value = indexing.reshape(indexing.expand(value, step), whole.shape)
                 value = whole + value if mode == "add" else value
             mode = "set"
-        journal().write(self.box, "value", value)
+        if value is not wholes[0]:  # A write that changes nothing leaves any alias as it was.
+            journal().write(self.box, "value", value)
 
     def __len__(self) -> int:
         return operator.index(dispatch(len, self))
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[k] for k in range(len(self)))
+        return (dispatch(operator.getitem, self, k) for k in range(len(self)))
 
     __hash__ = None  # type: ignore[assignment]
 
