@@ -69,7 +69,7 @@ class BlockWriter(Writer):
         """Give `x` new memory. A scalar gets a cell, which `_fetch` then reads."""
         home = self.homes.get(x)
         if home is None:
-            pointer = self.address(ir.Buffer(x.dtype.itemsize))
+            pointer = self.address(self.pool.get(x.dtype.itemsize, x))
         elif home.output:
             position, shape = home.output
             self.body.append(
@@ -94,7 +94,8 @@ class BlockWriter(Writer):
         for x in values:
             if x.shape:
                 home = self.homes[x]
-                pointer = self.address(self.buffers[home]) if home.moves else self.pointers[home]
+                moved = home.moves and home in self.buffers
+                pointer = self.address(self.buffers[home]) if moved else self.pointers[home]
                 self.env[x] = self.dense(x, pointer)
 
     def _reusable(self, group: list[Node], graph: Graph, dying: list[Storage]) -> list[Value]:
@@ -197,7 +198,7 @@ class BlockWriter(Writer):
         self._fetch(node.results)
 
     def _spill(self, x: Value) -> ir.View:
-        cell = self.dense(x, self.address(ir.Buffer(x.dtype.itemsize)))
+        cell = self.dense(x, self.address(self.pool.get(x.dtype.itemsize, x)))
         self.fill(cell, self[x])
         return cell
 
@@ -250,6 +251,21 @@ class BlockWriter(Writer):
                 finals, trips,
             )
         )  # fmt: skip
+        self._locate(op.finals)
+
+    def _parallel(self, node: Node) -> None:
+        """Tasks update the carries where they are, and have buffers of their own for the rest."""
+        op, (graph,), (count, *inits) = node.op, node.inner, node.args
+        outer = self.pool, self.buffers
+        self.pool, self.buffers = Pool(), {}
+        self.pointers.update((self.homes[x], self[x].pointer) for x in inits)
+        (index,) = self.declare(op.body.params)
+        with self.nested() as body:
+            self._locate(op.carries)
+            self.graph(graph)
+        self.body.append(ir.Parallel(index, self[count], self.pool.buffers, body))
+        self.pool, self.buffers = outer
+        self.env[op.results[0]] = self[count]
         self._locate(op.finals)
 
     def _cond(self, node: Node) -> None:

@@ -10,9 +10,11 @@ from typing import Any
 
 from ad.errors import Line
 from ad.ir import Block, Cond, Loop, Op, Shape, Value
-from ad.lower.ownership import MAPS, Ownership, is_virtual
+from ad.lower.ownership import MAPS, Ownership, is_virtual, kind_of
 from ad.ops.indexing import window_of
-from ad.ops.window import Window, is_static
+from ad.ops.layout import task
+from ad.ops.window import Window, estimate, is_static
+from codegen.loopir import TINY
 
 #: Larger arrays are allocated when they are reached, not on entry.
 _ARENA_LIMIT = 1 << 28
@@ -221,7 +223,8 @@ class Graph:
         if free and nbytes in (..., self.homes[x].nbytes):
             return x
         kind = self.producers[x].kind if x in self.producers else None
-        if self.in_loop and kind not in (*MAPS, "view") and not is_virtual(x):
+        large = estimate(x.shape) > TINY
+        if self.in_loop and large and kind not in (*MAPS, "view") and not is_virtual(x):
             self.facts.copies.append((line, repr(x)))
         result = self._copy(x)
         if nbytes is not ...:
@@ -293,11 +296,16 @@ class Graph:
             self._overwrite(node, inits[k])
             self.homes[op.carries[k]] = self.homes[op.results[1 + k]] = self.homes[inits[k]]
         body = Graph(op.body, [op.carries[k] for k in arrays], self.facts, True)
+        homes = {k: self.homes[inits[k]] for k in arrays}
+        moved_before = {k: home.moves for k, home in homes.items()}
+        for home in homes.values():
+            home.moves = False
         node.inner.append(body.build([None, *sizes], op.line))
-        for k in arrays:
-            self.homes[inits[k]].moves |= (
-                self.homes[body.results[1 + k]] is not self.homes[inits[k]]
-            )
+        stay = [self.homes[body.results[1 + k]] is h and not h.moves for k, h in homes.items()]
+        for (k, home), stays in zip(homes.items(), stay):
+            home.moves = moved_before[k] or not stays
+        if all(stay) and len(stay) == len(inits) and _has_tasks(op):
+            node.kind = "parallel"
 
     def _cond(self, kind: str, op: Cond) -> None:
         taken = [x for x, free in self.plan.claims[op] if free]
@@ -312,6 +320,11 @@ class Graph:
                 self.homes[x] = self.homes[a]
             else:
                 self._allocate(x, moves=True)
+
+
+def _has_tasks(op: Loop) -> bool:
+    marked = any(each.prim is task and each.args[0] is op.index for each in op.body.ops)
+    return marked and not any(kind_of(each) == "host" for each in op.body.walk())
 
 
 def _commute(a: Footprint, b: Footprint) -> bool:

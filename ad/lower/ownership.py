@@ -10,7 +10,7 @@ from ad.ir.builder import dim
 from ad.ops.effects import barrier, check
 from ad.ops.elementwise import Elementwise
 from ad.ops.indexing import conformer, counting, reader, reshaper, resize, window_of, writer
-from ad.ops.layout import packed, padded
+from ad.ops.layout import packed, padded, task
 from ad.ops.products import matmul
 from ad.ops.reduction import reduction
 from codegen.loopir import OPERATIONS
@@ -24,6 +24,7 @@ _KINDS = {
     reduction: "reduce",
     resize: "resize",
     packed: "copy",
+    task: "copy",
     padded: "pad",
 }
 #: Kinds of op that compute each element of their result on its own.

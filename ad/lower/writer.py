@@ -127,6 +127,10 @@ class Pool:
         self._free: dict[Any, dict[ir.Buffer, None]] = defaultdict(dict)
         self._keys: dict[ir.Buffer, Any] = {}
 
+    @property
+    def buffers(self) -> list[ir.Buffer]:
+        return list(self._keys)
+
     def get(self, nbytes: int | None, x: Value) -> ir.Buffer:
         # A growing buffer keeps its capacity, so it is best reused for an array like the last.
         shape = tuple(n if isinstance(n, int) else None for n in x.shape)

@@ -1,4 +1,4 @@
-"""Ops that only late passes make. They choose how memory is read, and have no derivatives."""
+"""Ops that only late passes make. They say how to use memory and threads, and have no derivatives."""
 
 from __future__ import annotations
 
@@ -31,4 +31,16 @@ class _Padded(Primitive):
         return result
 
 
-packed, padded = _Packed("packed"), _Padded("padded")
+class _Task(Primitive):
+    """A loop's index, and a promise that its trips may run at once: they share no element."""
+
+    total = False
+
+    def infer(self, index: Value) -> Type:
+        return Type(index.dtype)
+
+    def evaluate(self, index: int) -> int:
+        return index
+
+
+packed, padded, task = _Packed("packed"), _Padded("padded"), _Task("task")

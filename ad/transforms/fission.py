@@ -7,75 +7,35 @@ never reads. What moves is a minimum cut between the time saved and the cost of 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
-from ad.ir import BOOL, TRUE, Cond, Loop, Op, Value
+from ad.ir import TRUE, Loop, Op, Value
 from ad.ir.analysis import reachable, walk
-from ad.ir.builder import open_axes
 from ad.ops.effects import check
-from ad.ops.elementwise import Elementwise, add, subtract
 from ad.ops.indexing import conformer, reader, reshaper, window_of, writer
-from ad.ops.integers import form_of, is_index
+from ad.ops.integers import is_index
 from ad.ops.products import matmul
 from ad.ops.reduction import reduction
 from ad.ops.window import estimate
 from ad.transforms.batch import can_batch, summed_products
+from ad.transforms.carries import Carries
 from ad.transforms.mincut import Network
+from ad.transforms.timing import SMALL, VECTOR_BYTES, duration, is_small, runs, vectors
 
-#: Arrays up to this size are scalar code within a trip, and vectorise only across trips.
-SMALL = 16
-#: Times are in simple instructions, each of which handles this many bytes of a large array.
-_VECTOR_BYTES = 64
 _LEAST_SAVING, _LEAST_TRIPS = 4, 8
 _VIEWS = reader, reshaper, conformer
 
 
-def _vectors(x: Value) -> float:
-    return estimate(x.shape) * x.dtype.itemsize / _VECTOR_BYTES
-
-
-def _is_small(x: Value) -> bool:
-    return estimate(x.shape) <= SMALL
-
-
 def _passing_cost(x: Value) -> float:
-    return 2 if not x.shape else 4 * estimate(x.shape) if _is_small(x) else 2 * _vectors(x)
+    return 2 if not x.shape else 4 * estimate(x.shape) if is_small(x) else 2 * vectors(x)
 
 
-def step_of(x: Value, op: Loop) -> int | None:
-    """How far an index moves from one trip to the next, if that is constant."""
-    if not is_index(x):
-        return None
-    total = 0
-    for atom, scale in form_of(x).items():
-        if atom is None or atom.block is not op.body:
-            continue
-        checked = atom.op is not None and atom.op.prim is check
-        step = 1 if atom is op.index else step_of(atom.op.args[0], op) if checked else None  # type: ignore[union-attr]
-        if step is None:
-            return None
-        total += scale * step
-    return total
-
-
-class Fission:
+class Fission(Carries):
     """The plan for one counted loop whose rows are carried. It is empty unless `pays`."""
 
     def __init__(self, op: Loop, nested: bool) -> None:
-        self.op, self.body = op, op.body
-        self.inputs = {each: each.inputs() for each in op.body.ops}
-        self.users: dict[Value, list[Op | None]] = defaultdict(list)
-        for user, inputs in (*self.inputs.items(), (None, op.body.results)):
-            for x in inputs:
-                self.users[x].append(user)
-        #: For each op that adds or writes to a carry that is otherwise unused: the carry's
-        #: position, and the position among the op's arguments of what it updates.
-        self.links: dict[Op, tuple[int, int]] = {}
-        #: The carries of which each trip touches its own row only.
-        self.row_wise: set[Value] = set()
-        for k in range(len(op.carries)):
-            self._follow(k)
+        super().__init__(op)
         self._movable = {
             each
             for each in op.body.ops
@@ -100,41 +60,6 @@ class Fission:
 
     # What may move
 
-    def terms(self, op: Op) -> list[Value]:
-        """The inputs of an op, but for the carry that it updates."""
-        skipped = self.links[op][1] if op in self.links else None
-        return [x for k, x in enumerate(self.inputs[op]) if k != skipped]
-
-    def _follow(self, k: int) -> None:
-        carry = x = self.op.carries[k]
-        if open_axes(carry) or carry.dtype == BOOL:
-            return
-        reads = [user for user in self.users[x] if user and user.prim is reader and x.shape]
-        chain, users = {}, [user for user in self.users[x] if user not in reads]
-        while len(users) == 1 and (link := users[0]) is not None:
-            position = link.args.index(x) if link.prim in (add, subtract, writer) else None
-            if position is None or (position and link.prim is not add):
-                return
-            if link.result.shape != carry.shape:
-                return
-            chain[link], x = (k, position), link.result
-            users = self.users[x]
-        if users != [None] or x is not self.op.nexts[k]:
-            return
-        if all(link.prim is writer for link in chain) and self._own_rows(carry, [*chain, *reads]):
-            self.row_wise.add(carry)
-        elif reads or any(link.attrs.get("mode") == "set" for link in chain):
-            return
-        self.links.update(chain)
-
-    def _own_rows(self, carry: Value, ops: list[Op]) -> bool:
-        windows = list(map(window_of, ops))
-        return bool(windows) and any(
-            step_of(start, self.op)
-            and all(w.starts[axis] is start and not any(w.steps[axis]) for w in windows)
-            for axis, start in enumerate(windows[0].starts)
-        )
-
     def _find_early(self) -> dict[Op, None]:
         # Moving checks changes which fails first, so they must all raise the same kind of error.
         effects = [each for each in self.body.walk() if each.prim.has_effect(each)]
@@ -154,7 +79,7 @@ class Fission:
         """Passing a whole array to an op that looks at a part would make the loop quadratic."""
         if op.args and op.args[0] in self.row_wise and op not in self.links:
             return False
-        large = [x for x in self.terms(op) if not (self._is_early(x) or _is_small(x))]
+        large = [x for x in self.terms(op) if not (self._is_early(x) or is_small(x))]
         if op.prim is reader and op.args[0] in large:
             kept = Counter(op.result.shape)
             return (
@@ -167,35 +92,22 @@ class Fission:
     def _saving(self, op: Op) -> float:
         """The time per trip that batching an op saves."""
         if op.blocks:
-            inner = sum(self._saving(each) for block in op.blocks for each in block.ops)
-            trips = 0.4 if isinstance(op, Cond) else op.args[0].const
-            return inner * (20 if trips is None else float(trips))
+            return runs(op) * sum(self._saving(each) for block in op.blocks for each in block.ops)
         if op.prim is matmul:
             a, b = op.args
-            if all(map(_is_small, (a, b, op.result))):
+            if all(map(is_small, (a, b, op.result))):
                 return estimate(a.shape) * estimate(b.shape[-1:]) / 2
             weights = [x for x in op.args if x.block is None or x.block.depth < self.body.depth]
             if op in self._summed:
-                return 2 * _vectors(op.result)
-            return _vectors(weights[0]) if weights and a.ndim == 2 else 0
+                return 2 * vectors(op.result)
+            return vectors(weights[0]) if weights and a.ndim == 2 else 0
         if not op.results:
             return 0
         x = op.args[1] if op.prim is writer else op.args[0] if op.prim is reduction else op.result
-        if op.prim in _VIEWS or not _is_small(x) or (is_index(x) and op.prim is not check):
+        if op.prim in _VIEWS or not is_small(x) or (is_index(x) and op.prim is not check):
             return 0
         cost, size = getattr(op.prim, "cost", 1), estimate(x.shape)
         return 0.8 * cost * (min(size, 3) if cost > 20 else size)
-
-    def _time(self, op: Op) -> float:
-        """Roughly how long an op takes as it is."""
-        if op.blocks:
-            inner = sum(self._time(each) for block in op.blocks for each in block.ops)
-            trips = 0.5 if isinstance(op, Cond) else op.args[0].const
-            return inner * (20 if trips is None else float(trips))
-        if op.prim is matmul:
-            return _vectors(op.result) * estimate(op.args[0].shape[-1:]) / 2
-        mapped = isinstance(op.prim, Elementwise)
-        return max(self._saving(op), _vectors(op.result) * op.prim.cost if mapped else 0)  # type: ignore[attr-defined]
 
     def _choose_late(self) -> dict[Op, None]:
         free: set[Op] = set()
@@ -220,7 +132,7 @@ class Fission:
         for op in (op for op in self.body.ops if op in free):
             network.supply[op] = self._saving(op)
             if not (op in self.links or op.prim in _VIEWS or op.prim is matmul):
-                network.connect(op, stays, sum(_vectors(x) for x in op.results if not _is_small(x)))
+                network.connect(op, stays, sum(vectors(x) for x in op.results if not is_small(x)))
             if op not in self.links or self.op.carries[self.links[op][0]] in self.row_wise:
                 for user in (user for x in op.results for user in self.users[x] if user):
                     network.connect(op, node(user), math.inf)
@@ -259,7 +171,7 @@ class Fission:
     def pays(self) -> bool:
         passed = [x for x in self.passed if x not in self.stored] + self.fetched
         saving = sum(map(self._saving, self.moved())) - sum(map(_passing_cost, passed))
-        least = max(_LEAST_SAVING * bool(self.core), 0.02 * sum(map(self._time, self.body.ops)))
+        least = max(_LEAST_SAVING * bool(self.core), 0.02 * duration(self.body.ops))
         return saving > least and self.chunk() > 1
 
     def _made(self) -> list[Value]:
@@ -273,7 +185,7 @@ class Fission:
         products = [op for op in walk(self.moved()) if op.prim is matmul]
         values = self._made() + [x for op in products for x in (*op.args, op.result)]
         loops = any(isinstance(op, Loop) for op in self.moved())
-        return not (all(map(_is_small, values)) or (loops and not products))
+        return not (all(map(is_small, values)) or (loops and not products))
 
     def chunk(self) -> int:
         """How many trips to run at once, so that their values stay in cache."""
@@ -285,7 +197,7 @@ class Fission:
         inner = [x for op in walk(self.moved()) if op.blocks for x in op.results]
         largest = max((nbytes(x) for x in self._made() + inner if x not in crossing), default=0)
         products = [op for op in self.moved() if op.prim is matmul]
-        matrices = [_vectors(x) * _VECTOR_BYTES for op in products for x in (*op.args, op.result)]
+        matrices = [vectors(x) * VECTOR_BYTES for op in products for x in (*op.args, op.result)]
         scalars = self.core and not self.front
         room = 1 << 14 if scalars else max([1 << 17, *(2 * size for size in matrices)])
         trips = int(room // max(8, sum(map(nbytes, crossing)) + largest))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ad.ir import Block, Cond, Loop, Op, Primitive, Value, eliminate_dead_code, verify
 from ad.transforms.epilogues import fuse_epilogues
 from ad.transforms.hoist import hoist, hoist_nests
+from ad.transforms.parallel import share_loops
 from ad.transforms.recurrences import shorten_recurrences
 from ad.transforms.rows import RowCarrier
 from ad.transforms.slices import slice_early
@@ -48,6 +49,7 @@ PASSES: list[Pass] = [
     fuse_epilogues,
     eliminate_dead_code,
     shorten_recurrences,
+    share_loops,
     hoist,
     hoist_nests,
     slice_early,

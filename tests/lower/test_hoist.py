@@ -11,7 +11,6 @@ from ad.lower import compile_function
 from ad.ops.effects import checked_index
 from ad.ops.elementwise import cast, exp, log, sin, tanh
 from ad.ops.indexing import read, reshape, row, transpose, zeros
-from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window
 from ad.transforms import fission
 from ad.transforms.pipeline import optimise
