@@ -91,6 +91,6 @@ class Footprint:
         if varying:
             with appending(arm):
                 amount = emitted(varying)
-            counted = Tape().export(op, arm, amount)
+            counted = Tape().export_or_zero(op, arm, amount)
             total[counted,], self._ceilings[counted] = 1, self.ceiling(varying)
         return total

@@ -63,6 +63,18 @@ def _reads_little(op: Op) -> bool:
     return window_of(op).gathers or any(n not in part for n in whole if n != 1)
 
 
+def is_spent(op: Op) -> bool:
+    """Whether `op` is a check that, having passed once, can be replaced by its value.
+
+    A check also stops what uses it from leaving a loop that may have no trips, unless the value
+    does that itself.
+    """
+    if op.prim is not check or op.args[0].shape != op.result.shape:
+        return False
+    block = op.result.block
+    return block is not None and (not block.is_loop or op.args[0].block is block)
+
+
 def _recompute_cost(value: Value, volatile: Collection[Value]) -> float:
     op = value.op
     if op is None or op.blocks or op.prim is dim or len(op.results) > 1 or open_axes(value):
@@ -70,7 +82,7 @@ def _recompute_cost(value: Value, volatile: Collection[Value]) -> float:
     if op.prim is reader and op.args[0] in volatile and _reads_little(op):
         # Keeping the array instead of the elements would make a linear program quadratic.
         return math.inf
-    if op.prim in VIEWS or op.prim is counting:
+    if op.prim in VIEWS or op.prim is counting or is_spent(op):
         return size_in_bytes(value) if op.prim is reader and window_of(op).gathers else 0
     if isinstance(op.prim, Elementwise):
         return size_in_bytes(value) * math.ceil(op.prim.cost)
@@ -92,16 +104,18 @@ def choose_residuals(
     def local(values: Iterable[Value]) -> list[Value]:
         return [v for v in values if v.block is block and v is not index]
 
-    wanted = local(wanted)
+    # An arm's tape is written whichever arm runs, whereas it recomputes only when it runs itself.
+    wanted, price = local(wanted), BYTE if block.is_loop else 2 * BYTE
     network, pending, seen = Network(), list(wanted), dict.fromkeys(wanted)
     while pending:
         value = pending.pop()
         cost = network.supply[value, "made"] = _recompute_cost(value, volatile)
-        taping = 0 if value in kept else BYTE * size_in_bytes(value)
+        taping = 0 if value in kept else price * size_in_bytes(value)
         network.connect((value, "made"), (value, "had"), taping)
         needs = [(n, "had") for n in local(local_sizes(value, block))]
         if value.op and cost < math.inf:
-            needs += [(arg, "made") for arg in local(value.op.args)]
+            args = value.op.args[:1] if is_spent(value.op) else value.op.args
+            needs += [(arg, "made") for arg in local(args)]
         for other, stage in needs:
             network.connect((other, "had"), (value, stage), math.inf)
             if other not in seen:

@@ -5,14 +5,23 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 
-import numpy as np
-
-from ad.ir import Block, Cond, Loop, Shape, Value, as_value, constant, eliminate_dead_code, state
-from ad.ir.builder import appending, define
+from ad.ir import (
+    Block,
+    Cond,
+    Loop,
+    Shape,
+    Size,
+    Value,
+    as_value,
+    constant,
+    eliminate_dead_code,
+    state,
+)
+from ad.ir.builder import appending, define, inserting
 from ad.ir.control import joined_type
-from ad.ops.indexing import append, conform, empty, read, reshape, row
+from ad.ops.indexing import conform, empty, read, reshape, resize, row, write
 from ad.ops.window import Window, elements, is_static
-from ad.transforms.residuals import choose_residuals, local_sizes
+from ad.transforms.residuals import choose_residuals, is_spent, local_sizes
 from ad.transforms.rewriter import Rewriter
 
 #: Emits a taped value, given the shape that it has in the backward pass.
@@ -29,6 +38,7 @@ class Tape:
         self.taped: dict[Block, dict[Value, None]] = defaultdict(dict)
         self._tapes: set[Value] = set()
         self._ragged: dict[Value, Sequence[Value]] = {}
+        self._cursors: dict[tuple[Loop, Size], tuple[Value, Value, Value]] = {}
         self._exported: dict[Value, Value] = {}
 
     def replay_trip(
@@ -74,7 +84,10 @@ class Tape:
         # A taped array may have a recomputed size, so each is fetched at its first use.
         for op in recomputed:
             restore(op.args)
-            rewriter.run([op])
+            if is_spent(op):
+                rewriter.env[op.result] = rewriter[op.args[0]]
+            else:
+                rewriter.run([op])
         restore(taped)
         results = rewriter.inline(draft, args)
         state.line = line
@@ -97,22 +110,39 @@ class Tape:
         """A tape of a value whose shape varies, and where in it each trip's starts."""
         if value not in self._ragged:
             rest = value.shape[1:] if is_static(value.shape[1:]) else ()
-            offset = []
+            with appending(op.body):
+                flat = value if rest else reshape(value, [elements(value.shape)])
+            start, stop, total = self._cursor(op, flat.shape[0])
 
             def step(tape: Value) -> Value:
-                offset.append(as_value(tape.shape[0]))
-                flat = value if tape.ndim == value.ndim else reshape(value, [elements(value.shape)])
-                return append(tape, flat)
+                tape = resize(tape, stop, fill=False)
+                return write(tape, Window.part(tape.shape, 0, start, flat.shape[0]), flat)
 
-            tape = op.add_carry(constant(np.empty((0, *rest), value.dtype)), [0], step)  # type: ignore[arg-type]
-            self._ragged[value] = tape, *self.record(op, offset[0])
+            with inserting(op):
+                blank = empty((0, *rest), value.dtype)
+            final = op.add_carry(blank, [0], step)
+            assert final.block is not None
+            with appending(final.block):
+                tape = conform(final, (total, *rest))
+            self._ragged[value] = tape, *self.record(op, start)
             self._count(op.body, value, tape)
         return self._ragged[value]
 
+    def _cursor(self, op: Loop, length: Size) -> tuple[Value, Value, Value]:
+        """The sum of `length` before a trip, after it, and after the last. Tapes share it."""
+        if (op, length) not in self._cursors:
+            total = op.add_carry(as_value(0), (), lambda start: start + length)
+            self._cursors[op, length] = op.carries[-1], op.nexts[-1], total
+        return self._cursors[op, length]
+
     def export(self, op: Cond, arm: Block, value: Value) -> Value:
         """A result of `op` that is `value` whenever `arm` runs."""
-        if value in arm.results and value not in self.volatile:
+        if value not in self._exported and value in arm.results and value not in self.volatile:
             return op.results[arm.results.index(value)]
+        return self.export_or_zero(op, arm, value)
+
+    def export_or_zero(self, op: Cond, arm: Block, value: Value) -> Value:
+        """As `export`, but if the other arm runs it is zero, or an empty array."""
         if value not in self._exported:
             other = op.blocks[op.blocks[0] is arm]
             shape = [0 if n in local_sizes(value, arm) else n for n in value.shape]
@@ -120,10 +150,16 @@ class Tape:
                 filler = empty(shape, value.dtype) if shape else constant(0, value.dtype)
             arm.results.append(value)
             other.results.append(filler)
-            assert op.result.block is not None
-            op.results.append(define(joined_type(value, filler), op.result.block, op))
-            self._exported[value] = op.results[-1]
-            self._count(arm, value, op.results[-1])
+            block = op.result.block
+            assert block is not None
+            op.results.append(result := define(joined_type(value, filler), block, op))
+            if sizes := local_sizes(value, arm):
+                # Typed with the exported sizes, arrays of one length still share a cursor.
+                shape = [self.export_or_zero(op, arm, n) if n in sizes else n for n in value.shape]
+                with appending(block):
+                    result = conform(result, shape)
+            self._exported[value] = result
+            self._count(arm, value, result)
         return self._exported[value]
 
 
