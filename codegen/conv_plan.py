@@ -135,6 +135,9 @@ def _layouts(p: Problem, axis: Axis, channels: int, length: Size, most: int) -> 
         fitting = min(max(guess(p.batch), 1), most * p.lanes // length)
         counts = {*range(1, 9), 12, 16, 24, 32, 64, fitting}
         shapes += [(images, length) for images in sorted(counts) if 0 < images <= fitting]
+    elif p.leading[-1].image != 1 and guess(p.batch) > 2:
+        # Unlike a signal, an image of unknown width may well be narrow.
+        shapes = [(images, p.lanes) for images in range(2, min(guess(p.batch), 8) + 1)]
     for images, columns in shapes:
         for copies in sorted({min(axis.taps, axis.period), axis.taps}):
             yield Strips(axis, p.lanes, channels, images, columns, copies)
