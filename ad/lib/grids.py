@@ -61,7 +61,7 @@ def _points(part: slice) -> Any:
     """What a slice means in `np.r_` and `np.mgrid`: an imaginary step counts the points."""
     start = 0 if part.start is None else part.start
     if isinstance(part.step, complex):
-        return np.linspace(start, part.stop, int(abs(part.step)), dtype=float)
+        return np.linspace(start, part.stop, int(abs(part.step)))
     return np.arange(start, part.stop, part.step)
 
 
@@ -73,7 +73,10 @@ def _grid(name: str) -> None:
         if isinstance(key, slice):
             return _points(key)
         vectors = tuple(map(_points, key))
-        lines = _mesh(tuple([v.astype(np.result_type(*vectors)) for v in vectors]), sparse)
+        bounds = [x for part in key for x in (part.start, part.stop) if x is not None]
+        is_exact = all([v.dtype.kind != "f" for v in vectors])
+        dtype = np.result_type(*bounds, 0 if is_exact else 0.0)
+        lines = _mesh(tuple([v.astype(dtype) for v in vectors]), sparse)
         return lines if sparse else np.stack(lines)
 
 

@@ -72,7 +72,7 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: 
         blend = found + (above - found) * part
         found = np.where(np.isfinite(blend), blend, np.where(part == 0, found, found + above))
     if a.dtype.kind == "f" and not skip_nan:
-        found = np.where(np.isnan(s[..., -1:]), s[..., -1:], found)
+        found = np.where(np.isnan(s[..., -1, None]), np.nan, found)
     return np.moveaxis(found, -1, 0).reshape(q.shape + (kept if keepdims else s.shape[:-1]))[()]
 
 

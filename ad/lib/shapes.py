@@ -86,8 +86,11 @@ def _without_common(old: Shape, new: Shape) -> tuple[Size, Size]:
     return elements(mine), elements(theirs)
 
 
-def _resolved(old: Shape, wanted: Any) -> Shape:
-    """`wanted` with its -1 filled in, once it is checked against the number of elements."""
+def _resolved(old: Shape, wanted: Any) -> tuple[Shape, Value | None]:
+    """`wanted` with its -1 filled in, and a 0 that is only known once the sizes are checked.
+
+    The 0 is None where the new shape cannot have more elements than the old.
+    """
     sizes = [as_extent(n) for n in several(wanted)]
     free = [k for k, n in enumerate(sizes) if isinstance(n, int) and n < 0]
     if len(free) > 1:
@@ -99,12 +102,13 @@ def _resolved(old: Shape, wanted: Any) -> Shape:
             raise _cannot_reshape(0, 0)
         new[free[0]] = as_size(as_value(have) // maximum(as_value(need), 1))
         need = as_size(as_value(need) * new[free[0]])
-    if isinstance(have, int) and isinstance(need, int) and have != need:
+    if have == need:
+        return tuple(new), None
+    if isinstance(have, int) and isinstance(need, int):
         raise _cannot_reshape(have, need)
-    if have != need:
-        total, asked = as_value(elements(old)), elements(new)
-        check(total, equal(total, asked), total, asked, failure=Failure(_cannot_reshape))
-    return tuple(new)
+    total, asked = as_value(elements(old)), elements(new)
+    zero = check(0, equal(total, asked), total, asked, failure=Failure(_cannot_reshape))
+    return tuple(new), None if free else zero
 
 
 @implements("numpy.reshape")
@@ -113,12 +117,14 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     a = to_array(a)
     if order == "F":
         return transpose(reshape(transpose(a), tuple(several(shape)[::-1]), copy=copy))
-    new = _resolved(a.sizes, shape)
-    if not copy and _reshapes_in_place(a, new):
-        return a.reshaped(new)
-    if copy is False:
-        raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return fresh(indexing.reshape(a.value, new))
+    new, zero = _resolved(a.sizes, shape)
+    if copy or not _reshapes_in_place(a, new):
+        if copy is False:
+            raise ValueError("Unable to avoid creating a copy while reshaping.")
+        a = fresh(a.value)
+    if zero is not None:
+        a = a.reshaped((elements(a.sizes),)).view(Window.along([0], [elements(new)], [zero]))
+    return a.reshaped(new)
 
 
 @implements("ndarray.reshape")
