@@ -4,12 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 import ad.lib  # noqa: F401  (registers what stands in for NumPy under a trace)
+from ad.api.callback import callback
+from ad.api.checking import check_grads
 from ad.api.checkpoint import checkpoint
+from ad.api.custom import custom_jvp, custom_vjp
+from ad.api.debugging import debug_nans
 from ad.api.explain import explain
 from ad.api.gradients import grad, jit, value_and_grad
+from ad.api.implicit import fixed_point
 from ad.api.mapping import vmap
 from ad.api.matrices import hessian, jacobian
+from ad.api.native import c_callback
 from ad.api.products import hvp, jvp, stop_gradient, vjp
+from ad.api.vectors import ravel
 from ad.errors import TraceError
 
 if TYPE_CHECKING:
@@ -17,9 +24,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "TraceError",
+    "c_callback",
+    "callback",
+    "check_grads",
     "checkpoint",
+    "custom_jvp",
+    "custom_vjp",
+    "debug_nans",
     "distributed",
     "explain",
+    "fixed_point",
     "grad",
     "hessian",
     "hvp",
@@ -28,6 +42,7 @@ __all__ = [
     "jvp",
     "nn",
     "optim",
+    "ravel",
     "stop_gradient",
     "value_and_grad",
     "vjp",

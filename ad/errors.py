@@ -14,6 +14,14 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}: {linecache.getline(self.file, self.number).strip()}"
 
 
+class Backward(Line):
+    """A line, as the backward pass meets it."""
+
+
+def backward(line: Line | None) -> Line | None:
+    return line and Backward(*line)
+
+
 class TraceError(Exception):
     """The function does something that cannot be compiled: says where, why, and what to do."""
 

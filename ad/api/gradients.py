@@ -6,19 +6,23 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
-from ad.api.variables import Variables, apart, positions, replaced
+import numpy as np
+
+from ad.api.variables import Variables, apart, by_position, positions, replaced
 from ad.compiled import Compiled
 from ad.errors import TraceError
-from ad.ir import FLOAT, Value
+from ad.ir import FLOAT, Block, Value
 from ad.ops.elementwise import cast
 from ad.trace.joins import describe
 from ad.trace.registry import dispatch
 from ad.trace.values import Array, is_number, number_value, solid
 from ad.transforms.gradient import gradient
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
+Options = ParamSpec("Options")
 Argnums = int | Sequence[int]
 MEMORY = "256MB"
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
@@ -61,47 +65,87 @@ def _scalar(result: Any) -> Value:
 
 
 @dataclasses.dataclass(frozen=True)
-class Gradient:
+class Derivative:
+    """The options of a transform that differentiates the arguments `argnums`."""
+
     argnums: Argnums
     has_aux: bool
     memory: int
+
+    def trace(
+        self, function: Any, args: Any, kwargs: dict[str, Any], outputs: Callable[[Any], R]
+    ) -> tuple[Block, Variables, R, Any]:
+        """The block of a call, its variables, the `outputs` of its result, and its `aux`."""
+        if kwargs and np.max(self.argnums, initial=-1) >= len(args):
+            args, kwargs = by_position(function, args, kwargs)
+        where = positions(self.argnums, len(args))
+        with apart() as block:
+            variables = Variables([self.prepare(args[k]) for k in where])
+            returned = dispatch(function, *replaced(args, where, variables.trees), **kwargs)
+            result, aux = split_aux(returned, self.has_aux)
+            found = outputs(result)
+        return block, variables, found, aux
+
+    def prepare(self, argument: Any) -> Any:
+        return argument
+
+    def chosen(self, trees: list[Any]) -> Any:
+        return trees[0] if isinstance(self.argnums, int) else tuple(trees)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gradient(Derivative):
     with_value: bool
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        where = positions(self.argnums, len(args))
-        with apart() as block:
-            variables = Variables([args[k] for k in where])
-            returned = dispatch(function, *replaced(args, where, variables.trees), **kwargs)
-            value, aux = split_aux(returned, self.has_aux)
-            output = _scalar(value)
-        trees = variables.like(gradient(block, variables.inputs, output, self.memory))
+        traced = self.trace(function, args, kwargs, lambda value: (value, _scalar(value)))
+        block, variables, (value, output), aux = traced
+        grads = self.chosen(variables.like(gradient(block, variables.inputs, output, self.memory)))
         variables.hand_back()
-        grads = trees[0] if isinstance(self.argnums, int) else tuple(trees)
         if self.with_value:
             return ((value, aux) if self.has_aux else value), grads
         return (grads, aux) if self.has_aux else grads
 
 
-def transformed(function: Any, transform: Callable[..., Any]) -> Any:
-    """The compiled `transform` of `function`, or without one a decorator that makes it."""
-    if function is None:
-        return functools.partial(Compiled, transform=transform)
-    return Compiled(function, transform)
+class Transform(Protocol[Options]):
+    """Given a function it compiles that. Given only options it is a decorator."""
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Any], /, *args: Options.args, **options: Options.kwargs
+    ) -> Compiled[P, Any]: ...
+
+    @overload
+    def __call__(
+        self, *args: Options.args, **options: Options.kwargs
+    ) -> Callable[[Callable[P, Any]], Compiled[P, Any]]: ...
 
 
+def with_options(make: Callable[Concatenate[Any, Options], Any]) -> Transform[Options]:
+    @functools.wraps(make)
+    def transform(function: Any = None, *args: Any, **options: Any) -> Any:
+        if function is None:
+            return functools.partial(make, **options)
+        return make(function, *args, **options)
+
+    return transform  # type: ignore[return-value]
+
+
+@with_options
 def grad(
-    function: Any = None, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = MEMORY
+    function: Any, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = MEMORY
 ) -> Any:
     """Compile the gradient of a scalar `function` with respect to the arguments `argnums`.
 
     Each gradient has its argument's structure, shape and dtype. With `has_aux` the function returns
     `(value, aux)` and the result is `(gradient, aux)`. `memory` bounds the tape: bytes, or text.
     """
-    return transformed(function, Gradient(argnums, has_aux, as_bytes(memory), False))
+    return Compiled(function, Gradient(argnums, has_aux, as_bytes(memory), False))
 
 
+@with_options
 def value_and_grad(
-    function: Any = None, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = MEMORY
+    function: Any, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = MEMORY
 ) -> Any:
     """As `grad`, giving `(value, gradient)`, or with `has_aux` `((value, aux), gradient)`."""
-    return transformed(function, Gradient(argnums, has_aux, as_bytes(memory), True))
+    return Compiled(function, Gradient(argnums, has_aux, as_bytes(memory), True))

@@ -6,8 +6,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from ad.api.gradients import transformed
+from ad.api.gradients import with_options
 from ad.api.structure import Flat, is_numeric, refuse_packed, without_writes
+from ad.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import Size, Step, Value, loop, state
 from ad.lib.convert import to_axis
@@ -128,9 +129,10 @@ def _placed(tree: Any, axis: Any) -> Any:
     return map_leaves(leaf, tree)
 
 
-def vmap(function: Any = None, in_axes: Any = 0, out_axes: Any = 0) -> Any:
+@with_options
+def vmap(function: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
     """Compile `function` applied to each slice of its arguments, with the results stacked.
 
     `in_axes` is an axis, or a tuple with an axis, None or a container of those for each argument.
     """
-    return transformed(function, _Map(in_axes, out_axes))
+    return Compiled(function, _Map(in_axes, out_axes))

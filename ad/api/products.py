@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ad.api.gradients import MEMORY, Gradient, as_bytes, split_aux, transformed
+from ad.api.gradients import MEMORY, Derivative, Gradient, as_bytes
 from ad.api.immediate import immediately
 from ad.api.structure import Flat, nothing
-from ad.api.variables import Variables, apart
+from ad.api.variables import Variables
 from ad.compiled import Compiled
 from ad.ir import Block
 from ad.ir.builder import splice
@@ -20,7 +22,7 @@ from ad.trace.functions import Transformed
 from ad.trace.joins import Opaque
 from ad.trace.registry import dispatch
 from ad.trace.trees import map_leaves
-from ad.trace.values import number_value, wrap
+from ad.trace.values import Optional, number_value, wrap
 from ad.transforms.forward import push_forward
 from ad.transforms.reverse import Pullback
 from ad.transforms.subroutine import Subroutine
@@ -30,18 +32,21 @@ def stop_gradient(x: Any) -> Any:
     """A copy of `x`, a number, array or container of them, that derivatives treat as constant."""
     if not active.context:
         return map_leaves(lambda leaf, _: leaf.copy() if hasattr(leaf, "copy") else leaf, x)
+    if isinstance(x, Optional):
+        return Optional(x.flag, stop_gradient(x.value), x.other)
     flat = Flat(x)
     return flat.like([stopped(value) for value in flat.values])
 
 
-def trace_apart(
+stop_gradient.keeps_none = True  # type: ignore[attr-defined]
+
+
+def _trace(
     function: Any, primals: Sequence[Any], has_aux: bool
 ) -> tuple[Block, Variables, Flat, tuple[Any, ...]]:
-    """The block of a call, its inputs, its outputs, and a tuple of its auxiliary result if any."""
-    with apart() as block:
-        variables = Variables(primals)
-        result, aux = split_aux(dispatch(function, *variables.trees), has_aux)
-        outputs = Flat(result)
+    """As `Derivative.trace`, for every argument. The `aux` is in a tuple, which may be empty."""
+    everything = Derivative(range(len(primals)), has_aux, 0)
+    block, variables, outputs, aux = everything.trace(function, primals, {}, Flat)
     return block, variables, outputs, (aux,) if has_aux else ()
 
 
@@ -51,7 +56,7 @@ def _jvp(function: Any, primals: Any, tangents: Any, has_aux: bool = False) -> t
     # The function may change the tangents' arrays, which are taken as they are on entry.
     entry = Flat(tangents)
     moves = entry.like(entry.values)
-    block, variables, outputs, aux = trace_apart(function, primals, has_aux)
+    block, variables, outputs, aux = _trace(function, primals, has_aux)
     direction = variables.matching(moves, "the tangent")
     (slopes,) = push_forward(block, variables.inputs, [direction], outputs.values)
     variables.hand_back()
@@ -107,7 +112,7 @@ class _Replay(Opaque):
 
 
 def _vjp(function: Any, primals: Sequence[Any], has_aux: bool, memory: str) -> tuple[Any, ...]:
-    block, variables, outputs, aux = trace_apart(function, primals, has_aux)
+    block, variables, outputs, aux = _trace(function, primals, has_aux)
     splice(block)
     pullback = Pullback(block.ops, variables.inputs, outputs.values, as_bytes(memory))
     variables.hand_back()
@@ -139,9 +144,16 @@ class _HessianProduct:
         return tuple(results) if has_aux else results[0]
 
 
-def hvp(function: Any = None, has_aux: bool = False, memory: int | str = MEMORY) -> Any:
+def hvp(
+    function: Callable[..., Any], has_aux: bool = False, memory: int | str = MEMORY
+) -> Compiled[..., Any]:
     """Compile `(x, v, *rest) -> H @ v`, where `H` is the Hessian of `function(x, *rest)` in `x`.
 
     It costs about two gradients, and never forms `H`.
     """
-    return transformed(function, _HessianProduct(Gradient(0, has_aux, as_bytes(memory), False)))
+    gradient = Gradient(0, has_aux, as_bytes(memory), False)
+    product: Compiled[..., Any] = Compiled(function, _HessianProduct(gradient))
+    with contextlib.suppress(ValueError, TypeError):  # Not every callable has a signature.
+        x, *rest = inspect.signature(function).parameters.values()
+        vars(product)["__signature__"] = inspect.Signature([x, x.replace(name="v"), *rest])
+    return product

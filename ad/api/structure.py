@@ -6,17 +6,19 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from ad.errors import TraceError
 from ad.ir import Value
 from ad.lib.convert import to_value
 from ad.ops.effects import fit
 from ad.ops.elementwise import cast
 from ad.trace import lists
-from ad.trace.context import journal
+from ad.trace.context import active, journal
 from ad.trace.iteration import items_of
 from ad.trace.joins import Rows, describe, is_holder
-from ad.trace.journal import MISSING, SEQUENCES, Region
-from ad.trace.trees import leaves, map_leaves, refill
+from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Region
+from ad.trace.trees import any_journal, leaves, map_leaves, refill
 from ad.trace.values import Array, Box, is_number, is_weak, number_dtype, number_value, solid, wrap
 
 
@@ -79,7 +81,7 @@ def matching(
             raise ValueError(f"{what} must be {_in_words(model)}, not {_in_words(value)}")
         return fit(value, model.shape, lambda m, n: ValueError(f"{what} has length {m}, not {n}"))
 
-    found = [x for x, on in zip(_aligned(template, tree, what, set()), chosen, strict=True) if on]
+    found = [x for x, on in zip(aligned(template, tree, what), chosen, strict=True) if on]
     return [convert(x, model) for x, model in zip(found, like, strict=True)]
 
 
@@ -87,10 +89,10 @@ def _in_words(value: Value) -> str:
     return describe(value) if value.shape else "a number"
 
 
-def _aligned(template: Any, tree: Any, what: str, seen: set[int]) -> Iterator[Any]:
+def aligned(template: Any, tree: Any, what: str, seen: set[int] | None = None) -> Iterator[Any]:
     """For each leaf of `template` what `tree` has there, whatever the order of its keys."""
     template, tree = solid(template, keep_none=True), solid(tree, keep_none=True)
-    is_absent = tree is None or tree is MISSING
+    is_absent, seen = tree is None or tree is MISSING, set() if seen is None else seen
     if not isinstance(template, tuple):
         if not is_holder(template) or isinstance(template, set):
             yield tree
@@ -99,25 +101,31 @@ def _aligned(template: Any, tree: Any, what: str, seen: set[int]) -> Iterator[An
             return
         seen.add(id(template))
     if isinstance(template, (tuple, *SEQUENCES)):
-        items = lists.contents(template)
+        items = (
+            template if isinstance(template, tuple) else solid(any_journal().load(template, WHOLE))
+        )
         if isinstance(items, Rows):
             is_packed = lists.is_packed(tree) and len(items.columns) > 1
             columns = map(wrap, lists.contents(tree).read()) if is_packed else [tree]
             yield from [tree] * len(items.columns) if is_absent else columns
             return
-        if not (is_absent or isinstance(tree, (tuple, Array, *SEQUENCES))):
+        if not (is_absent or isinstance(tree, (tuple, Array, np.ndarray, *SEQUENCES))):
             raise TypeError(f"{what} must be a sequence of {len(items)}, not {describe(tree)}")
-        parts = [tree] * len(items) if is_absent else items_of(tree, len(items))
+        parts = [tree] * len(items) if is_absent else _items(tree, len(items))
         if len(parts) != len(items):
             raise TypeError(f"{what} must have {len(items)} items, not {len(parts)}")
     else:
         if not (is_absent or is_holder(tree)) or isinstance(tree, SEQUENCES):
             raise TypeError(f"{what} must be {describe(template)}, not {describe(tree)}")
-        keys = journal().keys(template)
-        items = [journal().load(template, key) for key in keys]
-        parts = [tree if is_absent else journal().load(tree, key) for key in keys]
+        keys = any_journal().keys(template)
+        items = [any_journal().load(template, key) for key in keys]
+        parts = [tree if is_absent else any_journal().load(tree, key) for key in keys]
     for item, part in zip(items, parts):
-        yield from _aligned(item, part, what, seen)
+        yield from aligned(item, part, what, seen)
+
+
+def _items(sequence: Any, count: int) -> list[Any]:
+    return items_of(sequence, count) if active.context else list(sequence)
 
 
 def refuse_packed(tree: Any, transform: str) -> None:

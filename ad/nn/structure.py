@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ad.trace.context import active
 from ad.trace.joins import is_record
-from ad.trace.journal import MISSING, Journal
+from ad.trace.journal import MISSING
 from ad.trace.registry import native
+from ad.trace.trees import any_journal
 from ad.trace.values import Array, solid
 
 #: What an attribute of a module is for. A scratch buffer is one that is not saved.
@@ -27,13 +27,9 @@ def is_array(x: Any) -> bool:
     return isinstance(x, (np.ndarray, Array))
 
 
-def _book() -> Journal:
-    return active.context.journal if active.context else Journal()
-
-
 def role_of(holder: Any, key: Any) -> str | None:
     """The role that a module gives to an attribute, or None if `holder` is no module."""
-    roles = _book().load(holder, "_roles") if is_record(holder) else MISSING
+    roles = any_journal().load(holder, "_roles") if is_record(holder) else MISSING
     return None if roles is MISSING else dict(roles).get(key, TRAINED)
 
 
@@ -43,7 +39,7 @@ def members(x: Any) -> tuple[tuple[Any, Any], ...]:
     if isinstance(x, (tuple, list)):
         return tuple(zip(getattr(x, "_fields", range(len(x))), x))
     if isinstance(x, dict) or is_record(x):
-        book = _book()
+        book = any_journal()
         return tuple((key, solid(book.load(x, key), keep_none=True)) for key in book.keys(x))
     return ()
 

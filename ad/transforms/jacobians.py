@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ad.ir import Block, Shape, Step, Value, constant, loop, state
+from ad.ir import Block, Shape, Step, Value, constant, loop
 from ad.ir.builder import splice
-from ad.ops.effects import marker
 from ad.ops.elementwise import cast, equal
-from ad.ops.indexing import empty, iota, reshape, transpose, write, zeros_like
+from ad.ops.indexing import empty, iota, reshape, transpose, write
 from ad.ops.window import Window, elements, estimate, is_static
 from ad.transforms.forward import push_forward
 from ad.transforms.reverse import Pullback
+from ad.transforms.rules import backward_rule, forward_rule, one_way_rules
+from ad.transforms.subroutine import Linear, transposed
 
 #: Every direction of one forward pass adds a copy of the derivative's code, so both are limited.
 MOST_DIRECTIONS, MOST_OPS = 16, 8000
 #: Columns cost more than rows when they too must go through a tape.
 COLUMN_COST = 2
-
-Linear = Callable[[Sequence[Value | None]], list[Value]]
-
-
-def transposed(linear: Linear, like: Sequence[Value]) -> Linear:
-    """The transpose of a linear map whose arguments have the types of `like`."""
-    ops = state.stack[-1].ops
-    start = len(ops)
-    probes = [marker(zeros_like(x)) for x in like]
-    results = linear(probes)
-    return Pullback(ops[start:], probes, results)
 
 
 def jacobians(
@@ -37,12 +27,14 @@ def jacobians(
 ) -> list[list[Value]]:
     """Emit `block`. Part `[i][j]` has the axes of `outputs[i]`, then those of `inputs[j]`."""
     columns, rows = (sum(estimate(x.shape) for x in side) for side in (inputs, outputs))
-    is_small = all(is_static(x.shape) for x in inputs) and columns <= MOST_DIRECTIONS
-    if is_small and columns <= rows and columns * sum(1 for _ in block.walk()) <= MOST_OPS:
-        return _in_one_pass(block, inputs, outputs)
+    one_way, code = one_way_rules(block.walk()), columns * sum(1 for _ in block.walk())
+    is_cheap = columns <= min(rows, MOST_DIRECTIONS) and code <= MOST_OPS
+    if all(is_static(x.shape) for x in inputs) and backward_rule not in one_way:
+        if is_cheap or forward_rule in one_way:
+            return _in_one_pass(block, inputs, outputs)
     splice(block)
     pullback = Pullback(block.ops, inputs, outputs, memory)
-    if COLUMN_COST * columns >= rows:
+    if COLUMN_COST * columns >= rows or one_way:
         return [_stacked(pullback, outputs, i, inputs) for i in range(len(outputs))]
     forward = transposed(pullback, outputs)
     stacks = [_stacked(forward, inputs, j, outputs) for j in range(len(inputs))]

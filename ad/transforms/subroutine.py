@@ -1,4 +1,4 @@
-"""A block that is kept aside, to be emitted later and elsewhere."""
+"""Code as a value: a block kept aside to be emitted elsewhere, and the transpose of a map."""
 
 from __future__ import annotations
 
@@ -7,9 +7,21 @@ from typing import Any
 
 from ad.ir import Block, Value, building, eliminate_dead_code, parameter, state
 from ad.ir.builder import type_of
-from ad.ir.evaluator import Evaluator
-from ad.ops.indexing import conform, zeros
+from ad.ops.effects import marker
+from ad.ops.indexing import conform, zeros, zeros_like
+from ad.transforms.reverse import Pullback
 from ad.transforms.rewriter import Rewriter
+
+Linear = Callable[[Sequence[Any]], list[Value]]
+
+
+def transposed(linear: Linear, like: Sequence[Value]) -> Linear:
+    """The transpose of a linear map whose arguments have the types of `like`."""
+    ops = state.stack[-1].ops
+    start = len(ops)
+    probes = [marker(zeros_like(x)) for x in like]
+    results = linear(probes)
+    return Pullback(ops[start:], probes, results)
 
 
 class Subroutine:
@@ -42,6 +54,3 @@ class Subroutine:
         copy.run(self.block.ops)
         state.line = line
         return copy.all(self.block.results)
-
-    def evaluate(self, args: Sequence[Any], captured: Sequence[Any]) -> list[Any]:
-        return Evaluator(dict(zip(self.captured, captured, strict=True))).block(self.block, args)

@@ -1,0 +1,146 @@
+"""`callback`: running Python itself, on plain values, in the middle of a kernel."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Iterator
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import numpy as np
+
+from ad.api.structure import Flat, aligned, is_numeric
+from ad.compiled import Compiled
+from ad.errors import TraceError
+from ad.ir import Type, Value
+from ad.ops.effects import host
+from ad.trace.calls import names_in, unchanged
+from ad.trace.context import active, current, journal
+from ad.trace.deferred import assemble, defer
+from ad.trace.functions import Closure, Transformed
+from ad.trace.joins import is_holder, is_record
+from ad.trace.journal import MISSING, peek
+from ad.trace.lists import is_packed
+from ad.trace.values import Array, Tracer, solid
+
+Builder = Callable[[Iterator[Any]], Any]
+
+
+def _is_untouched(x: Any, seen: set[int]) -> bool:
+    """Whether the real object behind `x` is up to date, as writes reach it only after the call."""
+    outside = current().outside
+    if isinstance(x, tuple):
+        return all(_is_untouched(item, seen) for item in x)
+    if isinstance(x, Array):
+        return any(i.box is x.box and i.value is x.box.value for i in outside.inputs)
+    shadow = next((s for s in outside.shadows if s.holder is x), None)
+    if shadow is None or id(x) in seen:
+        return True
+    seen.add(id(x))
+    if set(x if isinstance(x, dict) else getattr(x, "__dict__", ())) - shadow.loaded.keys():
+        return False
+    return all(
+        unchanged(peek(x, key), old, key) and _is_untouched(old, seen)
+        for key, old in shadow.loaded.items()
+    )
+
+
+class _Request:
+    """The `values` that the host needs to make the plain counterparts of traced things."""
+
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+        self._pending: set[int] = set()
+
+    def plain(self, x: Any) -> Builder:
+        x = solid(x, keep_none=True)
+        outside = current().outside
+        if id(x) in outside.sources and not isinstance(x, Tracer) and _is_untouched(x, set()):
+            real = outside.handle(x)
+            return lambda data: real()
+        if isinstance(x, MethodType):
+            return self._made(MethodType, x.__func__, x.__self__)
+        if isinstance(x, BuiltinMethodType) and is_holder(x.__self__):
+            return self._made(getattr, x.__self__, x.__name__)
+        if isinstance(x, functools.partial):
+            parts = x.func, x.args, x.keywords
+            return self._made(lambda f, args, named: functools.partial(f, *args, **named), *parts)
+        if isinstance(x, Closure):
+            return self._function(x)
+        if isinstance(x, Transformed):
+            return self._made(Compiled, x.function, x.transform)
+        if isinstance(x, (tuple, list)) and not is_packed(x):
+            kind = type(x)
+            make = list if isinstance(x, list) else functools.partial(tuple.__new__, kind)
+            return self._made(lambda *items: make(items), *x)
+        if is_holder(x) and (isinstance(x, dict) or is_record(x)) and id(x) in journal().births:
+            keys = journal().keys(x)
+            items = [journal().load(x, key) for key in keys]
+            return self._made(lambda *new: assemble(type(x), dict(zip(keys, new))), *items)
+        values, build = defer(x)
+        self.values += values
+        return lambda data: build([next(data) for _ in values])
+
+    def _made(self, make: Callable[..., Any], *parts: Any) -> Builder:
+        builders = [self.plain(part) for part in parts]
+        return lambda data: make(*[build(data) for build in builders])
+
+    def _function(self, x: Closure) -> Builder:
+        """A function defined under the trace, with the values that its names have now."""
+        if x.real is not None:
+            return lambda data: x.real
+        nodes = list(ast.walk(x.node))
+        if id(x) in self._pending or any(isinstance(n, ast.Global | ast.Nonlocal) for n in nodes):
+            raise TraceError(
+                f"The callback `{x.__name__}` recurses, or rebinds a variable outside itself.",
+                "Define it outside the compiled function.",
+            )
+        is_lambda = isinstance(x.node, ast.Lambda)
+        module = ast.Module([ast.Expr(x.node) if is_lambda else x.node], [])
+        outer = compile(ast.fix_missing_locations(module), x.file, "exec")
+        code = [item for item in outer.co_consts if hasattr(item, "co_code")][-1]
+        names = {n.id for n in nodes if isinstance(n, ast.Name)} & set(names_in(code))
+        found = {name: journal().load(*x.find(name)) for name in sorted(names)}
+        found = {name: item for name, item in found.items() if item is not MISSING}
+        positional, named = x.defaults()
+
+        def make(items: Any, defaults: Any, keywords: Any) -> Any:
+            function = type(make)(code, dict(zip(found, items)), x.__name__, defaults)
+            function.__kwdefaults__ = keywords
+            return function
+
+        self._pending.add(id(x))
+        builder = self._made(make, tuple(found.values()), tuple(positional), named)
+        self._pending.remove(id(x))
+        return builder
+
+
+def callback(function: Callable[..., Any], like: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function(*args, **kwargs)` in Python, once and in order, on copies of the arrays.
+
+    Its result must have the structure and shapes of `like`, and is cast to its dtypes; with
+    `like=None` it is dropped. It has no derivative unless a custom rule gives it one.
+    """
+    if not active.context:
+        result = function(*args, **kwargs)
+        return None if like is None else result
+    request, results = _Request(), Flat(like, is_numeric)
+    build = request.plain((function, args, kwargs))
+    name = getattr(function, "__name__", "callback")
+    ranks = [x.ndim for x in results.values]
+
+    def run(*data: Any) -> Any:
+        real, positional, named = build(iter(data))
+        result = real(*positional, **named)
+        if not ranks:
+            return None
+        parts = zip(aligned(results.tree, result, f"the result of `{name}`"), results.chosen)
+        arrays = [np.asarray(part) for part, on in parts if on]
+        if any(x.dtype.kind not in "biuf" for x in arrays) or [x.ndim for x in arrays] != ranks:
+            raise ValueError(f"`{name}` must return real numbers of the shapes in `like`")
+        return arrays if len(arrays) > 1 else arrays[0]
+
+    run.__name__ = name
+    types = [Type(x.dtype, x.shape) for x in results.values]
+    return results.like(host(run, request.values, types, ordered=True))
