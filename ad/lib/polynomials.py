@@ -120,7 +120,7 @@ def polymul(a1: Any, a2: Any) -> Any:
 def roots(p: Any) -> Any:
     p = np.asarray(p)
     if p[0] == 0:
-        raise TraceError("The leading coefficient is zero.", "Leave it out.")
+        raise ValueError("when compiled, `roots` needs a leading coefficient that is not zero")
     companion = np.eye(len(p) - 1, k=-1)
     companion[0] = -p[1:] / p[0]
     return np.linalg.eigvals(companion)
@@ -128,7 +128,8 @@ def roots(p: Any) -> Any:
 
 @implements("numpy.polynomial.polynomial.polyder")
 def series_derivative(c: Any, m: Any = 1, scl: Any = 1) -> Any:
-    return polyder(np.asarray(c)[::-1] + 0.0, m)[::-1] * scl**m
+    c = np.asarray(c) + 0.0
+    return (polyder(c[::-1], m)[::-1] * scl**m).astype(c.dtype)
 
 
 #: For each family, `(a, b, c)` such that `P[k + 1] = (a * x + b) * P[k] - c * P[k - 1]`.

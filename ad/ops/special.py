@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import FLOAT, Op, Value
+from ad.errors import TraceError
+from ad.ir import FLOAT, Op, Value, state
 from ad.ops import elementwise as e
 from ad.ops.elementwise import POSITIVE, Elementwise, from_scipy, select, slope
 
@@ -81,3 +82,69 @@ def gamma_sign(x: Value) -> Value:
 
 def gamma(x: Value) -> Value:
     return gamma_sign(x) * e.exp(gammaln(x))
+
+
+def _hosted(name: str, *derivatives: Any, domain: Any = POSITIVE) -> Elementwise:
+    """A function that SciPy computes. A derivative of None is one that we do not know."""
+
+    def unknown(*values: Value) -> Value:
+        raise TraceError(
+            f"`{name}` has no derivative rule for its order.",
+            "Wrap that argument in `ad.stop_gradient`, or give a rule with `ad.custom_jvp`.",
+            state.line,
+        )
+
+    kind = Elementwise if all(derivatives) else _OfFixedOrder
+    rules = [slope(derivative or unknown) for derivative in derivatives]
+    return kind(name, *rules, cost=200, domain=domain, reference=from_scipy(name))
+
+
+class _OfFixedOrder(Elementwise):
+    def samples(self, rng: np.random.Generator) -> Any:
+        yield lambda x: self(2.0, x), [rng.uniform(*self.domain, 5)]
+
+
+def _bessel(name: str, below: float, above: float, scaled: Any = None) -> Elementwise:
+    """Its derivative mixes the neighbouring orders, with these weights."""
+
+    def derivative(v: Value, x: Value, y: Value) -> Value:
+        plain = below * prim(v - 1, x) + above * prim(v + 1, x)
+        return plain + scaled(x) * y if scaled else plain
+
+    prim = _hosted(name, None, derivative)
+    return prim
+
+
+def _sign(x: Value) -> Value:
+    return 1 - 2 * e.cast(x < 0, x.dtype)
+
+
+jv, yv = _bessel("jv", 0.5, -0.5), _bessel("yv", 0.5, -0.5)
+iv, ive = _bessel("iv", 0.5, 0.5), _bessel("ive", 0.5, 0.5, lambda x: -_sign(x))
+kv, kve = _bessel("kv", -0.5, -0.5), _bessel("kve", -0.5, -0.5, lambda x: 1)
+_HALF_ROOT_PI = math.sqrt(math.pi) / 2
+HOSTED: dict[str, Elementwise] = {prim.name: prim for prim in (jv, yv, iv, ive, kv, kve)}
+_DERIVATIVES: dict[str, Any] = {
+    "j0": lambda x, y: -HOSTED["j1"](x),
+    "j1": lambda x, y: (HOSTED["j0"](x) - jv(2.0, x)) / 2,
+    "y0": lambda x, y: -HOSTED["y1"](x),
+    "y1": lambda x, y: HOSTED["y0"](x) - y / x,
+    "i0": lambda x, y: HOSTED["i1"](x),
+    "i1": lambda x, y: (HOSTED["i0"](x) + iv(2.0, x)) / 2,
+    "i0e": lambda x, y: HOSTED["i1e"](x) - e.cast(e.not_equal(x, 0), x.dtype) * _sign(x) * y,
+    "i1e": lambda x, y: (HOSTED["i0e"](x) + ive(2.0, x)) / 2 - _sign(x) * y,
+    "k0": lambda x, y: -HOSTED["k1"](x),
+    "k1": lambda x, y: -HOSTED["k0"](x) - y / x,
+    "k0e": lambda x, y: y - HOSTED["k1e"](x),
+    "k1e": lambda x, y: y - HOSTED["k0e"](x) - y / x,
+    "erfinv": lambda x, y: _HALF_ROOT_PI * e.exp(y * y),
+    "erfcinv": lambda x, y: -_HALF_ROOT_PI * e.exp(y * y),
+    "ndtri": lambda x, y: math.sqrt(2 * math.pi) * e.exp(y * y / 2),
+    "dawsn": lambda x, y: 1 - 2 * x * y,
+    "erfi": lambda x, y: e.exp(x * x) / _HALF_ROOT_PI,
+    "exp1": lambda x, y: -e.exp(-x) / x,
+    "expi": lambda x, y: e.exp(x) / x,
+    "ellipk": lambda m, y: (HOSTED["ellipe"](m) / (1 - m) - y) / (2 * m),
+    "ellipe": lambda m, y: (y - HOSTED["ellipk"](m)) / (2 * m),
+}
+HOSTED |= {name: _hosted(name, rule, domain=(0.1, 0.9)) for name, rule in _DERIVATIVES.items()}

@@ -1,0 +1,65 @@
+"""Complex values in control flow and at the boundary, and distributions frozen outside."""
+
+import cmath
+
+import numpy as np
+import pytest
+import scipy.stats
+from support import check, check_value
+
+import ad
+
+X = np.random.default_rng(0).normal(size=12)
+
+
+def test_a_real_carry_turns_complex():
+    def f(x):
+        wave, total, history = x.copy(), 0, []
+        for k in range(20):
+            wave = np.fft.ifft(np.exp(0.1j * x) * np.fft.fft(wave))
+            total += wave[k % 3] if x[k % 12] > 0 else 1
+            history.append(total)
+        return abs(total) + np.sum(np.array(history).imag) + wave[0].real
+
+    check(f, X, compile=True)
+
+
+def test_python_complex_numbers():
+    def f(x):
+        z = 0j
+        while abs(z) < 2:
+            z = z * z + cmath.rect(x, 0.3) + cmath.exp(1j * x) / 10
+        return cmath.polar(cmath.sqrt(z))[1] + z.conjugate().imag
+
+    check(f, 0.5)
+
+
+def test_complex_arguments_and_results():
+    def f(w, scale):
+        return w * scale, scale**2, [item for item in w], w[0]
+
+    check_value(f, X + 1j * X[::-1], 2 - 1j, compile=True)
+    check_value(f, (X * 1j).astype("c8"), np.complex64(1j))
+
+
+def test_a_complex_argument_is_updated_in_place():
+    def f(w):
+        w *= 1j
+        w[0] = 3
+
+    check_value(f, X + 1j * X[::-1], compile=True)
+
+
+def test_a_function_without_a_complex_form_is_refused():
+    with pytest.raises(ad.TraceError, match="sort.* is not supported for complex"):
+        ad.jit(lambda x: np.sort(x * 1j))(X)
+
+
+def test_distributions_frozen_outside():
+    prior, counts = scipy.stats.t(4, scale=2.0), scipy.stats.poisson(3)
+    joint = scipy.stats.multivariate_normal([0, 1], [[2, 1], [1, 2]])
+
+    def f(x):
+        return np.sum(prior.logpdf(x) + prior.cdf(x) * counts.pmf(x > 0)) + joint.pdf(x[:2])
+
+    check(f, X)

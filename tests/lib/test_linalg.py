@@ -1,0 +1,108 @@
+"""Factorisations at each of their sizes: straight-line code, loops and LAPACK."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+from library_cases import prepared
+from support import assert_same, interpreted
+
+import ad
+from ad.backends import kernel
+from ad.ops.matrices import INLINED, UNROLLED
+
+
+def everything(a, b):
+    spd = a @ a.T + np.eye(len(a), dtype=a.dtype)
+    white = scipy.linalg.solve_triangular(np.linalg.cholesky(spd), b, lower=True)
+    sign, size = np.linalg.slogdet(a)
+    return np.sum(np.linalg.solve(a, b) * white) + sign * size + np.linalg.inv(a)[0, -1]
+
+
+def system(n, dtype=float):
+    rng = np.random.default_rng(n)
+    a = rng.normal(size=(n, n)) + n * np.eye(n)[rng.permutation(n)]
+    return a.astype(dtype), rng.normal(size=(n, 2)).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "dtype"),
+    [
+        ([2], "f4"),
+        ([UNROLLED], "f8"),
+        ([UNROLLED + 1], "f8"),
+        ([INLINED + 1], "f4"),
+        ([3, INLINED + 1, 9], "f8"),
+    ],
+)
+def test_compiled_code_agrees_with_lapack(sizes, dtype):
+    compiled = prepared(ad.value_and_grad(everything, (0, 1)), kernel, len(sizes) > 1)
+    for n in sizes:
+        args = system(n, dtype)
+        value, gradient = compiled(*args)
+        tolerance = 1e-3 if dtype == "f4" else 1e-9
+        assert_same(value, everything(*args), tolerance)
+        assert_same(gradient, interpreted(ad.grad(everything, (0, 1)))(*args), tolerance)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.linalg.solve(a, a[0] ** 2),
+        lambda a: np.linalg.inv(a),
+        lambda a: np.linalg.det(a),
+        lambda a: np.linalg.slogdet(a)[1],
+        lambda a: np.linalg.cholesky(a @ a.T),
+        lambda a: np.linalg.eigh(a)[1],
+        lambda a: np.linalg.svd(a[:4])[2],
+        lambda a: np.linalg.qr(a[:, :3])[0],
+        lambda a: np.linalg.lstsq(a[:, :3], a[0])[0],
+        lambda a: np.abs(np.linalg.eigvals(a)),
+        lambda a: scipy.linalg.expm(a / 2),
+        lambda a: scipy.linalg.solve_banded((1, 1), a[:3], a[4]),
+    ],
+)
+def test_second_derivatives(function):
+    def score(a):
+        return np.sum(np.sin(function(a)))
+
+    a, v = system(5)[0] / 4, np.random.default_rng(0).normal(size=(5, 5))
+    gradient = interpreted(ad.grad(score))
+    differences = (gradient(a + 1e-6 * v) - gradient(a - 1e-6 * v)) / 2e-6
+    np.testing.assert_allclose(interpreted(ad.hvp(score))(a, v), differences, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("n", [3, INLINED + 1])
+def test_a_failure_can_be_caught_and_leaves_no_nan(n):
+    def f(a):
+        try:
+            return np.sum(np.linalg.cholesky(a)) + np.sum(np.linalg.inv(a - np.eye(n)))
+        except np.linalg.LinAlgError:
+            return 7 * a[0, 0]
+
+    compiled, corner = ad.value_and_grad(f), np.zeros((n, n))
+    corner[0, 0] = 7
+    assert_same(compiled(-np.eye(n)), (np.float64(-7), corner))
+    assert_same(compiled(np.eye(n)), (np.float64(7), corner))
+    assert_same(compiled(4 * np.eye(n))[0], f(4 * np.eye(n)))
+
+
+def test_solves_and_their_gradients_share_one_factorisation():
+    def f(a, b):
+        return (
+            np.sum(np.linalg.solve(a, b)) + np.linalg.slogdet(a)[1] + np.linalg.solve(a, b[:, 0])[0]
+        )
+
+    compiled = interpreted(ad.grad(f))
+    compiled(*system(30))
+    assert [op.prim.name for op in compiled.versions[0].traced.block.walk()].count("lu") == 1
+
+
+def test_equal_eigenvalues_have_a_gradient():
+    def f(a):
+        return (
+            np.sum(np.linalg.eigvalsh(a) ** 2)
+            + np.sum(np.linalg.svdvals(a))
+            + np.trace(np.linalg.pinv(a))
+        )
+
+    assert_same(interpreted(ad.grad(f))(np.eye(3)), 2 * np.eye(3))
