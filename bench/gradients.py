@@ -89,19 +89,20 @@ def garch_likelihood(xp):
     return f
 
 
+def garch_scanned(jax, jnp):
+    def f(theta, returns):
+        omega, alpha, beta = theta
+        start, drive = omega / (1 - alpha - beta), omega + alpha * returns**2
+        variance = jax.lax.scan(lambda v, d: (d + beta * v, v), start, drive)[1]
+        return jnp.sum(jnp.log(variance) + returns**2 / variance) / 2
+
+    return f
+
+
 def garch(steps):
-    def scanned(jax, jnp):
-        def f(theta, returns):
-            omega, alpha, beta = theta
-            start, drive = omega / (1 - alpha - beta), omega + alpha * returns**2
-            variance = jax.lax.scan(lambda v, d: (d + beta * v, v), start, drive)[1]
-            return jnp.sum(jnp.log(variance) + returns**2 / variance) / 2
-
-        return f
-
     args = np.array([0.1, 0.1, 0.8]), noise(steps)
     tapes = {"torch": garch_likelihood, "autograd": garch_likelihood}
-    return contest(args, (0,), garch_likelihood(np), jax=scanned, **tapes)
+    return contest(args, (0,), garch_likelihood(np), jax=garch_scanned, **tapes)
 
 
 def kalman(states, sensors, steps):

@@ -2,7 +2,7 @@
 
 import harness
 import numpy as np
-from gradients import garch_likelihood, noise
+from gradients import garch_likelihood, garch_scanned, noise
 
 
 def contest(args, ours, theirs):
@@ -25,17 +25,12 @@ def contest(args, ours, theirs):
 
 
 def garch_hessian(steps):
-    def scanned(jax, jnp):
-        def f(theta, returns):
-            omega, alpha, beta = theta
-            start, drive = omega / (1 - alpha - beta), omega + alpha * returns**2
-            variance = jax.lax.scan(lambda v, d: (d + beta * v, v), start, drive)[1]
-            return jnp.sum(jnp.log(variance) + returns**2 / variance) / 2
-
-        return jax.hessian(f)
-
     args = np.array([0.1, 0.1, 0.8]), noise(steps)
-    return contest(args, lambda ad: ad.hessian(garch_likelihood(np)), scanned)
+    return contest(
+        args,
+        lambda ad: ad.hessian(garch_likelihood(np)),
+        lambda jax, jnp: jax.hessian(garch_scanned(jax, jnp)),
+    )
 
 
 def kalman_hessian(states, sensors, steps):

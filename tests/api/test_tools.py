@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -231,3 +232,8 @@ def test_methods_keywords_and_decorators_with_options():
     assert_same(spring.forces(np.arange(3.0)), np.array([1.0, 0.0, -1.0]))
     assert list(inspect.signature(spring.force).parameters) == ["x", "rest"]
     assert list(inspect.signature(ad.hvp(rosenbrock)).parameters) == ["x", "v", "a"]
+
+
+def test_the_reference_has_every_public_name():
+    page = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
+    assert [name for name in ad.__all__ if f"`{name}(" not in page and f"{name}`" not in page] == []
