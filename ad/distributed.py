@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import functools
 import pickle
-import threading
+import time
+import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any
@@ -17,8 +20,7 @@ from ad.trace.source import receive
 from ad.trace.trees import leaves, map_leaves, refill
 
 __all__ = ["Sharded", "value_and_grad"]
-ATTEMPTS = 4  # A step may lose shards to dying workers this many times, less one.
-_loading = threading.Lock()
+ATTEMPTS = 6  # At one step, before concluding that the shards themselves kill the workers.
 
 
 def value_and_grad(
@@ -30,7 +32,7 @@ def value_and_grad(
     """Sum `function(params, shard, *rest)` and its gradient in `params` over `shards`.
 
     Call the result with `(params, *rest)`. A shard is local data, which is sent once, or a Dask
-    future or collection. `client` defaults to the current one; `memory` bounds each tape.
+    future or delayed value. `client` defaults to the current one; `memory` bounds each tape.
     The workers see the function's globals and closure as they are now.
     """
     try:
@@ -42,14 +44,19 @@ def value_and_grad(
 
 
 class Sharded:
-    """Shards are summed in their own order, so the result does not depend on the cluster."""
+    """Shards are summed in their own order, so the result does not depend on the cluster.
+
+    A step is one direct call to each worker. As tasks it would wait in the scheduler's batches,
+    and an idle worker could steal one and drag its shard along.
+    """
 
     def __init__(self, compiled: Any, shards: list[Any], client: Any) -> None:
         if not shards:
             raise ValueError("there must be at least one shard")
         self.client, self._shards = client, shards
-        self._function = client.submit(bytes, _pack(compiled))
+        self._function, self._token = _pack(compiled), uuid.uuid4().hex
         self.futures = [self._place(k) for k in range(len(shards))]
+        self._homes: dict[Any, str] = {}  # By the key of a future, the worker that holds it.
 
     def _place(self, k: int) -> Any:
         import dask
@@ -64,6 +71,18 @@ class Sharded:
         home = [workers[k % len(workers)]] if workers else None
         return self.client.scatter([shard], workers=home, hash=False)[0]
 
+    def _locate(self) -> None:
+        """Find the shards. Dask computes a lost one again, but what we sent we must replace."""
+        import distributed
+
+        self.futures = [self._place(k) if f.cancelled() else f for k, f in enumerate(self.futures)]
+        with contextlib.suppress(CancelledError):  # More were lost meanwhile.
+            distributed.wait(self.futures)
+            for failed in (f for f in self.futures if f.status == "error"):
+                failed.result()
+            holders = self.client.who_has(self.futures)
+            self._homes = {key: workers[0] for key, workers in holders.items() if workers}
+
     def __call__(self, params: Any, *rest: Any) -> tuple[Any, Any]:
         # A notebook's class is redefined whenever it is unpickled, which would compile again.
         # So the structure travels apart from the numbers, and a worker unpickles it once.
@@ -73,21 +92,25 @@ class Sharded:
         values, grads = zip(*self._gather(structure, numbers))
         return _total(values), refill(params, map(_total, zip(*grads)))
 
-    def _gather(self, structure: bytes, numbers: bytes, attempts: int = ATTEMPTS) -> list[Any]:
-        task = functools.partial(_evaluate, structure, numbers)
-        functions = [self._function] * len(self.futures)
-        try:
-            return self.client.gather(self.client.map(task, functions, self.futures, pure=False))
-        except CancelledError:
-            # Dask computes a lost future again, but what was scattered only we can replace.
-            if attempts == 1:
-                raise
-        holders = self.client.who_has(self.futures)
-        self.futures = [
-            future if holders.get(future.key) else self._place(k)
-            for k, future in enumerate(self.futures)
-        ]
-        return self._gather(structure, numbers, attempts - 1)
+    def _gather(self, structure: bytes, numbers: bytes) -> list[Any]:
+        results: dict[Any, Any] = {}
+        trouble = None
+        for attempt in range(ATTEMPTS):
+            if is_lost := attempt or not self._homes:
+                time.sleep(0.1 * attempt)  # News of a death takes a moment to arrive.
+                self._locate()
+            plan = {key: home for key, home in self._homes.items() if key not in results}
+            job = self._token, self._function if is_lost else None, plan, structure, numbers
+            for reply in self.client.run(_serve, *job, on_error="return").values():
+                if isinstance(reply, OSError):
+                    trouble = reply
+                elif isinstance(reply, BaseException):
+                    raise reply
+                else:
+                    results |= reply
+            if all(future.key in results for future in self.futures):
+                return [results[future.key] for future in self.futures]
+        raise RuntimeError(f"shards were still missing after {ATTEMPTS} attempts") from trouble
 
 
 def _is_numeric(x: Any) -> bool:
@@ -112,10 +135,33 @@ def _unpack(packed: bytes) -> Any:
     return x
 
 
-def _evaluate(structure: bytes, numbers: bytes, function: bytes, shard: Any) -> tuple[Any, Any]:
-    with _loading:  # The threads of a worker share one compiled function.
-        compiled, template = _unpack(function), _unpack(structure)
-    given = iter(pickle.loads(numbers))
-    params, rest = map_leaves(lambda x, _: next(given) if x is ... else x, template)
-    value, gradient = compiled(params, shard, *rest)
-    return value, leaves(gradient)
+@functools.lru_cache(maxsize=32)
+def _slot(token: str) -> list[Any]:
+    """Where a worker keeps the compiled function of one `Sharded`."""
+    return []
+
+
+async def _serve(
+    token: str,
+    function: bytes | None,
+    plan: dict[Any, str],
+    structure: bytes,
+    numbers: bytes,
+    dask_worker: Any,
+) -> dict[Any, Any]:
+    """Evaluate this worker's part of the plan on its own threads, less any shard it has lost."""
+    if not (slot := _slot(token)):
+        if function is None:
+            return {}
+        slot.append(_unpack(function))
+    template, data = _unpack(structure), dask_worker.data
+
+    def evaluate(shard: Any) -> tuple[Any, list[Any]]:
+        given = iter(pickle.loads(numbers))
+        params, rest = map_leaves(lambda x, _: next(given) if x is ... else x, template)
+        value, gradient = slot[0](params, shard, *rest)
+        return value, leaves(gradient)
+
+    keys = [key for key, home in plan.items() if home == dask_worker.address and key in data]
+    start = functools.partial(asyncio.get_running_loop().run_in_executor, dask_worker.executor)
+    return dict(zip(keys, await asyncio.gather(*(start(evaluate, data[key]) for key in keys))))

@@ -309,10 +309,11 @@ def test_an_edited_helper_is_never_served_from_the_cache(run, tmp_path):
 def test_a_reloaded_helper_is_seen_by_a_running_process(run, tmp_path):
     (tmp_path / "helper.py").write_text("def scaled(x):\n    return 3 * x if x > 0 else x\n")
     script = """
-        import ad, helper, importlib, pathlib
+        import ad, helper, importlib
+        from pathlib import Path
         slope = ad.grad(lambda x: helper.scaled(x) * x)
         print(slope(2.0))
-        pathlib.Path("helper.py").write_text("def scaled(x):\\n    return 40 * x if x > 0 else x\\n")
+        Path("helper.py").write_text("def scaled(x):\\n    return 40 * x if x > 0 else x\\n")
         print(slope(2.0))
         importlib.reload(helper)
         print(slope(2.0))
