@@ -15,7 +15,6 @@ from codegen import work
 from codegen.emit import ceil_divide
 from codegen.nest import emit_nest, identity
 from codegen.nest_plan import Memory, access_of, magnitude, operands, same_product
-from codegen.runtime import THREAD_WORK
 from codegen.scope import Scope
 from codegen.values import I64, Pointer, Size
 
@@ -29,7 +28,7 @@ def emit_shared(nest: ir.Nest, scope: Scope, in_loop: bool) -> None:
     # Inside a loop, a nest of unknown size is usually a short one that cannot afford a call.
     unknown = work.GUESS if in_loop else 1 << 20
     total = work.estimate([nest], lambda n: n if isinstance(n, int) else unknown)
-    if total >= THREAD_WORK and not scope.e.in_task and 0 not in nest.extents:
+    if total >= scope.e.thread_work and not scope.e.in_task and 0 not in nest.extents:
         cutter = _Cutter(nest, scope)
         for axis in cutter.candidates():
             if cutter.is_safe(axis):
@@ -108,7 +107,7 @@ class _Cutter:
     def emit(self, axis: int) -> None:
         e, nest, extent, grain = self.e, self.nest, self.extents[axis], self.grain(axis)
         total = work.estimate([nest], self.scope.size)
-        wanted = e.select(total < THREAD_WORK, 1, _PIECES)
+        wanted = e.select(total < e.thread_work, 1, _PIECES)
         length = e.maximum(ceil_divide(ceil_divide(extent, wanted), grain), 1) * grain
         count = ceil_divide(extent, length)
         partials = {

@@ -60,6 +60,7 @@ class Runtime(Emitter):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.in_task = self.uses_threads = False
+        self.thread_work = THREAD_WORK
         self._layouts = Layout("call_layout"), Layout("task_layout")
 
     def open_frame(self, context: Pointer, worker: Size = 0, rank: Size = 0) -> None:
@@ -221,7 +222,7 @@ class Runtime(Emitter):
         `work` is the total, in simple instructions. The body may read any register or memory
         from outside, but must make its own cells and `scratch`. Nested uses are serial.
         """
-        small = isinstance(work, int) and work < THREAD_WORK
+        small = isinstance(work, int) and work < self.thread_work
         if self.in_task or small or (isinstance(count, int) and count < 2):
             with self.loop(count) as index:
                 body(index)
@@ -242,7 +243,7 @@ class Runtime(Emitter):
         self.in_task, self.frame = False, outer
         closure, context = self.close(function), outer.context.address
         self.choose(
-            work < THREAD_WORK,
+            work < self.thread_work,
             lambda: self.run(name, closure, 0, count, 0),
             lambda: self.run(pool.RUN, self.function(name), closure, count, context),
         )

@@ -13,7 +13,7 @@ from codegen import loopir as ir
 from codegen.kernels import KERNELS
 from codegen.nest import emit_scalar
 from codegen.nest_threads import emit_shared
-from codegen.runtime import POLL_WORK
+from codegen.runtime import POLL_WORK, THREAD_WORK
 from codegen.scope import Scope
 from codegen.values import BOOL, I32, I64, PTR, Pointer, Size, Value
 
@@ -121,7 +121,12 @@ class Statements(Scope):
             for param, cell in zip(loop.params, cells):
                 self[param] = value = cell.get()
                 value.depth = self._loops * _DEPTH_PER_LOOP if value.dtype.kind == "f" else 0
+            usual = e.thread_work
+            if any(isinstance(s, ir.Nest) and work.estimate([s]) >= usual for s in loop.body):
+                # The arrays are in several cores' caches already, and should stay there.
+                e.thread_work = THREAD_WORK // 5
             self.emit(loop.body)
+            e.thread_work = usual
             self._loops -= 1
             for cell, following, param in zip(cells, loop.nexts, loop.params):
                 cell.set(self._as(following, param))

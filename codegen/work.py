@@ -44,7 +44,9 @@ def _work(statement: ir.Statement, size: Callable[[ir.Size], Any]) -> Any:
         case ir.Nest(_, extents, body):
             stored = [s.target.dtype.itemsize for s in body if isinstance(s, ir.Store)]
             lanes = 16 if max(stored, default=8) <= 4 else 8
-            return math.prod(map(size, extents)) * (_total(body, size) / lanes) + len(body)
+            # Moving a vector takes about twice as long as computing one.
+            point = _total(body, size) + sum(isinstance(s, ir.Load | ir.Store) for s in body)
+            return math.prod(map(size, extents)) * (point / lanes) + len(body)
         case ir.Loop(count=count, body=body) | ir.Parallel(count=count, body=body):
             return size(count) * (_total(body, size) + 1)
         case ir.If(_, then, otherwise):

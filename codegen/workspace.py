@@ -9,6 +9,8 @@ and makes a block of its own. Cell 0 serves the caller, and the others the threa
 from __future__ import annotations
 
 import ctypes
+import mmap
+import sys
 import weakref
 from dataclasses import dataclass, field
 
@@ -16,7 +18,7 @@ import numpy as np
 
 from codegen.emit import Emitter
 from codegen.loopir import Buffer
-from codegen.values import BOOL, I8, I64, PTR, Pointer, Size, Value
+from codegen.values import BOOL, I8, I32, I64, PTR, Pointer, Size, Value
 
 ALIGNMENT = 64
 MAX_THREADS = 64
@@ -26,6 +28,7 @@ CELL_WORDS = 8
 RAW, DATA, CAPACITY = range(SLOT_WORDS := 3)
 #: Sizes from here up are refused before any arithmetic on them can overflow.
 _TOO_LARGE = 1 << 60
+_HUGE, _MADV_HUGEPAGE = 4 << 20, 14
 
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
@@ -48,6 +51,17 @@ def _free_blocks(cells: np.ndarray) -> None:
 
 def _aligned(address: Value) -> Value:
     return (address.to(I8) + (-address.view(I64) & (ALIGNMENT - 1))).address
+
+
+def _ask_for_huge_pages(address: Value, nbytes: Value) -> None:
+    """Long tapes fill and stream much faster on huge pages, which Linux gives when asked."""
+    e = address.e
+    if sys.platform == "linux":
+        with e.when(nbytes >= _HUGE):
+            # From the start of the page, so that the mapping stays in one piece and can move.
+            excess = address.view(I64) & (mmap.PAGESIZE - 1)
+            page = (address.to(I8) + -excess).address
+            e.call("madvise", I32, page, nbytes + excess, np.int32(_MADV_HUGEPAGE))
 
 
 @dataclass
@@ -87,6 +101,7 @@ def take_block(cell: Pointer, layout: Layout) -> Value:
         header = (1 + sizes[0] * SLOT_WORDS) * 8
         block.set(e.call("PyMem_RawMalloc", PTR, header + sizes[1] + ALIGNMENT))
         with e.when(block.get().ne(0)):
+            _ask_for_huge_pages(block.get(), header + sizes[1] + ALIGNMENT)
             e.fill(block.get(), header)
             block.get().to(I64).store(sizes[0])
     return block.get()
@@ -121,6 +136,7 @@ def grow(slot: Pointer, nbytes: Size, keep: bool) -> Value:
         capacity = e.maximum(needed, held + e.select(keeping, held, held >> 2))
         raw = e.call("PyMem_RawRealloc", PTR, old, capacity + ALIGNMENT)
         e.jump_if(raw.eq(0), done)
+        _ask_for_huge_pages(raw, capacity + ALIGNMENT)
         data, moved = _aligned(raw), (raw.to(I8) + offset).address
         with e.when(keeping & data.ne(moved)):
             e.run("llvm.memmove.p0.p0.i64", data, moved, held, False)
