@@ -12,6 +12,8 @@ from ad.nn.cells import Elman, Gated, LongShortTerm, Recurrent, State
 from ad.nn.functional import basic
 from ad.nn.functional.ctc import checked_lengths
 from ad.nn.random import Seed, float_dtype, generator, own_generator
+from ad.trace.registry import native
+from ad.trace.static import static
 
 _STARTS = "h0", "c0"
 
@@ -41,17 +43,14 @@ class _Layers(Recurrent):
         self.num_layers, self.batch_first, self.proj_size = num_layers, batch_first, proj_size
         # An int is a constant to the compiler, so no dropout costs nothing.
         self.dropout, self.bidirectional, rng = dropout or 0, bidirectional, generator(rng)
-        for layer in range(num_layers):
+        for layer, suffixes in enumerate(_suffixes(num_layers, bidirectional)):
             inputs = (proj_size or hidden_size) * (1 + bidirectional) if layer else input_size
-            for suffix in self._suffixes(layer):
+            for suffix in suffixes:
                 self._add_weights(suffix, inputs, proj_size, dtype, rng)
         if learn_initial_state:
             for name, shape in zip(_STARTS, self._state_shapes(())):
                 setattr(self, name, np.zeros(shape, float_dtype(dtype)))
         self.rng = own_generator(rng) if num_layers > 1 else None
-
-    def _suffixes(self, layer: int) -> tuple[str, ...]:
-        return (f"_l{layer}", f"_l{layer}_reverse") if self.bidirectional else (f"_l{layer}",)
 
     def _state_shapes(self, batch: tuple[int, ...]) -> tuple[Any, ...]:
         rows = self.num_layers * (1 + self.bidirectional)
@@ -95,11 +94,11 @@ class _Layers(Recurrent):
         live = None if lengths is None else _live(lengths, xs.shape)
         xs = xs if live is None else np.where(live, xs, 0)  # The padding may hold NaN.
         finals: tuple[State, ...] = ()
-        for layer in range(self.num_layers):
-            if layer and self.dropout:
+        for suffixes in _suffixes(self.num_layers, self.bidirectional):
+            if finals and self.dropout:
                 xs = basic.dropout(xs, self.dropout, self.training, rng=self.rng)
             outputs: tuple[Any, ...] = ()
-            for backward, suffix in enumerate(self._suffixes(layer)):
+            for backward, suffix in enumerate(suffixes):
                 order = slice(None, None, -1 if backward else 1)
                 state = tuple(part[len(finals)] for part in start)
                 mask = None if live is None else live[order]
@@ -110,6 +109,13 @@ class _Layers(Recurrent):
         xs = xs if live is None else np.where(live, xs, 0)
         final = tuple(np.stack(parts) for parts in zip(*finals))
         return xs.swapaxes(0, 1) if is_swapped else xs, self._public(final)
+
+
+@native
+def _suffixes(layers: int, bidirectional: bool) -> tuple[tuple[str, ...], ...]:
+    """How the names of weights end, by layer and direction."""
+    layers, bidirectional = static((layers, bidirectional))
+    return tuple((f"_l{k}", f"_l{k}_reverse")[: 1 + bidirectional] for k in range(layers))
 
 
 def _live(lengths: Any, shape: tuple[int, ...]) -> Any:

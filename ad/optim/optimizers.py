@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ad.nn.module import Module
-from ad.nn.structure import FROZEN, TRAINED, arrays, copy_state, walk
+from ad.nn.structure import FROZEN, TRAINED, arrays, copy_state, is_array, walk
 from ad.trace.registry import native
 
 
@@ -63,7 +63,11 @@ class Optimizer(Settings):
         """The position, array and gradients of each parameter that is not frozen."""
         frozen = {id(x) for tree in (params, grads) for _, x in arrays(tree, FROZEN)}
         mine, theirs = (dict(arrays(tree, TRAINED, FROZEN)) for tree in (params, grads))
-        if isinstance(grads, Module) and mine.keys() != theirs.keys() and type(params) is not dict:
+        if (
+            isinstance(grads, Module)
+            and type(params) in (tuple, list)
+            and all(map(is_array, params))
+        ):
             # The optimiser was given `model.parameters()`.
             ordered = [x for _, x in arrays(grads, TRAINED, FROZEN, once=True)]
             theirs = dict(zip(mine, ordered)) if len(ordered) == len(mine) else theirs
@@ -78,7 +82,10 @@ class Optimizer(Settings):
                 pairs.append((k, mine[name], tuple(parts.values())))
         covered = {id(mine[name]) for name in names}
         if len(covered) < len(names) or covered != set(map(id, mine.values())):
-            raise ValueError("parameters were added, tied or untied after the optimiser was made")
+            raise ValueError(
+                "parameters were added, tied or untied after the optimiser was made. "
+                "If a module keeps state in an attribute, declare it with `register_buffer`."
+            )
         return tuple(pairs)
 
     def step(self, grads: Any) -> None:

@@ -1,0 +1,15 @@
+import pytest
+
+from ad import nn
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_interpreted(monkeypatch):
+    nn.manual_seed(0)
+    monkeypatch.setenv("AD_BACKEND", "evaluator")
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """For a test that is to run real kernels."""
+    monkeypatch.delenv("AD_BACKEND")
