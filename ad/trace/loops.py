@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -87,12 +88,13 @@ def keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
                 go_on = ~number_value(truth(body(wrap_size(as_size(block.params[0] + first)))))
         except TraceError:
             raise
-        except Exception:
+        except Exception as error:
             if attempt:  # A later trip fails: take the ones before it out of the loop.
                 site.retry()
                 raise
             # The first trip fails, unless there is none. A branch knows how to say that.
-            branch(wrap(as_value(count) > 0), lambda: body(first), lambda: None)
+            failing = functools.partial(_fail_first_trip, site, body, first, error)
+            branch(wrap(as_value(count) > 0), failing, lambda: None)
             return
         finally:
             del current().loops[block]
@@ -107,6 +109,18 @@ def keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
     raise TraceError(
         "The types in this loop keep changing.", "Give them their final form before it."
     )
+
+
+def _fail_first_trip(site: LoopSite, body: Body, first: int, error: Exception) -> None:
+    body(first)
+    # It did not fail this time, so what it needs is an index that is known.
+    reason = TraceError(
+        f"This loop needs to know its index when compiling ({error}).",
+        "Give it a length that does not depend on the data.",
+        site.line,
+    )
+    site.unroll(reason)
+    raise reason
 
 
 def _hide_unset(merge: Merge, entry: Case) -> None:
