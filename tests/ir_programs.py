@@ -128,8 +128,45 @@ def histogram(x, a):
     return loop(8, [zeros([3], FLOAT)], body).finals
 
 
+def pair_sum(x, a):
+    def outer(i, total):
+        def inner(j, total):
+            gap = row(x, i) - row(x, j)
+            return Step(cond(gap > 0, lambda: [total - sin(gap * a)], lambda: [total]))
+
+        return Step([loop(i, [total], inner).finals[0] + exp(row(x, i))])
+
+    return sin(loop(6, [a * a], outer).finals[0])
+
+
+def sum_of_recurrences(x, a):
+    def outer(i, total):
+        chain = loop(i + 3, [a], lambda j, s: Step([sin(s * row(x, j))])).finals[0]
+        inner_sum = loop(4, [chain], lambda j, s: Step([s + sin(row(x, j) * chain)])).finals[0]
+        return Step([total + inner_sum * inner_sum])
+
+    return loop(4, [a], outer).finals
+
+
+def sum_in_recurrence(x, a):
+    def outer(i, s):
+        return Step(
+            [tanh(loop(5, [a], lambda j, t: Step([t + sin(s * cast(j, FLOAT))])).finals[0])]
+        )
+
+    return loop(4, [row(x, 0)], outer).finals
+
+
+def almost_sums(x, a):
+    def reset(i, s):
+        return cond(row(x, i) > 0, lambda: [s + a], lambda: [a * a])[0]
+
+    steps = reset, lambda i, s: s + s + row(x, i), lambda i, s: row(x, i) - s, lambda i, s: a * a
+    return [loop(6, [a], lambda i, s, f=f: Step([f(i, s)])).finals[0] for f in steps]
+
+
 PROGRAMS = [
     recurrence, no_trips, counting_down, early_exit, in_place, rotating, replaced_carry, branches,
     branch_in_loop, loop_in_branch, triangular, three_deep, shrinking, growing, varying_matrix,
-    histogram,
+    histogram, pair_sum, sum_of_recurrences, sum_in_recurrence, almost_sums,
 ]  # fmt: skip

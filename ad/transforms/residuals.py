@@ -38,6 +38,10 @@ def size_in_bytes(value: Value) -> int:
     return estimate(value.shape) * value.dtype.itemsize
 
 
+def is_small(value: Value) -> bool:
+    return is_static(value.shape) and estimate(value.shape) <= SMALL
+
+
 def local_sizes(value: Value, block: Block) -> list[Value]:
     return [n for n in value.shape if isinstance(n, Value) and n.block is block]
 
@@ -52,7 +56,7 @@ def volatile_arrays(loop: Loop) -> set[Value]:
             made = op.results
         else:
             made = op.results if op.prim in VIEWS and op.args[0] in found else []
-        found.update(v for v in made if not is_static(v.shape) or estimate(v.shape) > SMALL)
+        found.update(v for v in made if not is_small(v))
     return found
 
 

@@ -13,6 +13,7 @@ from ad.errors import backward
 from ad.ir import Block, Cond, Loop, Op, Step, Value, building, cond, loop, parameter, state
 from ad.ir.builder import open_axes, splice, type_of
 from ad.ops.effects import marker
+from ad.ops.elementwise import cast, mul0
 from ad.ops.indexing import Scatter, compose, conform, conformer, reader, row, window_of, zeros_like
 from ad.transforms.activity import Activity, tangents_of
 from ad.transforms.budget import Budget, allot, outermost_loops
@@ -20,9 +21,10 @@ from ad.transforms.checkpoint import bracket, opening, recompute
 from ad.transforms.cotangents import Cotangents
 from ad.transforms.footprint import Footprint
 from ad.transforms.notes import Note, note
-from ad.transforms.residuals import volatile_arrays
+from ad.transforms.residuals import is_small, volatile_arrays
 from ad.transforms.segments import Segments, keeping
 from ad.transforms.tape import Tape
+from ad.transforms.totals import add_slopes, running_total
 
 
 class Pullback:
@@ -48,6 +50,11 @@ class Pullback:
         self.tape = Tape()
         self._segments: dict[Loop, Segments] = {}
         self._depth = 0
+        #: For each loop that sums its own slopes: those, and the sums that they started from.
+        self._slopes: dict[Loop, tuple[dict[Value, Value], dict[Value, Value | None]]] = {}
+        #: Sums that exist before `ops` do, so that a loop among them may add to them.
+        self._early: Sequence[Value] = ()
+        self._reserved = 0  # The part of the budget that is lent to the insides of such loops.
 
     def __call__(self, cotangents: Sequence[Value | None]) -> list[Value]:
         if self.budget is None:
@@ -57,8 +64,8 @@ class Pullback:
         with building(Block()) as trial:
             totals = self._backward(cotangents)
         footprint = Footprint(self.tape)
-        loops = [op for op in outermost_loops(self.ops) if not self.active.isdisjoint(op.results)]
-        for op, share in allot(loops, footprint, self.budget).items():
+        loops, left = self._loops(), self.budget._replace(share=self.budget.share - self._reserved)
+        for op, share in allot(loops, footprint, left).items():
             state.line = op.line
             self._segments[op] = Segments(op, share, footprint, self.active)
         for op in loops:
@@ -94,7 +101,8 @@ class Pullback:
             if isinstance(op, Loop) and op in self._segments:
                 self._loop_in_segments(op, sums)
             elif isinstance(op, Loop):
-                self._loop(op, sums)
+                if not self._total(op, sums):
+                    self._loop(op, sums)
             elif isinstance(op, Cond):
                 self._cond(op, sums)
             elif not _pass_through_view(op, sums):
@@ -121,6 +129,55 @@ class Pullback:
     def _captured(self, op: Op) -> list[Value]:
         used = dict.fromkeys(value for block in op.blocks for value in block.captures())
         return [value for value in used if value in self.active]
+
+    def _loops(self) -> list[Loop]:
+        return [op for op in outermost_loops(self.ops) if not self.active.isdisjoint(op.results)]
+
+    def _total(self, op: Loop, sums: Cotangents) -> bool:
+        """Reverse `op` with no tape, if it only adds to a total and that is no dearer."""
+        position = running_total(op, self.active)
+        if position is None or (
+            op not in self._slopes and not self._sum_slopes(op, position, sums)
+        ):
+            return False
+        slopes, starts = self._slopes[op]
+        cotangent = sums.take_dense(op.finals[position])
+        sums.add(op.inits[position], cotangent)
+        for value, slope in slopes.items():
+            if starts[value] is not None:
+                del sums.dense[value]
+            sums.add(value, mul0(cast(cotangent, slope.dtype), slope))
+        return True
+
+    def _sum_slopes(self, op: Loop, position: int, sums: Cotangents) -> bool:
+        cotangent = sums.dense.get(op.finals[position])
+        is_last = not self._depth and cotangent is not None and cotangent.const == 1
+        is_repeated = any(block.is_loop for block in state.stack)
+        starts: dict[Value, Value | None] = {}
+        for value in self._captured(op):
+            so_far = sums.dense.get(value)
+            early = [x for x in self._early if x is so_far and x.block is op.result.block]
+            starts[value] = early[0] if is_last and early else None
+            # A large slope must not be taped, nor cleared and added on each trip of an outer loop.
+            if starts[value] is None and not is_small(value):
+                if self._depth or (is_repeated and so_far is not None):
+                    return False
+        budget, loops = self.budget, self._loops()
+        if any(isinstance(inner, Loop) for inner in op.body.walk()):
+            if self._depth:
+                return False
+            if budget and len(loops) > 1:
+                budget = budget._replace(share=budget.share // 2)
+                self._reserved = budget.share
+        volatile, ops = volatile_arrays(op), list(op.body.ops)
+
+        def reverse(outputs: Sequence[Value], cotangents: Sequence[Value]) -> list[Value]:
+            trip = Pullback(ops, list(starts), outputs, budget)
+            trip.tape.volatile, trip._early = volatile, cotangents[1:]
+            return trip(cotangents)
+
+        self._slopes[op] = add_slopes(op, position, starts, reverse), starts
+        return True
 
     def _loop_in_segments(self, op: Loop, sums: Cotangents) -> None:
         segments = self._segments[op]

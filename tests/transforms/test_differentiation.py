@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from derivatives import check_derivatives, run, staged, vjp
-from ir_programs import PROGRAMS, branch_in_loop, in_place, triangular
+from ir_programs import PROGRAMS, branch_in_loop, in_place, pair_sum, triangular
 
 from ad.errors import TraceError
 from ad.ir import FLOAT, Block, Loop, Step, Type, building, loop, state
@@ -26,6 +26,11 @@ def test_element_updates_tape_only_elements(program):
     block = staged(vjp(lambda x, a: program(x, a)[0], 2), [X, A, X])
     loops = [op for op in block.walk() if isinstance(op, Loop)]
     assert not [stack for op in loops for stack in op.stacks if 40 in stack.shape]
+
+
+def test_a_nest_that_only_sums_has_no_tape_and_no_backward_loop():
+    loops = [op for op in staged(vjp(pair_sum, 2), [X, A, A]).walk() if isinstance(op, Loop)]
+    assert [op.stacks for op in loops] == [[], []]
 
 
 def test_a_pullback_can_be_called_again_from_a_later_loop():
