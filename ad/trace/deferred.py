@@ -18,6 +18,7 @@ from ad.trace.joins import (
     OneOf,
     Opaque,
     Padded,
+    Pair,
     Record,
     Rows,
     Spec,

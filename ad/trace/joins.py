@@ -35,6 +35,9 @@ from ad.trace.values import (
 )
 
 
+_IMMUTABLE_TYPE = 1 << 8  # A flag of CPython.
+
+
 class Opaque:
     """Base of the tracer's own objects, which can be passed around but not merged."""
 
@@ -52,6 +55,8 @@ def _is_record_class(cls: Any) -> bool:
     ):
         return True
     if issubclass(cls, (Opaque, Tracer, Packed, Value, Poison, Optional, type, enum.Enum)):
+        return False
+    if cls.__flags__ & _IMMUTABLE_TYPE:  # Written in C, so its state is out of sight.
         return False
     plain = all(
         not is_foreign(c) or c.__module__ in ("abc", "typing", "collections.abc")

@@ -23,6 +23,7 @@ from ad.trace.joins import (
     Maybe,
     Number,
     OneOf,
+    Pair,
     Record,
     Rows,
     Same,
@@ -34,6 +35,7 @@ from ad.trace.joins import (
 )
 from ad.trace.journal import MISSING, WHOLE, Poison
 from ad.trace.packing import MAX_OPTIONS
+from ad.trace.pairs import is_complex
 from ad.trace.registry import lookup
 from ad.trace.values import Array, Optional, Tracer, is_number, is_weak, promoted
 
@@ -61,6 +63,8 @@ class Unifier:
                 split = [(case, *presence(x, other)) for case, x in xs]
                 inner = self([(c, x) for c, flag, x in split if flag is not FALSE], packed, depth)
                 return inner if isinstance(inner, Broken) else Maybe(inner, other)
+        if any(map(is_complex, values)):
+            return self._pair([(c, x.real if is_complex(x) else x) for c, x in xs], packed)
         if all(map(is_number, values)):
             return Number(promoted(*values), all(map(is_weak, values)))
         if all(isinstance(x, (Array, Value)) or is_number(x) for x in values):
@@ -111,7 +115,7 @@ class Unifier:
         return Listed(element, length)
 
     def _outlives(self, x: Any, packed: bool) -> bool:
-        if packed and (is_number(x) or isinstance(x, (Array, tuple)) or is_holder(x)):
+        if packed and (is_number(x) or isinstance(x, (Array, tuple, complex)) or is_holder(x)):
             return False
         if isinstance(x, (tuple, slice)):
             parts = x if isinstance(x, tuple) else (x.start, x.stop, x.step)
@@ -149,6 +153,15 @@ class Unifier:
                 return self._mismatch(values)
         boxed = not isinstance(values[0], Value)
         return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed)
+
+    def _pair(self, reals: list[tuple[Case, Any]], packed: bool) -> Spec:
+        values = [x for _, x in reals]
+        if all(map(is_number, values)):
+            return Pair(Number(promoted(*values), all(map(is_weak, values))))
+        if not all(isinstance(x, Array) or is_number(x) for x in values):
+            return self._mismatch(values)
+        part = self._dense(reals, packed)
+        return part if isinstance(part, Broken) else Pair(part)
 
     def _mismatch(self, values: list[Any]) -> Spec:
         kinds = list(dict.fromkeys(map(describe, values)))
