@@ -1,7 +1,7 @@
 """Elementary functions as straight vector code, within 4 ulp in float32 and float64.
 
 Each reduces its argument to a short interval and evaluates a polynomial there (Cody and Waite,
-"Software Manual for the Elementary Functions"). `sin`, `cos` and `power` hand their rare hard
+"Software Manual for the Elementary Functions"). Several hand their rare hard
 cases to the C library.
 """
 
@@ -188,6 +188,106 @@ def _sine(name: str, x: Value) -> Value:
     return _unless(size > _pick(x, 12_000, 3_000_000), (_bits(sine) ^ flip).view(x.dtype), name, x)
 
 
+def _cosine_curve(z: Decimal) -> Decimal:
+    """(cos(r) - 1) / r**2 at z = r**2"""
+    return series(Decimal("-0.5"), lambda k: -z / ((2 * k + 1) * (2 * k + 2)))
+
+
+def _tan(x: Value) -> Value:
+    e, (n, bits) = x.e, _nearest(x, 2 / math.pi)
+    r = _minus_multiple(x, n * 0.5, pieces(PI, _pick(x, 11, 32), _pick(x, 5, 4)))
+    z, is_odd = r * r, (bits & 1).ne(0)
+    sine = e.fma(r * z, _approximate(_sine_curve, z, 0, 0.62, 4, 7), r)
+    cosine = e.fma(z, _approximate(_cosine_curve, z, 0, 0.62, 4, 7), 1)
+    ratio = e.select(is_odd, -cosine, sine) / e.select(is_odd, sine, cosine)
+    return _unless(abs(x) > _pick(x, 12_000, 3_000_000), e.select(x.eq(0), x, ratio), "tan", x)
+
+
+def _arctan_curve(z: Decimal) -> Decimal:
+    """(atan(t) - t) / t**3 at z = t**2, by Euler's series, which converges even at 1."""
+    return (series(1 / (1 + z), lambda k: z / (1 + z) * (2 * k) / (2 * k + 1)) - 1) / z
+
+
+def _quadrant_angle(t: Value, is_steep: Value) -> Value:
+    """The angle whose tangent is `t`, at most 1, or if `is_steep` whose cotangent is."""
+    z = t * t
+    angle = t.e.fma(t * z, _approximate(_arctan_curve, z, 0, 1, 9, 21), t)
+    return t.e.select(is_steep, math.pi / 2 - angle, angle)
+
+
+def _arctan(x: Value) -> Value:
+    size = abs(x)
+    return _with_sign(_quadrant_angle(x.e.select(size > 1, 1 / size, size), size > 1), x)
+
+
+def _arctan2(y: Value, x: Value) -> Value:
+    e, rise, run = x.e, abs(y), abs(x)
+    is_steep = rise > run
+    t = e.select(is_steep, run, rise) / e.select(is_steep, rise, run)
+    angle = _quadrant_angle(e.select(rise.eq(run), (run > 0).cast(x.dtype), t), is_steep)
+    return _with_sign(e.select(_bits(x) < 0, math.pi - angle, angle), y)
+
+
+def _arcsin_curve(z: Decimal) -> Decimal:
+    """(asin(s) - s) / s**3 at z = s**2"""
+    return series(Decimal(1) / 6, lambda k: z * (2 * k + 1) ** 2 / ((2 * k + 2) * (2 * k + 3)))
+
+
+def _small_angle(x: Value) -> tuple[Value, Value]:
+    """Whether `abs(x)` is past 1/2; then half its `arccos`, and otherwise its `arcsin`."""
+    e, size = x.e, abs(x)
+    is_far = size > 0.5
+    z = e.select(is_far, (1 - size) * 0.5, size * size)
+    s = e.select(is_far, e.intrinsic("sqrt", z), size)
+    return is_far, e.fma(s * z, _approximate(_arcsin_curve, z, 0, 0.25, 6, 13), s)
+
+
+def _arcsin(x: Value) -> Value:
+    is_far, angle = _small_angle(x)
+    return _with_sign(x.e.select(is_far, math.pi / 2 - 2 * angle, angle), x)
+
+
+def _arccos(x: Value) -> Value:
+    is_far, angle = _small_angle(x)
+    far = x.e.select(x < 0, math.pi - 2 * angle, 2 * angle)
+    return x.e.select(is_far, far, math.pi / 2 - _with_sign(angle, x))
+
+
+def _sinh(x: Value) -> Value:
+    grown = _expm1(abs(x))
+    result = _with_sign((grown + grown / (grown + 1)) * 0.5, x)
+    return _unless(abs(x) > _pick(x, 88, 709), result, "sinh", x)
+
+
+def _cosh(x: Value) -> Value:
+    grown = _exp(abs(x))
+    return _unless(abs(x) > _pick(x, 88, 709), x.e.fma(grown, 0.5, 0.5 / grown), "cosh", x)
+
+
+def _arcsinh(x: Value) -> Value:
+    square = x * x
+    result = _log1p(abs(x) + square / (x.e.intrinsic("sqrt", square + 1) + 1))
+    return _unless(abs(x) > 1e18, _with_sign(result, x), "arcsinh", x)
+
+
+def _arccosh(x: Value) -> Value:
+    result = _log1p((x - 1) + x.e.intrinsic("sqrt", (x - 1) * (x + 1)))
+    return _unless(x > 1e18, x.e.select(x < 1, np.nan, result), "arccosh", x)
+
+
+def _arctanh(x: Value) -> Value:
+    size = abs(x)
+    return _with_sign(_log1p((size + size) / (1 - size)) * 0.5, x)
+
+
+def _cbrt(x: Value) -> Value:
+    """One step of Newton's method recovers what the logarithm loses."""
+    size = abs(x)
+    guess = _exp(_log(size) * (1 / 3))
+    root = x.e.fma(size / (guess * guess) - guess, 1 / 3, guess)
+    return x.e.select((size > 0) & (size < np.inf), _with_sign(root, x), x)
+
+
 def _exact_product(a: Value, b: Value | float) -> tuple[Value, Value]:
     rounded = a.binary("fmul", b)
     return rounded, a.e.intrinsic("fma", a, b, -rounded)
@@ -287,6 +387,17 @@ FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "log1p": (_log1p, 36),
     "sin": (lambda x: _sine("sin", x), 22),
     "cos": (lambda x: _sine("cos", x), 22),
+    "tan": (_tan, 36),
+    "arcsin": (_arcsin, 30),
+    "arccos": (_arccos, 32),
+    "arctan": (_arctan, 34),
+    "arctan2": (_arctan2, 42),
+    "sinh": (_sinh, 30),
+    "cosh": (_cosh, 30),
+    "arcsinh": (_arcsinh, 54),
+    "arccosh": (_arccosh, 48),
+    "arctanh": (_arctanh, 46),
+    "cbrt": (_cbrt, 62),
     "power": (_power, 100),
     "erf": (_erf, 55),
 }
