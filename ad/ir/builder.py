@@ -49,8 +49,12 @@ def constant(data: Any, dtype: Any = None) -> Value:
         array = np.array(data, dtype, order="C")
     value = Value(array.dtype, array.shape)
     value.const = array[()]
-    # Equal scalars are one value, so that the ops that use them can be shared.
-    return value if array.ndim else _scalars.setdefault((array.dtype, array.tobytes()), value)
+    # Equal constants are one value, so that the ops that use them can be shared.
+    if not array.ndim:
+        return _scalars.setdefault((array.dtype, array.tobytes()), value)
+    if not state.stack or array.size > FOLD_LIMIT:
+        return value
+    return state.stack[0].seen.setdefault((array.dtype, array.shape, array.tobytes()), [value])[0]
 
 
 TRUE, FALSE = constant(True), constant(False)
