@@ -211,9 +211,8 @@ class Outside:
             cls is np.ndarray and x.dtype.kind == "c"
         ):
             parts = [self.lift(getattr(x, part), "{}." + part, name) for part in ("real", "imag")]
-            for part in parts:
-                part.writeable = False
-            return dispatch(IMPLEMENTATIONS["<complex>"], *parts)
+            made = dispatch(IMPLEMENTATIONS["<complex>"], *parts)
+            return self._remember(x, name, made) if cls is np.ndarray else made
         if isinstance(x, Transformed):
             self.require(f"{name}.transform == {self.constant(x.transform)}")
             inner = self.lift(x.function, "{}.function", name)
