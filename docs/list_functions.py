@@ -37,10 +37,8 @@ def text() -> str:
             groups[heading].append(f"`{name}`")
     first = ("numpy", "scipy", "math")
     order = sorted(groups, key=lambda h: ([not h.startswith(name) for name in first], h.lower()))
-    sections = [
-        f"## `{heading}`\n\n{textwrap.fill(', '.join(sorted(groups[heading], key=str.lower)), 100)}\n"
-        for heading in order
-    ]
+    listed = {heading: ", ".join(sorted(groups[heading], key=str.lower)) for heading in order}
+    sections = [f"## `{name}`\n\n{textwrap.fill(names, 100)}\n" for name, names in listed.items()]
     return "\n".join([OPENING, *sections])
 
 

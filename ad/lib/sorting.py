@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import INT, Type, Value, as_value
+from ad.ir import BOOL, INT, Type, Value
 from ad.lib.convert import detached, to_array, to_axis, to_value
 from ad.lib.reductions import result
 from ad.ops import indexing, searching
 from ad.ops.effects import host
-from ad.ops.elementwise import equal, not_equal, select
+from ad.ops.elementwise import cast, equal, not_equal, select
+from ad.ops.integers import at_most
 from ad.ops.reduction import reduction
 from ad.trace.registry import implements, native
 from ad.trace.values import wrap
 
-FEW = 16  # With this many candidates or fewer, `isin` compares with them all.
+FEW = 16  # With no more elements than this on one side, `isin` compares all pairs.
 
 
 @native
@@ -65,7 +66,12 @@ def _partitioning(x: Value, kth: Any) -> Value:
 
 @implements("numpy.argpartition", "ndarray.argpartition")
 def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
-    return _along_last(_partitioning, a, axis, kth=kth)
+    n = np.size(a, axis)
+    if n > searching.SHORT:
+        return _along_last(_partitioning, a, axis, kth=kth)
+    if np.any((np.asarray(kth) < -n) | (np.asarray(kth) >= n)):
+        raise ValueError("kth is out of bounds")
+    return np.argsort(a, axis, "stable")
 
 
 @implements("numpy.partition")
@@ -87,8 +93,11 @@ def _position_of(name: str) -> None:
         lanes, along = (a.ravel(), 0) if axis is None else (a, to_axis(axis, rank))
         x, best = lanes.value, to_value(getattr(lanes, name)(along))
         wins = equal(x, indexing.spread(best, [along], x.shape)) | not_equal(x, x)
-        places = select(wins, indexing.iota(x.shape, along), as_value(x.shape[along]))
-        found = reduction(places, kind="minimum", axes=(along,))
+        # Positions as narrow as the data fill as many lanes.
+        is_narrow = x.dtype.itemsize < 8 and at_most(x.shape[along], 2**31 - 1)
+        dtype = np.dtype(np.int32) if is_narrow else INT
+        places = select(wins, cast(indexing.iota(x.shape, along), dtype), np.iinfo(dtype).max)
+        found = cast(reduction(places, kind="minimum", axes=(along,)), INT)
         if keepdims:
             shape = [1 if axis is None or k == along else n for k, n in enumerate(a.sizes)]
             found = indexing.reshape(found, shape)
@@ -175,8 +184,9 @@ def unique(
 
 
 @native
-def _is_few(x: Any) -> bool:
-    return isinstance(x.sizes[0], int) and x.sizes[0] <= FEW
+def _is_member(x: Any, members: Any) -> Any:
+    values = [to_value(detached(given)) for given in (x, members)]
+    return wrap(host(np.isin, values, [Type(BOOL, x.sizes)])[0])
 
 
 @implements("numpy.isin")
@@ -184,13 +194,9 @@ def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Any:
     x, members = np.asarray(element), np.ravel(test_elements)
-    if _is_few(members):
+    if not x.ndim or members.size <= FEW or x.size <= FEW:
         return np.any(x[..., None] == members, -1) != invert
-    members = np.sort(members)
-    at = np.searchsorted(members, x)
-    return (
-        (np.append(members, np.zeros(1, members.dtype))[at] == x) & (at < len(members))
-    ) != invert
+    return _is_member(x, members) != invert
 
 
 def _as_set(a: Any, assume_unique: bool) -> Any:
