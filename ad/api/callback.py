@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 from collections.abc import Callable, Iterator
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ class _Request:
         if isinstance(x, Transformed):
             return self._made(Compiled, x.function, x.transform)
         if isinstance(x, (tuple, list)) and not is_packed(x):
-            kind = type(x)
+            kind: Any = type(x)
             make = list if isinstance(x, list) else functools.partial(tuple.__new__, kind)
             return self._made(lambda *items: make(items), *x)
         if is_holder(x) and (isinstance(x, dict) or is_record(x)) and id(x) in journal().births:
@@ -106,7 +107,8 @@ class _Request:
         positional, named = x.defaults()
 
         def make(items: Any, defaults: Any, keywords: Any) -> Any:
-            function = type(make)(code, dict(zip(found, items)), x.__name__, defaults)
+            namespace = {"__builtins__": builtins} | dict(zip(found, items))
+            function = FunctionType(code, namespace, x.__name__, defaults)
             function.__kwdefaults__ = keywords
             return function
 

@@ -10,7 +10,8 @@ from ad.ir import bind
 from ad.trace.registry import dispatch
 from ad.transforms.checkpoint import bracket
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def _bracketed(function: Any, /, *args: Any, **kwargs: Any) -> Any:

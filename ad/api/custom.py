@@ -9,8 +9,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from ad.api.gradients import with_options
 from ad.api.structure import Flat, nothing, without_writes
 from ad.api.variables import by_position, differentiating, positions
 from ad.errors import TraceError
@@ -28,13 +29,16 @@ from ad.transforms.activity import Activity
 from ad.transforms.rules import backward_rule, filled, forward_rule
 from ad.transforms.subroutine import Subroutine
 
-P, R, F = ParamSpec("P"), TypeVar("R"), TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+Positions = Sequence[int]
 
 
 class _Call:
     """One call of a function with a rule. `inputs` are markers for the floats in `primals`."""
 
-    def __init__(self, function: Any, fixed: Sequence[int], args: Any, kwargs: Any) -> None:
+    def __init__(self, function: Any, fixed: Positions, args: Any, kwargs: Any) -> None:
         self.name, self.line = getattr(function, "__name__", "function"), state.line
         args, self.kwargs = by_position(function, args, kwargs)
         where = positions(fixed, len(args))
@@ -133,16 +137,9 @@ class _Custom(Transformed, Generic[P, R]):
     _apply: Callable[..., Any]
     transform: _Rules
 
-    def __new__(cls, function: Any = None, nondiff_argnums: Sequence[int] = ()) -> Any:
-        if function is None:
-            return functools.partial(cls, nondiff_argnums=nondiff_argnums)
-        return super().__new__(cls)
-
-    def __init__(
-        self, function: Callable[P, R] | None = None, nondiff_argnums: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, function: Callable[P, R], nondiff_argnums: Positions) -> None:
         if not active.context:
-            functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+            functools.update_wrapper(self, function, updated=())
         super().__init__(function, _Rules(type(self)._apply, tuple(nondiff_argnums)))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:  # type: ignore[override]
@@ -161,12 +158,7 @@ class _Custom(Transformed, Generic[P, R]):
         self.transform = dataclasses.replace(self.transform, rules=rules, are_traced=are_traced)
 
 
-class custom_jvp(_Custom[P, R]):
-    """Give a function a forward rule, from which reverse mode and higher orders follow.
-
-    The arguments at `nondiff_argnums` have no tangents, and go to the rule first.
-    """
-
+class CustomJvp(_Custom[P, R]):
     _apply = _with_jvp
 
     def defjvp(self, rule: F) -> F:
@@ -175,14 +167,33 @@ class custom_jvp(_Custom[P, R]):
         return rule
 
 
-class custom_vjp(_Custom[P, R]):
-    """Give a function a backward rule, from which forward mode and higher orders follow.
-
-    The arguments at `nondiff_argnums` have no cotangents, and go to the backward rule first.
-    """
-
+class CustomVjp(_Custom[P, R]):
     _apply = _with_vjp
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
         """Set `forward(*args) -> (value, saved)` and `backward(*nondiff, saved, g) -> tuple`."""
         self._define(forward, backward)
+
+
+@overload
+def custom_jvp(function: Callable[P, R], nondiff_argnums: Positions = ()) -> CustomJvp[P, R]: ...
+@overload
+def custom_jvp(*, nondiff_argnums: Positions) -> Callable[[Callable[P, R]], CustomJvp[P, R]]: ...
+def custom_jvp(function: Any = None, nondiff_argnums: Positions = ()) -> Any:
+    """Give a function a forward rule, from which reverse mode and higher orders follow.
+
+    The arguments at `nondiff_argnums` have no tangents, and go to the rule first.
+    """
+    return with_options(CustomJvp)(function, nondiff_argnums=nondiff_argnums)
+
+
+@overload
+def custom_vjp(function: Callable[P, R], nondiff_argnums: Positions = ()) -> CustomVjp[P, R]: ...
+@overload
+def custom_vjp(*, nondiff_argnums: Positions) -> Callable[[Callable[P, R]], CustomVjp[P, R]]: ...
+def custom_vjp(function: Any = None, nondiff_argnums: Positions = ()) -> Any:
+    """Give a function a backward rule, from which forward mode and higher orders follow.
+
+    The arguments at `nondiff_argnums` have no cotangents, and go to the backward rule first.
+    """
+    return with_options(CustomVjp)(function, nondiff_argnums=nondiff_argnums)

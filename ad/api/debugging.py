@@ -22,7 +22,8 @@ from ad.trace.boundary import Traced
 from ad.trace.registry import dispatch
 from ad.transforms.rules import Ruled
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 #: The age of a finite element. Others count down from `FIRST`, so the oldest is largest.
 FINITE, FIRST = 0, 2**62
 
@@ -133,7 +134,9 @@ class _Tracker(Evaluator):
             return functools.reduce(np.maximum, ages)
         if prim is writer and op.attrs["mode"] == "add":
             added = writer.evaluate(0 * ages[0], np.sign(ages[1]), *data[2:], **op.attrs)
-            last = writer.evaluate(0 * ages[0], ages[1], *data[2:], **op.attrs | {"mode": "set"})
+            last = writer.evaluate(
+                0 * ages[0], ages[1], *data[2:], steps=op.attrs["steps"], mode="set"
+            )
             # Where several terms meet, the last may be a finite one.
             return np.maximum(
                 ages[0], np.where(last, last, np.sign(added) * np.max(ages[1], initial=FINITE))
@@ -182,6 +185,6 @@ def debug_nans(function: Callable[P, R]) -> Compiled[P, R]:
     The message has the line, the iteration and the direction of the first one that reached a
     result. Those that are masked on the way are ignored.
     """
-    watched = Compiled(function, dispatch)
+    watched: Compiled[P, R] = Compiled(function, dispatch)
     watched.backend = _watchful
     return watched

@@ -73,9 +73,9 @@ class Derivative:
     memory: int
 
     def trace(
-        self, function: Any, args: Any, kwargs: dict[str, Any], outputs: Callable[[Any], R]
+        self, function: Any, args: Any, kwargs: dict[str, Any], outputs: Callable[..., R]
     ) -> tuple[Block, Variables, R, Any]:
-        """The block of a call, its variables, the `outputs` of its result, and its `aux`."""
+        """The block of a call, its variables, `outputs(result, arguments)`, and its `aux`."""
         if kwargs and np.max(self.argnums, initial=-1) >= len(args):
             args, kwargs = by_position(function, args, kwargs)
         where = positions(self.argnums, len(args))
@@ -83,7 +83,7 @@ class Derivative:
             variables = Variables([self.prepare(args[k]) for k in where])
             returned = dispatch(function, *replaced(args, where, variables.trees), **kwargs)
             result, aux = split_aux(returned, self.has_aux)
-            found = outputs(result)
+            found = outputs(result, variables.trees)
         return block, variables, found, aux
 
     def prepare(self, argument: Any) -> Any:
@@ -98,7 +98,7 @@ class Gradient(Derivative):
     with_value: bool
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        traced = self.trace(function, args, kwargs, lambda value: (value, _scalar(value)))
+        traced = self.trace(function, args, kwargs, lambda value, _: (value, _scalar(value)))
         block, variables, (value, output), aux = traced
         grads = self.chosen(variables.like(gradient(block, variables.inputs, output, self.memory)))
         variables.hand_back()
@@ -122,7 +122,7 @@ class Transform(Protocol[Options]):
 
 
 def with_options(make: Callable[Concatenate[Any, Options], Any]) -> Transform[Options]:
-    @functools.wraps(make)
+    @functools.wraps(make, updated=())
     def transform(function: Any = None, *args: Any, **options: Any) -> Any:
         if function is None:
             return functools.partial(make, **options)

@@ -41,7 +41,9 @@ def _fixed_point(step: Any, start: Any, args: Any, tol: Any, max_steps: Any) -> 
             "The step of `fixed_point` draws, prints or calls back, but its derivative repeats it.",
             "Move that out of the step, or write the iteration as a `while` loop.",
         )
-    tol = TOLERANCES[min(x.dtype.itemsize for x in point)] if tol is None else tol
+    if tol is None:
+        computed = (y for op in body.block.walk() for y in op.results if y.is_float)
+        tol = TOLERANCES[min(x.dtype.itemsize for x in (*point, *computed))]
     limit = maximum(as_value(as_index(max_steps)), 0)
     return flat.like(solve(body, point, to_value(tol, FLOAT), limit))
 

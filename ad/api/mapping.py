@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ad.api.gradients import with_options
-from ad.api.structure import Flat, is_numeric, refuse_packed, without_writes
+from ad.api.structure import Flat, is_numeric, unpacked, without_writes
 from ad.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import Size, Step, Value, loop, state
@@ -31,8 +31,9 @@ def _along(axes: Any, tree: Any, function: Callable[[Any, int | None], Any]) -> 
     if isinstance(axes, (tuple, list)) and isinstance(tree, (tuple, list)):
         if len(axes) == len(tree):
             items = tuple(_along(axis, item, function) for axis, item in zip(axes, tree))
-            is_list = isinstance(tree, list)
-            return lists.holding(items) if is_list else tuple.__new__(type(tree), items)
+            if isinstance(tree, list):
+                return lists.holding(items)
+            return tuple.__new__(type(tree), items)
     if isinstance(axes, (dict, tuple, list)):
         raise ValueError(f"the axes {axes} given to vmap do not match {describe(tree)}")
     return function(tree, axes)
@@ -66,8 +67,7 @@ class _Map:
                 items = [wrap(value) for value in before]
                 result = dispatch(function, *self._replace(args, iter(items).__next__), **kwargs)
                 state.line = line
-                refuse_packed(result, "vmap")
-                results.append(Flat(result, is_numeric))
+                results.append(Flat(unpacked(result), is_numeric))
                 after = [number_value(item) for item in items]
             changed.extend(k for k, value in enumerate(after) if value is not before[k])
             rows = results[0].values + [after[k] for k in changed]
@@ -101,8 +101,7 @@ class _Map:
         def subtree(tree: Any, axis: Any) -> Any:
             if axis is None:
                 return tree
-            refuse_packed(tree, "vmap")
-            return map_leaves(lambda x, _: leaf(x, axis), tree)
+            return map_leaves(lambda x, _: leaf(x, axis), unpacked(tree))
 
         return _along(self.in_axes, args, subtree)
 

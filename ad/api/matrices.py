@@ -6,31 +6,36 @@ import dataclasses
 from typing import Any
 
 from ad.api.gradients import MEMORY, Argnums, Derivative, as_bytes, with_options
-from ad.api.structure import Flat, is_numeric, refuse_packed
+from ad.api.structure import Flat, is_numeric, unpacked
 from ad.compiled import Compiled
 from ad.ir import FLOAT, Value
+from ad.lib.convert import to_array
 from ad.ops.elementwise import cast
+from ad.trace import lists
 from ad.trace.functions import Transformed
+from ad.trace.joins import Number
 from ad.trace.values import Array, Box, solid
 from ad.transforms.jacobians import jacobians
 
 
-def _outputs(result: Any) -> tuple[Flat, list[Value]]:
-    refuse_packed(result, "jacobian")
-    flat = Flat(result, is_numeric)
-    return flat, [y if y.is_float else cast(y, FLOAT) for y in flat.values]
-
-
 class Jacobian(Derivative):
     def prepare(self, argument: Any) -> Any:
-        refuse_packed(argument := solid(argument), "jacobian")
+        argument = unpacked(solid(argument))
         if isinstance(argument, Array) and argument.dtype.kind in "iu":
             # SciPy's `root` passes its first guess on as it came.
             return Array(Box(cast(argument.value, FLOAT), writeable=False))
         return argument
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        block, variables, (flat, outputs), aux = self.trace(function, args, kwargs, _outputs)
+        def floats(result: Any, arguments: list[Any]) -> tuple[Flat, list[Value]]:
+            # An array of rows is indexed like a list of them, and its length costs no code.
+            if lists.is_packed(result) and is_numeric(self.chosen(arguments)):
+                if isinstance(lists.contents(result).element, Number):
+                    result = to_array(result)
+            flat = Flat(unpacked(result), is_numeric)
+            return flat, [y if y.is_float else cast(y, FLOAT) for y in flat.values]
+
+        block, variables, (flat, outputs), aux = self.trace(function, args, kwargs, floats)
         rows = jacobians(block, variables.inputs, outputs, self.memory)
         whole = flat.holding([self.chosen(variables.like(row)) for row in rows])
         variables.hand_back()

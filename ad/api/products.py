@@ -46,7 +46,7 @@ def _trace(
 ) -> tuple[Block, Variables, Flat, tuple[Any, ...]]:
     """As `Derivative.trace`, for every argument. The `aux` is in a tuple, which may be empty."""
     everything = Derivative(range(len(primals)), has_aux, 0)
-    block, variables, outputs, aux = everything.trace(function, primals, {}, Flat)
+    block, variables, outputs, aux = everything.trace(function, primals, {}, lambda y, _: Flat(y))
     return block, variables, outputs, (aux,) if has_aux else ()
 
 

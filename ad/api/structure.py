@@ -128,17 +128,13 @@ def _items(sequence: Any, count: int) -> list[Any]:
     return items_of(sequence, count) if active.context else list(sequence)
 
 
-def refuse_packed(tree: Any, transform: str) -> None:
-    """A list that is held as one array cannot have axes added to its items."""
-
-    def look(original: Any, copy: Any) -> None:
-        if lists.is_packed(original):
-            raise TraceError(
-                f"`{transform}` cannot take or give a long or growing list.",
-                "Make it an array with `np.array`.",
-            )
-
-    map_leaves(lambda leaf, _: leaf, tree, look)
+def unpacked(tree: Any) -> Any:
+    """`tree`, where no list is held as one array any more, so that its items can gain axes."""
+    holders: list[Any] = []
+    map_leaves(lambda leaf, _: leaf, solid(tree), lambda original, _: holders.append(original))
+    for x in filter(lists.is_packed, holders):
+        journal().restate(x, WHOLE, tuple(map(unpacked, items_of(x))))
+    return tree
 
 
 @contextlib.contextmanager

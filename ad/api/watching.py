@@ -29,7 +29,6 @@ def _dicts_have_versions() -> bool:
     return len(seen) == 3
 
 
-@functools.cache
 def _offsets(kind: type) -> list[int]:
     """Where a cell keeps its contents, or a function its code and defaults."""
 

@@ -72,7 +72,7 @@ def _places(shape: Shape) -> Iterator[tuple[int, ...]]:
 
 
 def _unit(x: Value, place: tuple[int, ...]) -> Value:
-    data = np.zeros(x.shape, x.dtype)  # type: ignore[arg-type]
+    data = np.zeros(x.shape, x.dtype)  # type: ignore[type-var]
     data[place] = 1
     return constant(data)
 

@@ -117,6 +117,29 @@ def test_jacobian_at_any_length():
     assert jacobian.compilations == 3
 
 
+def test_long_lists_in_jacobians_and_vmap():
+    powers = np.arange(30)
+    rows = ad.jacobian(lambda x: [x[0] * t for t in range(30)])(X)
+    assert_same(rows, powers[:, None] * np.array([1.0, 0, 0]))
+    assert ad.jacobian(lambda x, y: [x * t + y for t in range(30)], (0, 1))(1.0, 1.0)[7] == (7, 1)
+    assert_same(ad.vmap(lambda x: [x * t for t in range(30)])(X), [X * t for t in powers])
+    columns = ad.jacobian(lambda xs: np.array([xs[0], sum(xs)]))
+    for n in (2, 3, 4, 20):
+        assert_same(columns([1.0] * n), [np.ones(2)] + [np.array([0.0, 1.0])] * (n - 1))
+
+
+def test_derivatives_of_recomputed_loops(compiled):
+    def f(x):
+        u = x.copy()
+        for _ in range(2000):
+            u += 0.001 * np.sin(u[::-1] * x)
+        return u @ u
+
+    x = np.linspace(0, 1, 20)
+    assert_same(ad.hvp(f, memory="40KB")(x, x), ad.hessian(f, memory="40KB")(x) @ x)
+    assert_same(ad.vjp(f, x, memory="40KB")[1](1.0), (ad.grad(f)(x),))
+
+
 def test_inner_and_outer_derivatives_are_not_confused():
     assert ad.grad(lambda x: x * ad.grad(lambda y: x + y)(x))(1.0) == 1.0
     assert ad.grad(lambda x: x * ad.jvp(lambda y: x * y, (x,), (1.0,))[1])(3.0) == 6.0
