@@ -111,9 +111,12 @@ def _negated(d: Value, *values: Value) -> Value:
     return -d
 
 
-def _share(d: Value, mine: Value, other: Value, result: Value) -> Value:
-    """The winner of a maximum or minimum takes all; a tie is split."""
-    return select(equal(mine, result), select(equal(mine, other), 0.5 * d, d), 0)
+def _share(d: Value, low: Value, high: Value) -> Value:
+    """All of `d` where `low < high`, and half at a tie.
+
+    The result is no guide to who won: arguments that are computed again may round differently.
+    """
+    return select(low < high, d, select(equal(low, high), 0.5 * d, 0))
 
 
 def _sign(x: Value) -> Value:
@@ -150,8 +153,8 @@ power = Elementwise(
     domain=POSITIVE,
 )
 absolute = Elementwise("absolute", slope(lambda x, y: _sign(x)))
-_extreme = _share, lambda d, x, y, z: _share(d, y, x, z)
-maximum, minimum = Elementwise("maximum", *_extreme), Elementwise("minimum", *_extreme)
+_extreme = lambda d, x, y, z: _share(d, x, y), lambda d, x, y, z: _share(d, y, x)
+maximum, minimum = Elementwise("maximum", *_extreme[::-1]), Elementwise("minimum", *_extreme)
 copysign = Elementwise("copysign", slope(lambda x, y, z: _sign(x) * _sign(z)), None)
 nextafter = Elementwise("nextafter", _same, None, cost=20)
 floor, ceil, trunc = (Elementwise(name, None) for name in ("floor", "ceil", "trunc"))

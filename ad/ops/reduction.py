@@ -46,7 +46,7 @@ class _Reduce(Primitive):
         (x,), (d,), axes = op.args, tangents, op.attrs["axes"]
         if op.attrs["kind"] == "add":
             return reduce_sum(d, axes)
-        winners = equal(x, spread(op.result, axes, x.shape))
+        winners = _winners(x, **op.attrs)
         return reduce_sum(select(winners, d, 0), axes) / reduce_sum(cast(winners, x.dtype), axes)
 
     def is_linear(self, op: Op, active: list[bool]) -> bool:
@@ -64,7 +64,24 @@ class _Reduce(Primitive):
                 )
 
 
-reduction = _Reduce("reduce")
+class _Winners(Primitive):
+    """Where `x` attains its extremum.
+
+    As one op, it never compares a taped extremum with an `x` that was computed again, and may have
+    rounded differently.
+    """
+
+    def infer(self, x: Value, kind: str, axes: tuple[int, ...]) -> Type:
+        return Type(BOOL, x.shape)
+
+    def evaluate(self, x: np.ndarray, kind: str, axes: tuple[int, ...]) -> np.ndarray:
+        return x == np.expand_dims(reduction.evaluate(x, kind, axes), axes)
+
+    def expand(self, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
+        return equal(x, spread(reduction(x, kind=kind, axes=axes), axes, x.shape))
+
+
+reduction, _winners = _Reduce("reduce"), _Winners("winners")
 
 
 def reduce_sum(x: Value, axes: Sequence[int] | None = None) -> Value:
