@@ -24,7 +24,7 @@ from ad.trace.iteration import Series, Stream, items_of, iterate, negation, to_l
 from ad.trace.joins import Rows, is_record
 from ad.trace.journal import MISSING, WHOLE, poke
 from ad.trace.registry import dispatch, implements, is_foreign, native
-from ad.trace.static import as_extent, static
+from ad.trace.static import as_extent, present, static
 from ad.trace.values import (
     Array,
     Optional,
@@ -251,6 +251,8 @@ def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
             return branch(wrap(found.flag), lambda: found.value, lambda: (*args, None)[1])
     elif name == "update" and args and not isinstance(args[0], dict):
         args = ([(_key(key), value) for key, value in map(items_of, items_of(args[0]))],)
+    elif name in ("keys", "values", "items"):
+        x = present(x)
     copy = x.copy()
     if name != "get":
         copy.update({key: passable(value) for key, value in x.items()})

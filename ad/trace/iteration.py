@@ -18,7 +18,7 @@ from ad.trace.joins import Opaque, is_record
 from ad.trace.journal import Region
 from ad.trace.loops import Body, LoopSite, keep
 from ad.trace.registry import dispatch
-from ad.trace.static import resolve, static
+from ad.trace.static import present, resolve, static
 from ad.trace.values import Array, Tracer, adopt, number_value, python_type, solid, wrap, wrap_size
 
 SHORT = 8  # Python sequences of up to this many items are always unrolled.
@@ -95,7 +95,7 @@ def as_series(x: Any) -> Series | None:
     if isinstance(x, Tracer) or is_record(x) or not isinstance(x, Iterable):
         raise TypeError(f"{python_type(x).__name__!r} object is not iterable")
     if not isinstance(x, (list, tuple, deque)):
-        x = _drained(x)
+        x = _drained(present(x) if isinstance(x, dict) else x)
     length = lists.length(x)
 
     def item(k: Any) -> Any:

@@ -15,8 +15,9 @@ from ad.ops.elementwise import cast
 from ad.ops.indexing import known
 from ad.trace.context import Restart, current
 from ad.trace.joins import Choice
+from ad.trace.journal import MISSING
 from ad.trace.registry import implements
-from ad.trace.values import Array, Tracer, python_type, solid
+from ad.trace.values import Array, Optional, Tracer, python_type, solid, wrap
 
 
 def _origins(value: Value) -> tuple[list[Op], list[Value]]:
@@ -88,6 +89,13 @@ def static(x: Any, what: str = "This value") -> Any:
     data = known(x.value)
     data = resolve(x.value, what) if data is None else data
     return np.array(data) if isinstance(x, Array) else data.item() if x.weak else data
+
+
+def present(entries: dict[Any, Any]) -> dict[Any, Any]:
+    """`entries` without the keys that only another path has set. Which those are must be known."""
+    unsure = {k: x for k, x in entries.items() if isinstance(x, Optional) and x.other is MISSING}
+    absent = {k for k, x in unsure.items() if not static(wrap(x.flag), "The set of a dict's keys")}
+    return {k: x for k, x in entries.items() if k not in absent} if absent else entries
 
 
 def retry_knowing(value: Value) -> None:

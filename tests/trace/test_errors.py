@@ -169,3 +169,12 @@ def test_a_failed_trace_leaves_everything_untouched():
         ad.jit(f)(x)
     assert (state.n, state.log, x[0]) == (0, [], -1)
     assert state.rng.normal() == np.random.default_rng(0).normal()
+
+
+@pytest.mark.parametrize("use", [len, lambda d: sum(1 for _ in d), lambda d: len({**d})])
+def test_keys_that_depend_on_data_cannot_be_listed(use):
+    def f(x):
+        return use({"a": x} if x[0] > 0 else {"b": x})
+
+    with pytest.raises(ad.TraceError, match="keys must be known"):
+        ad.jit(f)(np.ones(1))
