@@ -27,7 +27,7 @@ def compare(client, length, parameters=3):
     together = ad.distributed.value_and_grad(likelihood, shards, client)
     np.testing.assert_allclose(together(params)[1], sum(alone(params, s)[1] for s in shards))
     calls = lambda: [alone(params, shard) for shard in shards], lambda: together(params)
-    one, two = (np.median([seconds(call) for _ in range(25)]) * 1e3 for call in calls)
+    one, two = (min(seconds(call) for _ in range(40)) * 1e3 for call in calls)
     print(f"{2 * length:12,}{parameters:12,}{one:11.2f} ms{two:11.2f} ms{one / two:9.2f}x")
 
 
@@ -37,9 +37,7 @@ if __name__ == "__main__":
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
-        print(
-            f"{'points':>12}{'parameters':>12}{'one process':>14}{'two workers':>14}{'speed-up':>10}"
-        )
+        print("      points  parameters   one process   two workers  speed-up")
         for length in (10, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000):
             compare(client, length)
         for parameters in (100_000, 1_000_000):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
+import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -87,13 +89,30 @@ def load(text: str) -> Code:
         return _loaded[symbol]
 
 
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """LLVM hands over its code through a ctypes callback, which would swallow a Ctrl-C."""
+    handler, received = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *details: received.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
+
+
 def _compile(text: str, symbol: str) -> Code:
     from codegen import numba_bridge
 
-    function, address, machine_code = numba_bridge.compile_kernel(
-        text.replace(f"@{ENTRY}(", f"@{symbol}("), symbol
-    )
-    disk.save(symbol, machine_code)
+    with _interrupts_deferred():
+        function, address, machine_code = numba_bridge.compile_kernel(
+            text.replace(f"@{ENTRY}(", f"@{symbol}("), symbol
+        )
+        disk.save(symbol, machine_code)
     return Code(address, function)
 
 

@@ -159,6 +159,25 @@ def test_a_real_interrupt_ends_an_endless_gradient():
     assert child.communicate()[0] == "True\n"
 
 
+def test_an_interrupt_inside_llvm_is_not_lost(run, tmp_path):
+    script = """
+        import signal
+        from numba.core.codegen import JITCodeLibrary as Library
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        hook, pending = Library._object_compiled_hook, [signal.SIGINT]
+        def interrupted(*args):
+            while pending:
+                signal.raise_signal(pending.pop())
+            hook(*args)
+        Library._object_compiled_hook = staticmethod(interrupted)
+        try:
+            slope(x)
+        except KeyboardInterrupt:
+            print(np.allclose(slope(x), want))
+    """
+    assert run(MODEL, script, AD_CACHE_DIR=str(tmp_path / "cold")) == "True"
+
+
 @ad.value_and_grad
 def checked(x, k):
     if x[0] < 0:

@@ -102,7 +102,11 @@ class Variables:
                 is_lost = isinstance(copy.box.value, Poison)
                 book.restate(original.box, "value", copy.box.value if is_lost else contents)
                 if not is_lost and copy.box.value is not entry:
+                    # Its aliases learnt of each write when it was made to the copy.
+                    aliases = [(box, box.value) for box in book.peers[id(original.box)].values()]
                     original.assign(copy.value)
+                    for box, value in aliases:
+                        book.restate(box, "value", value)
             if copy.dtype == original.dtype:
                 copy.box, copy.path = original.box, original.path
         for original, copy, entry in self._holders:

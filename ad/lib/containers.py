@@ -218,8 +218,7 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             return lists.append(x, *args)
         if name == "extend":
             more = to_list(*args)
-            for member in list(journal().members[id(more)].values()):
-                journal().enlist(x, member)
+            journal().inherit(x, more, added=True)
             return lists.extend(x, lists.contents(more))
         if name == "copy" and isinstance(x, list):
             return lists.copy_of(x)

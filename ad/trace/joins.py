@@ -391,20 +391,26 @@ class Padded(Spec):
         return self.inner.holders(x, case, path)
 
 
-def enlist(holder: Any, contents_spec: Spec, contents: Any, case: Case) -> None:
-    """Packing a list copies its items, so a later write to one of them must poison the list."""
+def enlist(
+    holder: Any, contents_spec: Spec, contents: Any, case: Case, added: bool = False
+) -> None:
+    """Packing a list copies its items, so a later write to one of them must poison the list.
+
+    With `added`, the contents join those that the list has already.
+    """
     if isinstance(contents_spec, Listed) and isinstance(contents, tuple):
         book = journal()
         members = [m for item in contents for _, m in contents_spec.element.holders(item, case)]
         # An object from before the loop that is being traced goes in on every trip.
-        since = book.regions[-1].start if book.regions and len(contents) == 1 else 0
-        if len(set(map(id, members))) < len(members) or not all(
-            book.is_newer(m, since) for m in members
-        ):
-            book.repeats.add(id(holder))
+        since = book.regions[-1].start if added and book.regions else -1
+        held = set(book.members[id(holder)]) if added else set()
         for member in members:
-            for same in (member, *book.peers.get(id(member), {}).values()):
-                book.enlist(holder, same)
+            same = {id(member): member, **book.peers.get(id(member), {})}
+            if not (held.isdisjoint(same) and book.is_newer(member, since)):
+                book.repeats.add(id(holder))
+            held.add(id(member))
+            for other in same.values():
+                book.enlist(holder, other)
 
 
 def is_same(a: Any, b: Any) -> bool:

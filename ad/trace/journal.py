@@ -149,6 +149,14 @@ class Journal:
     def enlist(self, owner: Any, member: Any) -> None:
         self.members[id(owner)][id(member)], self.owners[id(member)][id(owner)] = member, owner
 
+    def inherit(self, heir: Any, source: Any, added: bool = False) -> None:
+        """The list `heir` gets the items of `source`, and with `added` keeps its own."""
+        members = list(self.members.get(id(source), {}).values())
+        if id(source) in self.repeats or (added and members and self.members[id(heir)]):
+            self.repeats.add(id(heir))
+        for member in members:
+            self.enlist(heir, member)
+
     def may_be(self, a: Any, b: Any) -> bool:
         return a is b or id(b) in self.peers.get(id(a), ())
 

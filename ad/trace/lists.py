@@ -38,8 +38,7 @@ def holding(items: Any, *sources: Any) -> list[Any]:
     made = journal().new([])
     journal().restate(made, WHOLE, items)
     for source in sources:
-        for member in list(journal().members.get(id(source), {}).values()):
-            journal().enlist(made, member)
+        journal().inherit(made, source, added=True)
     return made
 
 
@@ -73,14 +72,16 @@ def pack(owner: Any, *parts: Any) -> list[Rows]:
     spec = _spec(*parts)
     if not isinstance(spec, Listed):
         spec.poison.fail()
-    for part in parts:
-        enlist(owner, spec, part, NOW)
+    for k, part in enumerate(parts):
+        enlist(owner, spec, part, NOW, added=k > 0)
     return [spec.pack(part, NOW) for part in parts]
 
 
 def item_at(x: Any, index: Any) -> Any:
     items, position = contents(x), as_index(index)
     if not isinstance(items, Rows):
+        if not items:
+            raise IndexError("list index out of range")
         if isinstance(position, int) or not can_pack(x):
             return items[static(wrap_size(position), "An index into a list of Python objects")]
         x = holding(())
@@ -129,7 +130,10 @@ def update_item(x: Any, index: Any, mutate: Callable[[Any], Any], rebind: bool =
             book.pair(mutable[0], member)
     book.restate(x, WHOLE, rows)
     result = mutate(item)
+    was_plain = id(x) not in book.repeats
     set_item(x, index, result if rebind else item)
+    if was_plain and (result is item or not rebind):  # It only went back to its own place.
+        book.repeats.discard(id(x))
 
 
 def extend(x: Any, more: Any) -> None:

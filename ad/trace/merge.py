@@ -97,7 +97,7 @@ class Merge:
                 if (new := made.get(path)) is not None:
                     links += [(book.pair, new, x) for x in (old, *book.peers[id(old)].values())]
                     links += [(book.enlist, x, new) for x in book.owners[id(old)].values()]
-                    links += [(book.enlist, new, x) for x in book.members[id(old)].values()]
+                    links.append((book.inherit, new, old))
                     book.retries[id(new)] = retry
         for link, a, b in links:
             link(a, b)

@@ -97,6 +97,10 @@ _STATEMENTS = """{+s} = {s}; {+s} = {s}; {+s} = 0.0; {+i} = {i}; {+v} = {v}; {+v
     {Z} += {v}; {L}.append({s}); {L}.append({s}); {L}.append({s}); {L}.extend([{s}, {s}]);
     {S} += {L}.pop() if {L} else {c}; {T}.append({v}); {T}.append(np.sin({v})); {T}[-1] = {v} * 1;
     {T}[{i} % len({T})][0] += {s}; o["s"] += {s}; o["v"] = {v}; o["v"][{i} % n] = {s};
+    {T}.append({T}[-1]); {T}.extend([{V}, {v}]); {T} = {T}[::-1]; {T} = {T}[-2:] + {T}[:1];
+    {T}[0], {T}[-1] = {T}[-1], {T}[0]; {T}[-1] *= {c}; {+t} = list({T}); {T}.extend({t});
+    {L}.insert(0, {s}); {L}.reverse(); {L} = {l}; {L}[:1] = [{s}]; {V}.sort(); {A}[:, ::2] *= {c};
+    {+a} = {A}; {+w} = {A}[{i} % n]; {A}[{a} > {c}] = {s}; {A}[{i} % n:, :{i}] += {s};
     bump({V}, {s}); {V}.fill({s})"""
 _RISKY = """{S} += {V}[{i}]; {A}[{i}, {i}] = {s}; assert {b}; {V}[{p} + {i}] += {c};
     {S} += {r}.min(); {S} += {L}[{i}]"""
@@ -131,7 +135,7 @@ class Program:
 
     def arguments(self):
         rng = np.random.default_rng(self.seed)
-        n, m = (int(rng.choice([1, 2, 3, 4, 5, 9, 10, 18][self.generic :])) for _ in "nm")
+        n, m = (int(rng.choice([1, 2, 3, 4, 5, 8, 9, 18, 35][self.generic :])) for _ in "nm")
         x, y, A, e, z, v = (rng.normal(size=s) for s in (n, m, (n, m), rng.choice([0, 2, 7]), n, n))
         s, k, idx = float(rng.normal()), int(rng.integers(-2, 6)), rng.integers(n, size=n)
         return x, y, A, s, e, k, idx, z.astype(np.float32), {"s": 0.25, "v": v}

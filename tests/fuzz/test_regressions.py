@@ -1,0 +1,56 @@
+"""Reduced programs, one for each kind of fault that random ones have shown."""
+
+import textwrap
+
+import pytest
+from fuzz import grammar, oracle
+
+from ad import TraceError
+
+ACCEPTED = {
+    "a write of no elements": "e[:0] = s",
+    "an argument that is written on one path and stored on the other": """
+        if s > 0:
+            x[0] = 2.0
+        else:
+            o["v"] = x
+    """,
+    "a traced index into an empty list": "s += [][k]",
+    "a list that starts with one item and is updated in a loop": """
+        t = [x * 0.5]
+        for i in range(11):
+            for row in A:
+                t.append(x * row[0])
+            t[i][0] += s
+        s = np.array(t).sum()
+    """,
+}
+#: One array is in a list twice, so an update of one item must be seen in the other, or be refused.
+REPEATS = [
+    "t.extend([x, x * 2])",
+    "t.append(t[-1])",
+    "t.append(h)\n    if row[0] > 2:\n        h = h * 2",
+    "t.append(x * 2)\nt = t + t[1:]",
+    "t.append(x * 2)\nt.extend(t[-1:])",
+    "t.append(x)\nt = t[1:]",
+]
+
+
+def program(body, seed):
+    lines = textwrap.dedent(body).strip() + "\nreturn s * x.sum(), (x * 1, k)\n"
+    return grammar.Program(grammar.HEADER + textwrap.indent(lines, "    "), seed)
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_it_agrees_with_python(name):
+    for seed in range(3):
+        oracle.check(program(ACCEPTED[name], seed), oracle.ALL_BACKENDS[: 3 - bool(seed)])
+
+
+@pytest.mark.parametrize("trip", REPEATS)
+def test_a_repeated_item_is_never_updated_alone(trip):
+    body = f"t, h = [x * 3], x * 4\nfor row in np.ones((40, 1)) * s:\n    {trip}\n"
+    try:
+        oracle.check(program(body + "t[-1][0] += 1\nt[-2][0] += 1\ns = np.array(t).sum()", 0))
+    except TraceError as error:
+        assert "changed in place" in str(error) or "changed in this loop" in str(error)
