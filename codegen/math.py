@@ -288,6 +288,12 @@ def _cbrt(x: Value) -> Value:
     return x.e.select((size > 0) & (size < np.inf), _with_sign(root, x), x)
 
 
+def _hypot(x: Value, y: Value) -> Value:
+    size, limit = abs(x) + abs(y), 2.0 ** _pick(x, 50, 470)
+    is_plain = (size < limit) & ((size > 1 / limit) | size.eq(0))
+    return _unless(~is_plain, x.e.intrinsic("sqrt", x.e.fma(x, x, y * y)), "hypot", x, y)
+
+
 def _exact_product(a: Value, b: Value | float) -> tuple[Value, Value]:
     rounded = a.binary("fmul", b)
     return rounded, a.e.intrinsic("fma", a, b, -rounded)
@@ -398,6 +404,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Value], int]] = {
     "arccosh": (_arccosh, 48),
     "arctanh": (_arctanh, 46),
     "cbrt": (_cbrt, 62),
+    "hypot": (_hypot, 16),
     "power": (_power, 100),
     "erf": (_erf, 55),
 }

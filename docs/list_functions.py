@@ -26,6 +26,10 @@ def place(name: str) -> tuple[str, str]:
     if name.endswith(".__getitem__"):
         name = name.removesuffix(".__getitem__") + "[...]"
         return "numpy", name.partition(":")[2]
+    if name.endswith(".__call__"):
+        name = name.removesuffix(".__call__")
+    if name.startswith("scipy.stats:"):  # A distribution has an entry of its own.
+        return "", ""
     heading, _, short = name.replace(":", ".").rpartition(".")
     return heading, short
 
@@ -37,7 +41,10 @@ def text() -> str:
             groups[heading].append(f"`{name}`")
     first = ("numpy", "scipy", "math")
     order = sorted(groups, key=lambda h: ([not h.startswith(name) for name in first], h.lower()))
-    listed = {heading: ", ".join(sorted(groups[heading], key=str.lower)) for heading in order}
+    listed = {
+        heading: ", ".join(sorted(set(groups[heading]), key=lambda s: (s.lower(), s)))
+        for heading in order
+    }
     sections = [f"## `{name}`\n\n{textwrap.fill(names, 100)}\n" for name, names in listed.items()]
     return "\n".join([OPENING, *sections])
 

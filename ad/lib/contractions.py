@@ -127,7 +127,7 @@ def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False
 @native
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     (x, y), axes = operands(a, b), static(axes, "An axis")
-    left, right = (range(-axes, 0), range(axes)) if np.isscalar(axes) else axes  # type: ignore[operator,arg-type,misc]
+    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     return deliver(contract(x, y, to_axes(left, x.ndim), to_axes(right, y.ndim)), None)
 
 

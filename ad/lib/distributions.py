@@ -91,10 +91,8 @@ def define(
     def method(spelling: str, body: Any) -> None:
         @implements(f"scipy.stats:{name}.{spelling}")
         def apply(x: Any, *args: Any, **options: Any) -> Any:
-            given = [np.asarray(p, float) for p in _bound(names, args, options)]
-            shapes, loc, scale = (
-                (given[:-1], given[-1], 1.0) if discrete else (given[:-2], *given[-2:])
-            )
+            given: Any = [np.asarray(p, float) for p in _bound(names, args, options)]
+            *shapes, loc, scale = [*given, np.float64(1)] if discrete else given
             y = body(np.asarray(x, float), loc, scale, shapes, *support(*shapes))
             return np.where(valid(*shapes) & (scale > 0), y, NAN)[()]
 
@@ -114,12 +112,12 @@ def define(
         method(spelling, body)
 
     def quantile(q: Any, loc: Any, scale: Any, shapes: Any, low: Any, high: Any) -> Any:
-        return np.where((q < 0) | (q > 1), NAN, loc + scale * ppf(q, *shapes))
+        return np.where((q < 0) | (q > 1), NAN, loc + scale * others["ppf"](q, *shapes))
 
-    density, ppf = "pmf" if discrete else "pdf", others.get("ppf")
+    density = "pmf" if discrete else "pdf"
     method("log" + density, logarithm)
     method(density, lambda *args: np.exp(logarithm(*args)))
-    if ppf:
+    if "ppf" in others:
         method("ppf", quantile)
     if cdf:
         sf = sf or (lambda z, *shapes: cdf(-z, *shapes))

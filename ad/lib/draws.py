@@ -292,7 +292,8 @@ def _python_method(name: str, dtype: Any) -> None:
     )
 
 
-for _name in "random triangular betavariate gammavariate paretovariate vonmisesvariate weibullvariate".split():
+for _name in """random triangular betavariate gammavariate paretovariate vonmisesvariate
+    weibullvariate""".split():
     _python_method(_name, FLOAT)
 for _name in ("randint", "randrange"):
     _python_method(_name, INT)

@@ -87,6 +87,8 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return call_method(owner, name, *args, **kwargs)
     if method := lookup(getattr(type(owner), name, None)):
         return dispatch(method, owner, *args, **kwargs)
+    if method := lookup(type(function).__call__):
+        return dispatch(method, function, *args, **kwargs)
     if isinstance(function, np.vectorize):
         settings = function.otypes, None, function.excluded, False, function.signature
         return dispatch(vectorize(function.pyfunc, *settings), *args, **kwargs)

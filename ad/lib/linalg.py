@@ -143,7 +143,7 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
 
 
 @implements("numpy.linalg.eigvalsh")
-def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
     return np.linalg.eigh(a, UPLO)[0]
 
 

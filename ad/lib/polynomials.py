@@ -121,7 +121,7 @@ def roots(p: Any) -> Any:
     p = np.asarray(p)
     if p[0] == 0:
         raise ValueError("when compiled, `roots` needs a leading coefficient that is not zero")
-    companion = np.eye(len(p) - 1, k=-1)
+    companion = np.eye(len(p) - 1, k=-1, dtype=np.result_type(p, 0.0))
     companion[0] = -p[1:] / p[0]
     return np.linalg.eigvals(companion)
 

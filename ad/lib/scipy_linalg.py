@@ -26,7 +26,7 @@ def _finite(a: Any, check: bool = True) -> Any:
 @native
 def _substituted(a: Any, b: Any, lower: Any, unit: Any = False, transposed: Any = False) -> Any:
     flags = map(bool, static((lower, unit, transposed)))
-    options = dict(zip(("lower", "unit", "transposed"), flags))
+    options: dict[str, Any] = dict(zip(("lower", "unit", "transposed"), flags))
     return divided(functools.partial(solving.substitute, **options), a, b)
 
 
@@ -133,7 +133,7 @@ def pseudo_inverse(a: Any, *, rtol: Any = None, check_finite: bool = True) -> An
 
 @implements("scipy.linalg.svd")
 def svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, *, check_finite: bool = True
+    a: Any, full_matrices: Any = True, compute_uv: Any = True, *, check_finite: bool = True
 ) -> Any:
     parts = np.linalg.svd(_finite(a, check_finite), full_matrices, compute_uv)
     return tuple(parts) if compute_uv else parts

@@ -10,6 +10,13 @@ from ad.errors import TraceError
 from ad.lib.creation import extent
 from ad.trace.registry import implements, native
 
+_BOUNDARIES: dict[str, Any] = {
+    "symm": "symmetric",
+    "reflect": "symmetric",
+    "nearest": "edge",
+    "mirror": "reflect",
+    "wrap": "wrap",
+}
 _is_known = native(lambda size: isinstance(size, int))
 
 
@@ -52,7 +59,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 
 @implements("numpy.correlate")
-def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = _vectors(a, v)
     n, m = len(a), len(v)
     if mode != "same":
@@ -87,7 +94,7 @@ def convolve2d(
     if boundary == "fill":
         padded = np.pad(a, widths, constant_values=fillvalue)
     else:
-        padded = np.pad(a, widths, {"wrap": "wrap", "symm": "symmetric"}[boundary])
+        padded = np.pad(a, widths, _BOUNDARIES[boundary])
     spans = [_span(mode, n, m) for n, m in zip(a.shape, v.shape)]
     return _convolved(padded, v, [(at + m - 1, n) for (at, n), m in zip(spans, v.shape)])
 
@@ -144,9 +151,6 @@ def sosfilt(sos: Any, x: Any, axis: int = -1) -> Any:
     for section in sos:
         x = lfilter(section[:3], section[3:6], x, axis)
     return x
-
-
-_BOUNDARIES = {"reflect": "symmetric", "nearest": "edge", "mirror": "reflect", "wrap": "wrap"}
 
 
 @implements("scipy.ndimage.convolve1d")

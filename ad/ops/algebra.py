@@ -10,7 +10,7 @@ from typing import Any
 from ad.ir import BOOL, FALSE, TRUE, Value, as_value, constant, made_by
 from ad.ir.builder import decided, is_open
 from ad.ops import elementwise as e
-from ad.ops.integers import at_most, form_after, is_index
+from ad.ops.integers import at_most, form_after, form_of, is_index
 from ad.ops.reduction import reduction
 
 
@@ -28,6 +28,9 @@ def number(x: Value) -> Any:
     return None if x.shape else x.const
 
 
+_SUMS = e.add, e.subtract
+
+
 def _cancel(name: str, *args: Value) -> Value | None:
     """`(i + n) - i` is `n`."""
     form = form_after(name, args) if all(map(is_index, args)) else None
@@ -35,6 +38,9 @@ def _cancel(name: str, *args: Value) -> Value | None:
         return None
     if set(form) <= {None}:
         return as_value(form.get(None, 0))
+    for earlier in (x for arg in args if arg.op and arg.op.prim in _SUMS for x in arg.op.args):
+        if is_open(earlier) and form_of(earlier) == form:
+            return earlier
     atom = next(iter(form))
     return atom if list(form.values()) == [1] and atom is not None and is_open(atom) else None
 
@@ -69,6 +75,9 @@ def _multiply(x: Value, y: Value) -> Value | None:
     if number(x) == 1 or number(y) == 1:
         return y if number(x) == 1 else x
     # A squared norm is smooth at zero, where the chain rule through the root is not.
+    if x is y and (modulus := made_by(x, e.hypot)):
+        a, b = modulus.args
+        return a * a + b * b
     if x is y and (root := made_by(x, e.sqrt)):
         total = made_by(root.args[0], reduction)
         square = made_by(total.args[0] if total else root.args[0], e.multiply)

@@ -1,4 +1,4 @@
-"""What the factorisations share: parts of matrices, and the choice between inline code and LAPACK."""
+"""What factorisations share: parts of matrices, and the choice of inline code or LAPACK."""
 
 from __future__ import annotations
 

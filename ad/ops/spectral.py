@@ -61,7 +61,7 @@ class _Decomposition(Primitive):
 
     def infer(self, a: Value, rank: Value, **attrs: Any) -> list[Type]:
         k = rank if rank.const is None else int(rank.const)
-        shapes = self.sizes(*a.shape[-2:], k, **attrs)
+        shapes = self.sizes(a.shape[-2], a.shape[-1], k, **attrs)
         return [*(Type(a.dtype, a.shape[:-2] + shape) for shape in shapes), Type(BOOL)]
 
     def evaluate(self, a: np.ndarray, rank: int, **attrs: Any) -> Any:
@@ -131,8 +131,8 @@ class _Qr(_Decomposition):
         (whole, r, _), d, k = op.results, tangents[0], op.args[1]
         q, corner = _columns(whole, 0, k), _columns(t(_columns(r, 0, k)), 0, k)
         (moved,) = each(
-            lambda *x: [t(substitute(*x, True))], d.ndim - 2, corner, t(_columns(d, 0, k))
-        )  # type: ignore[call-arg,misc]
+            lambda a, b: [t(substitute(a, b, True))], d.ndim - 2, corner, t(_columns(d, 0, k))
+        )
         turned = t(q) @ moved
         lower = triangle(turned, True, strict=True)
         dq = _completed(moved + q @ (lower - t(lower) - turned), q, whole)
@@ -154,6 +154,9 @@ class _Eig(_Decomposition):
         def product(a: Any, b: Any, times: Any = lambda x, y: x @ y) -> tuple[Value, Value]:
             return times(a[0], b[0]) - times(a[1], b[1]), times(a[0], b[1]) + times(a[1], b[0])
 
+        def down(x: Value, kind: str = "add") -> Value:
+            return by_columns(reduction(x, kind=kind, axes=(x.ndim - 2,)), x.shape)
+
         (d, _), values, v, w = tangents, op.results[:2], op.results[2:4], op.results[4:6]
         turned = product(w, [d @ x for x in v])
         x, y = (by_columns(x, d.shape) - by_rows(x, d.shape) for x in values)
@@ -162,9 +165,6 @@ class _Eig(_Decomposition):
         mixing = product(turned, (x * scale, -y * scale), mul0)
         raw = product(v, mixing)
         # LAPACK keeps each vector at unit length, and its largest component real.
-        down = lambda x, kind="add": by_columns(
-            reduction(x, kind=kind, axes=(d.ndim - 2,)), d.shape
-        )  # noqa: E731
         size = select(equal(v[1], 0), v[0] * v[0], 0)
         largest = equal(size, down(size, "maximum")) & equal(v[1], 0)
         rate = (

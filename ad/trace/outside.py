@@ -219,7 +219,8 @@ class Outside:
             return self._remember(x, name, Transformed(inner, x.transform))
         if hasattr(cls, "py_func") or hasattr(x, "py_func") and is_foreign(cls):
             return self.lift(x.py_func, "{}.py_func", name)
-        if hasattr(cls, "__array__") and (is_foreign(cls) or isinstance(x, np.ndarray)):
+        is_data = hasattr(cls, "__array__") and not lookup(cls.__call__)
+        if is_data and (is_foreign(cls) or isinstance(x, np.ndarray)):
             kind = f"{x.dtype} arrays" if cls is np.ndarray else f"`{cls.__name__}` objects"
             if cls is np.ndarray:
                 self.require(f"{name}.dtype == {self.constant(x.dtype)}")

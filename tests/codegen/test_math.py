@@ -65,7 +65,7 @@ def test_accuracy(name, dtype):
         reach = rng.uniform(-1.1, 1.1, len(x)) * np.log(np.finfo(dtype).max) / np.log(abs(x))
         y = np.where(x < 0, np.rint(reach), reach).astype(dtype)
         args = [np.append(a, grid) for a, grid in zip((x, y), np.meshgrid(edges, edges))]
-    if name == "arctan2":
+    if name in ("arctan2", "hypot"):
         grids = np.meshgrid(*[edge_cases(dtype)] * 2)
         args = [np.append(a, g) for a, g in zip((args[0], rng.permutation(args[0])), grids)]
     wide = [x.astype(F64 if name == "erf" else np.longdouble) for x in args]

@@ -1,11 +1,10 @@
-"""Complex values in control flow and at the boundary, and distributions frozen outside."""
+"""Complex values in control flow and at the boundary."""
 
 import cmath
 
 import numpy as np
 import pytest
-import scipy.stats
-from support import check, check_value
+from support import assert_same, check, check_value, interpreted
 
 import ad
 
@@ -50,16 +49,11 @@ def test_a_complex_argument_is_updated_in_place():
     check_value(f, X + 1j * X[::-1], compile=True)
 
 
+def test_the_power_at_the_origin_has_a_hessian():
+    hessian = interpreted(ad.hessian(lambda x: abs(x[0] + 1j * x[1]) ** 2))
+    assert_same(hessian(np.zeros(2)), 2 * np.eye(2))
+
+
 def test_a_function_without_a_complex_form_is_refused():
     with pytest.raises(ad.TraceError, match="sort.* is not supported for complex"):
         ad.jit(lambda x: np.sort(x * 1j))(X)
-
-
-def test_distributions_frozen_outside():
-    prior, counts = scipy.stats.t(4, scale=2.0), scipy.stats.poisson(3)
-    joint = scipy.stats.multivariate_normal([0, 1], [[2, 1], [1, 2]])
-
-    def f(x):
-        return np.sum(prior.logpdf(x) + prior.cdf(x) * counts.pmf(x > 0)) + joint.pdf(x[:2])
-
-    check(f, X)

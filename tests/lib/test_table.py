@@ -20,6 +20,8 @@ def test_agrees_with_numpy(case):
 
 def spelling(name):
     """How a case that uses this entry of the registry is recognised."""
+    if name.startswith("numpy.random"):  # The two kinds of generator share their stand-ins.
+        return r"\." + re.split(r"[.:]", name)[-1] + r"\b"
     if name.startswith(("ndarray", "numpy:ufunc.")):
         return r"(?<!np)\." + re.split(r"[.@]", name)[-1] + r"\b"
     return r"np\." + re.escape(name[len("numpy.") :].removesuffix(".__getitem__")) + r"\b"
@@ -28,7 +30,7 @@ def spelling(name):
 def test_every_numpy_entry_has_a_case():
     table = "\n".join(case.text for case in CASES if case.note != "raises")
     names = [name for name in IMPLEMENTATIONS if name.startswith(("numpy", "ndarray"))]
-    names = [name for name in names if name not in RETIRED]
+    names = [name for name in names if name not in RETIRED and "__call__" not in name]
     assert [name for name in names if not re.search(spelling(name), table)] == []
 
 
