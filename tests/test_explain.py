@@ -34,7 +34,7 @@ def test_loops_and_tapes_are_listed_by_line():
         "loop kept",
         "tape of 8 KB; nothing is run twice",
     ]
-    assert found["state = np.tanh(theta * state)"][0].endswith("f64[8]: 64 bytes a trip")
+    assert found["state = np.tanh(theta * state)"][0].startswith("each trip tapes")
 
 
 def test_the_schedule_is_the_one_for_these_arguments():
@@ -65,3 +65,14 @@ def test_every_stage_is_at_hand():
     assert "reversed" in explanation.adjoint and "reversed" not in explanation.primal
     assert "tanh" in explanation.loop_ir
     assert "define" in explanation.llvm and "text" in explanation.assembly
+
+
+def test_a_large_tape_that_is_cheap_to_make_is_recomputed_within_the_budget():
+    def spread(rate, steps):
+        heat = np.ones(4096)
+        for _ in range(steps):
+            heat = heat * rate + 1
+        return heat.sum()
+
+    texts = [str(ad.explain(ad.grad(spread), np.ones(4096), steps)) for steps in (100, 2000)]
+    assert ["recomputed" in text for text in texts] == [False, True]

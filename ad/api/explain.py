@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -106,11 +106,15 @@ class Explanation:
         yield from self._taped(op, footprint)
 
     def _taped(self, outer: Loop, footprint: Footprint) -> Iterator[tuple[Line | None, str]]:
+        by_line = defaultdict(list)
         for op in (outer, *outer.body.walk()):
             for value in (value for block in op.blocks for value in footprint.tape.taped[block]):
-                what = f"`{value.name}`" if value.name else "an intermediate"
-                size = self._sizes.words(bytes_of(value))
-                yield (value.op or op).line, f"tapes {what}, {value!r}: {size} a trip"
+                by_line[(value.op or op).line].append(value)
+        for line, values in by_line.items():
+            kinds = Counter(f"{value.name} {value!r}".strip() for value in values)
+            what = ", ".join(kind if n == 1 else f"{n} x {kind}" for kind, n in kinds.items())
+            size = self._sizes.words(sum(map(bytes_of, values), Counter()))
+            yield line, f"each trip tapes {what}: {size}"
 
     def _schedule(self, segments: Segments) -> str:
         try:

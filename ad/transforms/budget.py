@@ -17,8 +17,12 @@ from ad.ir.builder import appending, dim, inserting
 from ad.ops.effects import Failure, check, ordered_host, require
 from ad.ops.elementwise import Elementwise
 from ad.transforms.footprint import Footprint, emitted, is_constant, split
+from ad.transforms.residuals import size_in_bytes, work_of
+from ad.transforms.snapshots import requirements
 
 BOUNDED = "bounded"
+CACHED = 24 << 20  # A larger tape does not stay in the last level of the cache.
+CHEAP = 20  # Arithmetic on this many bytes takes less time than one byte's trip to memory.
 
 
 def in_words(size: float) -> str:
@@ -68,18 +72,33 @@ def allot(loops: Sequence[Loop], footprint: Footprint, budget: Budget) -> dict[L
     Small tapes are served first, and the loops that remain divide what is left equally.
     """
     most = {op: footprint.ceiling(footprint.of(op)) for op in loops}
-    waiting, left = sorted(loops, key=most.__getitem__), budget.share
-    while waiting and most[waiting[0]] * len(waiting) <= left:
-        left -= int(most[waiting.pop(0)])
-    if sum(most[op] for op in waiting) <= left:
-        return {}
-    share, plan = left // len(waiting), {}
-    for op in waiting:
+    left, plan = budget.share, {}
+    for served, op in enumerate(sorted(loops, key=most.__getitem__)):
+        fair = left // (len(loops) - served)
+        limit = share = int(min(most[op], fair))
+        left -= share
+        # A bet that is only about speed must be one that can be settled on entry.
+        if share > CACHED and (most[op] > share or is_foreseen(op, footprint)):
+            limit = CACHED if _outruns_memory(op, footprint) else share
+        if most[op] <= limit:
+            continue
         if BOUNDED in state.modes or is_constant(footprint.of(op)):
             plan[op] = budget._replace(share=share)
         else:
-            _bet(op, footprint, share)
+            _bet(op, footprint, limit)
     return plan
+
+
+def _outruns_memory(op: Loop, footprint: Footprint) -> bool:
+    """Whether running a trip again is faster than sending its tape to main memory and back."""
+    inside = list(op.body.walk())
+    if any(isinstance(x, Loop) or x.prim is ordered_host for x in inside):
+        return False
+    blocks = [op.body, *(block for x in inside for block in x.blocks)]
+    taped = sum(size_in_bytes(value) for block in blocks for value in footprint.tape.taped[block])
+    _, needed = requirements(op, footprint.tape.wanted, set())
+    carried = sum(size_in_bytes(carry) for carry in op.carries if carry in needed)
+    return sum(map(work_of, inside)) <= CHEAP * taped and carried <= 4 * taped
 
 
 def _restart() -> Recompile:

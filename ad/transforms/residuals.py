@@ -24,6 +24,7 @@ from ad.transforms.mincut import Network
 
 VIEWS = reader, reshaper, conformer, marker, stop_gradient, barrier
 SMALL = 32  # Keeping an array of this many elements is a constant cost.
+VECTOR = 64  # Work on fewer bytes than this takes just as long.
 BYTE = 10  # The time to tape one byte, where adding one byte's worth of numbers takes 1.
 
 
@@ -97,6 +98,16 @@ def _recompute_cost(value: Value, volatile: Collection[Value]) -> float:
     if op.prim is matmul:
         return size_in_bytes(value) * estimate(op.args[0].shape[-1:])
     return math.inf
+
+
+def work_of(op: Op) -> float:
+    """The time that `op` takes in place, in the units of `BYTE`. Scalars fill no vector."""
+    if op.blocks or op.prim is dim or not op.results:
+        return 0
+    if op.prim is writer or op.prim is resize:
+        return max(size_in_bytes(op.args[1]), VECTOR)
+    cost = _recompute_cost(op.result, ())
+    return cost and max(cost, cost * VECTOR / max(size_in_bytes(op.result), 1))
 
 
 def choose_residuals(

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from ad.ir import FLOAT, FOREVER, INT, Step, Value, as_value, loop
 from ad.ops.elementwise import cast, maximum, minimum, select, sqrt
 
-CACHE = 1 << 20  # A segment with a smaller tape than this is no faster.
+#: The sizes of tape between which a segment is fastest.
+SHORT, LONG = 1 << 20, 8 << 20
 
 
 class Schedule(NamedTuple):
@@ -27,8 +28,11 @@ class Schedule(NamedTuple):
         trip = maximum(minimum(trip, budget // 4) if nested else trip, 1)
         # This length takes the least memory, if every segment has a snapshot.
         frugal = cast(sqrt(cast(trips, FLOAT) * cast(state, FLOAT) / cast(trip, FLOAT)), INT)
+        # A shorter one stays in the cache, and is better while snapshots are few and all fit.
+        ample = cast(cast(trips, FLOAT) * cast(state, FLOAT) / max(budget // 2, 1), INT) + 1
+        frugal = minimum(frugal, maximum(maximum(ample, 4 * state // trip), LONG // trip))
         room = minimum(as_value(budget // 3), budget - state)
-        length = maximum(minimum(maximum(frugal, CACHE // trip), room // trip), 1)
+        length = maximum(minimum(maximum(frugal, SHORT // trip), room // trip), 1)
         # Inner loops fill tapes of their own, which are then copied to the segment's.
         return Schedule(length, maximum((budget - (length + int(nested)) * trip) // state, 1))
 

@@ -34,9 +34,8 @@ from ad.ir import (
     parameter,
     state,
 )
-from ad.ir.analysis import flow_graph, reachable, walk
-from ad.ir.builder import dim, inserting, open_axes, type_of
-from ad.ops.effects import check, marker
+from ad.ir.builder import inserting, open_axes, type_of
+from ad.ops.effects import marker
 from ad.ops.elementwise import cast, equal, maximum, minimum, select
 from ad.ops.indexing import conform, read, row
 from ad.ops.window import Window
@@ -45,7 +44,7 @@ from ad.transforms.footprint import Bytes, Footprint, emitted, split
 from ad.transforms.replay import Replay
 from ad.transforms.rewriter import Rewriter
 from ad.transforms.schedule import Schedule
-from ad.transforms.snapshots import Snapshots
+from ad.transforms.snapshots import Snapshots, requirements
 
 #: `reverse.Pullback`, which calls this module in its turn.
 MakePullback = Callable[..., Callable[[Sequence[Value | None]], list[Value]]]
@@ -56,7 +55,7 @@ class Segments:
 
     def __init__(self, op: Loop, budget: Budget, footprint: Footprint, active: set[Value]) -> None:
         self.op, self.budget, self.active = op, budget, active
-        live, needed = _requirements(op, footprint.tape.wanted, active)
+        live, needed = requirements(op, footprint.tape.wanted, active)
         chosen = [k for k, carry in enumerate(op.carries) if carry in live]
         self.carries, self.inits, self.nexts = (
             [values[k] for k in chosen] for values in (op.carries, op.inits, op.nexts)
@@ -252,21 +251,3 @@ def _rows(stack: Value, first: Value, step: int, count: Value) -> Value:
     window = Window.part(stack.shape, 0, first, count)
     steps = [[step * s for s in window.steps[0]], *window.steps[1:]]
     return read(stack, Window.of(window.starts, steps, window.shape))
-
-
-def _requirements(op: Loop, wanted: set[Value], active: set[Value]) -> tuple[set, set]:
-    """What recomputing `op` has to carry, and the part of that whose contents matter."""
-    sources, _ = flow_graph([op], lambda *_: True)
-    roots = [value for value in sources if value in wanted]
-    for inner in op.body.walk():
-        roots += inner.controls() if inner.blocks or inner.prim is check else ()
-    edges = {value: [*origins, *_sizes(value)] for value, origins in sources.items()}
-    live = reachable(roots + [value for value in sources if value in active], edges)
-    for inner in walk([op]):
-        if inner.prim is dim and (inner.args[0].op is None or inner.args[0].op.blocks):
-            edges[inner.result] = []
-    return live, reachable(roots + [n for value in live for n in _sizes(value)], edges)
-
-
-def _sizes(value: Value) -> list[Value]:
-    return [n for n in value.shape if isinstance(n, Value)]

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from ad.ir import INT, Value, as_size, as_value
-from ad.ir.builder import open_axes
+from ad.ir import INT, Loop, Value, as_size, as_value
+from ad.ir.analysis import flow_graph, reachable, walk
+from ad.ir.builder import dim, open_axes
+from ad.ops.effects import check
 from ad.ops.indexing import conform, empty, read, reshape, resize, row, write
 from ad.ops.window import Window, elements
 from ad.transforms.footprint import Bytes, bytes_of
@@ -79,3 +81,21 @@ class Snapshots:
             return conform(row(next(columns), at), shape)
         end, flat, size = row(next(columns), at), next(columns), elements(shape)
         return reshape(read(flat, Window.part(flat.shape, 0, end - size, size)), shape)
+
+
+def requirements(op: Loop, wanted: set[Value], active: set[Value]) -> tuple[set, set]:
+    """What recomputing `op` has to carry, and the part of that whose contents matter."""
+    sources, _ = flow_graph([op], lambda *_: True)
+    roots = [value for value in sources if value in wanted]
+    for inner in op.body.walk():
+        roots += inner.controls() if inner.blocks or inner.prim is check else ()
+    edges = {value: [*origins, *_sizes(value)] for value, origins in sources.items()}
+    live = reachable(roots + [value for value in sources if value in active], edges)
+    for inner in walk([op]):
+        if inner.prim is dim and (inner.args[0].op is None or inner.args[0].op.blocks):
+            edges[inner.result] = []
+    return live, reachable(roots + [n for value in live for n in _sizes(value)], edges)
+
+
+def _sizes(value: Value) -> list[Value]:
+    return [n for n in value.shape if isinstance(n, Value)]
