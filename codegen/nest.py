@@ -23,6 +23,7 @@ from codegen.values import F32, F64, Cell, Pointer, Size, Value
 
 #: A float32 accumulator that may take more terms than this is widened to float64.
 _SHORT_SUM = 64
+_FEW = 8
 
 
 def emit_nest(nest: ir.Nest, scope: Scope) -> None:
@@ -181,7 +182,10 @@ class _Loops:
                 self._trip(index, None)
         elif self.plan.always_masked or self.plan.single:
             with e.loop(stop, start, lanes) as index:
-                self._trip(index, e.mask(stop - index, lanes))
+                mask = e.mask(stop - index, lanes)
+                if mask is not None and self.plan.single and extent < _FEW:
+                    mask.few = extent
+                self._trip(index, mask)
         else:
             whole = stop & -lanes
             with e.loop(whole, start, lanes) as index:

@@ -45,6 +45,9 @@ class Value:
     absorbs = False
     #: Grows along the dependence chain from a loop's carried values; 0 off that chain.
     depth = 0
+    #: For a mask of a few first lanes, how many. They move as a shorter vector, because a masked
+    #: load has to wait for any masked store nearby to reach the cache.
+    few = 0
 
     def __init__(
         self, e: Emitter, text: str, dtype: np.dtype, lanes: int, owner: Function | None
@@ -308,6 +311,8 @@ class Pointer:
         if mask is None and self.address.lanes == 1:
             text = f"load {type_text(dtype, lanes)}, {self.address}, align {dtype.itemsize}"
             return e.assign(text, dtype, lanes)
+        if mask is not None and mask.few and self.address.lanes == 1:
+            return self.load(mask.few).shuffle([min(k, mask.few) for k in range(lanes)])
         zero = e.constant(0, dtype, lanes)
         if lanes == 1:
             assert mask is not None
@@ -349,6 +354,8 @@ class Pointer:
             address = (self + e.iota(lanes) * e.value(stride)).address
         if mask is None and address.lanes == 1:
             e.emit(f"store {value}, {address}, align {self.dtype.itemsize}")
+        elif mask is not None and mask.few and address.lanes == 1:
+            Pointer(address, self._stored).store(value.shuffle(range(mask.few)))
         elif mask is not None and lanes == 1:
             with e.when(mask):
                 self.store(value.cast(self.dtype))

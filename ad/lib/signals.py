@@ -8,7 +8,7 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.lib.creation import extent
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements
 
 _BOUNDARIES: dict[str, Any] = {
     "symm": "symmetric",
@@ -17,7 +17,6 @@ _BOUNDARIES: dict[str, Any] = {
     "mirror": "reflect",
     "wrap": "wrap",
 }
-_is_known = native(lambda size: isinstance(size, int))
 
 
 def _span(mode: str, n: Any, m: Any) -> tuple[Any, Any]:
@@ -31,8 +30,10 @@ def _span(mode: str, n: Any, m: Any) -> tuple[Any, Any]:
 
 def _convolved(a: Any, v: Any, spans: list[Any]) -> Any:
     """A part of the full convolution of arrays of equal rank. The smaller one slides."""
-    if _is_known(a.size) and (not _is_known(v.size) or a.size < v.size):
-        a, v = v, a
+    return _slid(v, a, spans) if a.size < v.size else _slid(a, v, spans)
+
+
+def _slid(a: Any, v: Any, spans: list[Any]) -> Any:
     padded = np.pad(a, [(m - 1, m - 1) for m in v.shape])
     windows = np.lib.stride_tricks.sliding_window_view(padded, v.shape)
     kept = windows[tuple([slice(first, first + count) for first, count in spans])]
@@ -123,15 +124,21 @@ def _smooth_size(n: Any) -> Any:
     return extent((n + unit - 1) // unit * unit)
 
 
+def _normalised(b: Any, a: Any) -> Any:
+    """The coefficients of a filter at one length, with `a[0]` at one."""
+    b, a = _vectors(b, a)
+    if a[0] == 0:
+        raise ValueError("the leading coefficient of the denominator must not be zero")
+    return [np.pad(c, (0, max(len(a), len(b)) - len(c))) / a[0] for c in (b, a)]
+
+
 @implements("scipy.signal.lfilter")
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     """The transposed direct form II."""
-    (b, a), x = _vectors(b, a), np.moveaxis(np.asarray(x), axis, 0)
-    if a[0] == 0:
-        raise ValueError("the leading coefficient of the denominator must not be zero")
+    (b, a), x = _normalised(b, a), np.moveaxis(np.asarray(x), axis, 0)
     dtype = np.result_type(b, a, x, 0.0 if zi is None else np.asarray(zi), 0.0)
-    n, tail = max(len(a), len(b)), (1,) * (x.ndim - 1)
-    b, a = [(np.pad(c, (0, n - len(c))) / a[0]).astype(dtype).reshape(n, *tail) for c in (b, a)]
+    n, tail = len(a), (1,) * (x.ndim - 1)
+    b, a = [c.astype(dtype).reshape(n, *tail) for c in (b, a)]
     state, y = np.zeros((n, *x.shape[1:]), dtype), np.empty(x.shape, dtype)
     if zi is not None:
         state[:-1] = np.moveaxis(np.asarray(zi), axis, 0)
@@ -140,6 +147,34 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         state[:-1] = state[1:] + b[1:] * sample - a[1:] * out
     y = np.moveaxis(y, 0, axis)
     return y if zi is None else (y, np.moveaxis(state[:-1], 0, axis))
+
+
+@implements("scipy.signal.lfilter_zi")
+def lfilter_zi(b: Any, a: Any) -> Any:
+    """The state that a constant input of one leaves unchanged."""
+    b, a = _normalised(b, a)
+    return np.cumsum((b - a * (np.sum(b) / np.sum(a)))[:0:-1])[::-1]
+
+
+@implements("scipy.signal.filtfilt")
+def filtfilt(b: Any, a: Any, x: Any, axis: int = -1, *, padlen: Any = None) -> Any:
+    x, state = np.moveaxis(np.asarray(x), axis, -1), lfilter_zi(b, a)
+    n, edge = x.shape[-1], 3 * (len(state) + 1) if padlen is None else padlen
+    if n <= edge:
+        raise ValueError("The length of the input vector x must be greater than padlen")
+    before, after = x[..., 1 : edge + 1][..., ::-1], x[..., n - edge - 1 : n - 1][..., ::-1]
+    y = np.concatenate([2 * x[..., 0, None] - before, x, 2 * x[..., -1, None] - after], -1)
+    for _ in (0, 1):
+        y = lfilter(b, a, y, zi=state * y[..., 0, None])[0][..., ::-1]
+    return np.moveaxis(y[..., edge : edge + n], -1, axis)
+
+
+@implements("scipy.signal.hilbert")
+def hilbert(x: Any, N: Any = None, axis: int = -1) -> Any:
+    spectrum = np.fft.fft(np.moveaxis(np.asarray(x), axis, -1), N)
+    k = np.arange(spectrum.shape[-1])
+    weights = np.where(k == 0, 1, 1 + np.sign(len(k) - 2 * k)).astype(spectrum.real.dtype)
+    return np.moveaxis(np.fft.ifft(spectrum * weights), -1, axis)
 
 
 @implements("scipy.signal.sosfilt")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,17 +34,19 @@ def lower(
     python_params: Sequence[bool],
     python_results: Sequence[bool],
     stores: Mapping[int, int],
+    arrays: Collection[int] = (),
 ) -> Lowered:
     """Lower an optimised function. The flags say which scalars are Python's, not NumPy's.
 
     Result `k` is written over parameter `stores[k]`, once nothing can fail, and is not returned.
+    The parameters at the positions `arrays` come as arrays even if they have no axes.
     """
     block = pipeline.run([prepare, eliminate_dead_code], block)
     facts = Facts()
     graph = Graph(block, [], facts, in_loop=False).build_function(stores)
     w, written = BlockWriter(facts), set(stores.values())
     params = [
-        _port(w, x, python, k in written)
+        _port(w, x, python, k in written, k in arrays)
         for k, (x, python) in enumerate(zip(block.params, python_params, strict=True))
     ]
     w.graph(graph)
@@ -54,11 +56,13 @@ def lower(
     return Lowered(program, w.host, [data for _, data in w.constants], facts.copies)
 
 
-def _port(w: BlockWriter, x: Value, python: bool, written: bool) -> ir.ScalarPort | ir.ArrayPort:
+def _port(
+    w: BlockWriter, x: Value, python: bool, written: bool, is_array: bool
+) -> ir.ScalarPort | ir.ArrayPort:
     variables, pointer = w.declare([x]), ir.Var(None)
     if x.shape:
         w.env[x] = w.dense(x, pointer)
-    elif written:
+    elif written or is_array:
         w.cells[x], w.env[x] = w.dense(x, pointer), w.load(ir.Access(x.dtype, pointer))
     else:
         return ir.ScalarPort(variables[0], python)
