@@ -101,7 +101,7 @@ def to_value(x: Any, dtype: Any = None) -> Value:
 
 
 @native
-def to_array(x: Any) -> Array:
+def to_array(x: Any) -> Any:
     """`x` as an array, which shares its memory if it is one."""
     x = solid(x)
     return x if isinstance(x, Array) else fresh(to_value(x))

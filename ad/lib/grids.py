@@ -214,7 +214,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **options: An
 
 def map_elements(function: Any, otypes: Any, excluded: Any, /, *args: Any, **options: Any) -> Any:
     """What calling `np.vectorize(function)` does."""
-    given = {**dict(enumerate(args)), **options}
+    given: dict[Any, Any] = {**dict(enumerate(args)), **options}
     keys = tuple([key for key in given if key not in excluded])
     arrays = np.broadcast_arrays(*[given[key] for key in keys])
     shape = arrays[0].shape

@@ -20,7 +20,7 @@ from ad.trace.registry import dispatch, implements, native
 from ad.trace.values import wrap
 
 FEW = 4  # A fold over at most this many items is spelled out, so that it fuses.
-_KINDS = {
+_KINDS: dict[Any, str] = {
     np.add: "add", np.maximum: "maximum", np.minimum: "minimum",
     np.logical_or: "maximum", np.logical_and: "minimum",
 }  # fmt: skip

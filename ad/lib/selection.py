@@ -40,8 +40,8 @@ def where(condition: Any, *choices: Any) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     x, y = map(operand, choices)
     dtype = promoted(x, y)
-    values = convert(to_value(condition), BOOL), to_value(x, dtype), to_value(y, dtype)
-    values = broadcast_together(*values)
+    test = convert(to_value(condition), BOOL)
+    values = broadcast_together(test, to_value(x, dtype), to_value(y, dtype))
     return wrap(indexing.expand(elementwise.select(*values), elementwise.common_shape(values)))
 
 
@@ -75,13 +75,13 @@ def diag(v: Any, k: Any = 0) -> Any:
 @implements("numpy.tril")
 def tril(m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return np.where(np.tri(m.shape[-2:][0], m.shape[-1], k, bool), m, m.dtype.type(0))
 
 
 @implements("numpy.triu")
 def triu(m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(np.tri(m.shape[-2:][0], m.shape[-1], k - 1, bool), m.dtype.type(0), m)
 
 
 @implements("numpy.diagflat")

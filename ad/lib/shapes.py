@@ -128,7 +128,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
 
 
 @implements("ndarray.reshape")
-def reshape_method(a: Any, *shape: Any, order: str = "C", copy: Any = None) -> Any:
+def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> Any:
     return np.reshape(a, shape[0] if len(shape) == 1 else shape, order=order, copy=copy)
 
 
@@ -155,7 +155,7 @@ def ravel(a: Any, order: str = "C") -> Any:
 
 
 @implements("ndarray.flatten")
-def flatten(a: Any, order: str = "C") -> Any:
+def flatten(a: Any, order: Any = "C") -> Any:
     return np.ravel(a, order).copy()
 
 

@@ -120,7 +120,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 
 @implements("numpy.digitize")
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    bins, side = np.asarray(bins), "left" if right else "right"
+    bins = np.asarray(bins)
+    side: Any = "left" if right else "right"
     if np.all(bins[1:] >= bins[:-1]):
         return np.searchsorted(bins, x, side)
     if not np.all(bins[1:] <= bins[:-1]):
