@@ -33,7 +33,8 @@ def lowered(traced: Traced) -> tuple[Block, Any]:
 
     block = optimise(traced.block)
     python_params = [given.is_python for given in traced.inputs]
-    return block, lower(block, python_params, traced.python_results, traced.stores)
+    arrays = {k for k, given in enumerate(traced.inputs) if given.box}
+    return block, lower(block, python_params, traced.python_results, traced.stores, arrays)
 
 
 def kernel(traced: Traced) -> Entry:
