@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ad.api.gradients import with_options
-from ad.api.structure import Flat, is_numeric, unpacked, without_writes
+from ad.api.structure import Flat, is_numeric, is_setting, unpacked, without_writes
 from ad.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import Size, Step, Value, loop, state
@@ -101,7 +101,7 @@ class _Map:
         def subtree(tree: Any, axis: Any) -> Any:
             if axis is None:
                 return tree
-            return map_leaves(lambda x, _: leaf(x, axis), unpacked(tree))
+            return map_leaves(lambda x, at: x if is_setting(x, at) else leaf(x, axis), unpacked(tree))
 
         return _along(self.in_axes, args, subtree)
 
@@ -122,8 +122,10 @@ def _placed(tree: Any, axis: Any) -> Any:
     if static(axis, "An axis") is None:
         raise ValueError("every result of vmap needs an axis in `out_axes`")
 
-    def leaf(x: Any, _: Any) -> Any:
-        return wrap(_moved(x.value, 0, to_axis(axis, len(x.sizes)))) if is_numeric(x) else x
+    def leaf(x: Any, place: Any) -> Any:
+        if is_setting(x, place) or not is_numeric(x):
+            return x
+        return wrap(_moved(x.value, 0, to_axis(axis, len(x.sizes))))
 
     return map_leaves(leaf, tree)
 

@@ -26,6 +26,11 @@ def is_numeric(x: Any) -> bool:
     return isinstance(x, Array) or is_number(x)
 
 
+def is_setting(x: Any, place: Any) -> bool:
+    """Whether the leaf `x` is a plain number in a module, which transforms leave as it is."""
+    return bool(place) and hasattr(place[0], "is_variable") and not isinstance(x, Array)
+
+
 def is_float(x: Any) -> bool:
     return is_numeric(x) and number_dtype(x).kind == "f"
 
@@ -39,11 +44,16 @@ class Flat:
     """The `values` of those leaves of a tree that `choose` accepts: by default, the floats."""
 
     def __init__(self, tree: Any, choose: Any = is_float) -> None:
+        self.chosen: list[bool] = []
         # A copy, as the program may go on to change its own.
-        self.tree = map_leaves(lambda leaf, _: solid(leaf, keep_none=True), solid(tree))
+        self.tree = map_leaves(lambda leaf, place: self._note(leaf, place, choose), solid(tree))
         self.leaves = leaves(self.tree)
-        self.chosen = [bool(choose(leaf)) for leaf in self.leaves]
         self.values = [number_value(x) for x, on in zip(self.leaves, self.chosen) if on]
+
+    def _note(self, leaf: Any, place: Any, choose: Any) -> Any:
+        leaf = solid(leaf, keep_none=True)
+        self.chosen.append(bool(choose(leaf)) and not is_setting(leaf, place))
+        return leaf
 
     def holding(self, items: Sequence[Any], other: Any = lambda leaf: leaf) -> Any:
         """The tree with `items` for the chosen leaves, and `other(leaf)` for the rest."""

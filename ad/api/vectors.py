@@ -32,6 +32,7 @@ class Layout:
 
     def __init__(self, tree: Any, kinds: str) -> None:
         self.chosen: list[bool] = []
+        tied: dict[int, Any] = {}  # An array that modules share is in the vector once.
 
         def note(leaf: Any, place: Any) -> Any:
             dtype = _dtype(leaf)
@@ -39,8 +40,10 @@ class Layout:
                 raise TypeError("complex values cannot be ravelled: split them into real parts")
             is_variable = getattr(place and place[0], "is_variable", lambda *_: True)
             on = dtype is not None and dtype.kind in kinds and is_variable(place and place[1], leaf)
-            self.chosen.append(on)
-            return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+            kept = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+            can_tie = on and place and hasattr(place[0], "is_variable")
+            self.chosen.append(on and not (can_tie and id(leaf) in tied))
+            return tied.setdefault(id(leaf), kept) if can_tie else kept
 
         self.tree = map_leaves(note, tree)
         self.parts = list(itertools.compress(leaves(self.tree), self.chosen))
@@ -53,14 +56,18 @@ class Layout:
     def rebuild(self, vector: Any) -> Any:
         vector = _call(np.reshape, _call(np.asarray, vector), (self.ends[-1] if self.ends else 0,))
         marks, spans = iter(self.chosen), itertools.pairwise([0, *self.ends])
+        made: dict[int, Any] = {}
 
         def fill(leaf: Any, _: Any) -> Any:
             if not next(marks):
+                if id(leaf) in made:
+                    return made[id(leaf)]
                 kept = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
                 return adopt(kept) if active.context else kept
             start, stop = next(spans)
             if isinstance(leaf, (np.ndarray, Array)):
-                return vector[start:stop].reshape(leaf.shape).astype(_floating(leaf))
+                made[id(leaf)] = vector[start:stop].reshape(leaf.shape).astype(_floating(leaf))
+                return made[id(leaf)]
             return _call(float if is_weak(leaf) else _floating(leaf).type, vector[start])
 
         return map_leaves(fill, self.tree)

@@ -58,6 +58,14 @@ class Optimizer(Settings):
         for name, x in named:
             self.state |= {f"{name}.{slot}": np.zeros(x.shape, x.dtype) for slot in slots}
 
+    @property
+    def lr(self) -> float:
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._lr = float(value)  # A number of another type would recompile the step.
+
     @native
     def _pairs(self, params: Any, names: tuple[str, ...], grads: Any) -> tuple[Any, ...]:
         """The position, array and gradients of each parameter that is not frozen."""

@@ -56,6 +56,38 @@ def test_modes_and_freezing_are_seen_by_a_compiled_step():
     assert model.mask.tolist() == [1, 0, 1]
 
 
+def test_gradients_by_example_are_one_module_of_stacks(compiled, rng):
+    # The count of batches is an array with no axes, which evaluation reads and does not write.
+    model, xs = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3).eval()), rng.normal(size=(4, 1, 2))
+    grads = ad.vmap(ad.grad(total), (None, 0))(model, xs)
+    assert grads.training is True and grads[1].eps == 1e-5
+    assert_same(grads[0].weight[2], ad.grad(total)(model, xs[2])[0].weight)
+
+
+def test_a_tied_weight_stays_one_parameter_in_a_vector(rng):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 2)).double()
+    model[2].weight = model[0].weight
+    vector, unravel = ad.ravel(model)
+    assert len(vector) == 8 and len(unravel(vector).parameters()) == 3
+    ad.check_grads(total, (model, rng.normal(size=2)))
+
+
+def test_layers_can_be_subclassed_and_called_at_many_sizes(rng):
+    class Filter(nn.Conv1d):
+        def forward(self, x):
+            return super().forward(x).swapaxes(1, 2)
+
+    class Memory(nn.LSTM):
+        def forward(self, x):
+            return super().forward(x)[0]
+
+    model = nn.Sequential(Filter(1, 2, 3, padding="same"), Memory(2, 2, batch_first=True))
+    gradient = ad.value_and_grad(total)
+    for size in range(2, 7):
+        x = rng.normal(size=(size, 1, size + 1))
+        assert_same(gradient(model, x)[0], total(model, x))
+
+
 def test_containers():
     first, second = nn.Linear(2, 3), nn.Linear(3, 1)
     chain = nn.Sequential({"first": first, "act": nn.ReLU()}).append(second)

@@ -43,7 +43,7 @@ def test_any_container_with_ties_in_one_compiled_step(compiled):
     params = {"a": [shared, np.array(3.0, np.float32)], "b": (shared,)}
     opt = optim.SGD(params, lr=1)
     step = ad.jit(lambda: opt.step(ad.grad(lambda p: p["a"][0] @ p["b"][0] + p["a"][1])(params)))
-    for opt.lr in (0.25, 0.125):
+    for opt.lr in (0.25, 0, np.float32(0.125)):
         step()
     assert shared.tolist() == [0.375, 0.75] and params["a"][1] == 2.625
     assert step.compilations == 1
