@@ -9,9 +9,10 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.lib.complex_values import as_written, delivered, form, has_imag, joined, part, split
+from ad.lib.linalg import SlogdetResult, complex_eig, squares
 from ad.trace.calls import involves_complex
 from ad.trace.pairs import is_complex_dtype, paired
-from ad.trace.registry import native
+from ad.trace.registry import implements, native
 
 
 @form("""reshape ravel flatten transpose T mT swapaxes matrix_transpose moveaxis rollaxis squeeze
@@ -38,6 +39,12 @@ def _linear(real_form: Any, z: Any, *args: Any, out: Any = None, **options: Any)
     dtype = options.pop("dtype", None)
     parts = [real_form(part(z, name), *args, **options) for name in ("real", "imag")]
     return delivered(joined(parts[0], parts[1], dtype), out)
+
+
+@form("numpy:r_.__getitem__ numpy:c_.__getitem__")
+def _joined_items(real_form: Any, key: Any) -> Any:
+    items = key if isinstance(key, tuple) else (key,)
+    return joined(*[real_form(tuple(part(items, name))) for name in ("real", "imag")])
 
 
 @form("append linspace")
@@ -154,33 +161,103 @@ def _matrix_function(real_form: Any, a: Any, *args: Any, **options: Any) -> Any:
     return joined(*np.split(whole[..., : whole.shape[-1] // 2], 2, -2))
 
 
-@form("linalg.eigvalsh")
-def _eigenvalues(real_form: Any, a: Any, UPLO: str = "L") -> Any:
-    lower = np.tril(a if UPLO in "Ll" else np.conj(np.swapaxes(a, -1, -2)), -1)
-    whole = (
-        lower
-        + np.conj(np.swapaxes(lower, -1, -2))
-        + np.real(a) * np.eye(np.shape(a)[-1], dtype=lower.real.dtype)
-    )
-    return real_form(_embedded(whole))[..., ::2]
-
-
-@form("linalg.det")
-def _determinant(real_form: Any, a: Any) -> Any:
-    """Bird's algorithm, which needs no division and so no pivots."""
+@form("linalg.eigh")
+def _hermitian(real_form: Any, a: Any, UPLO: str = "L") -> Any:
     a = np.asarray(a)
-    x, n = a, a.shape[-1]
-    for _ in range(n - 1):
-        pivots = np.diagonal(x, 0, -2, -1)
-        later = np.cumsum(pivots[..., ::-1], -1)[..., ::-1] - pivots
-        x = (np.triu(x, 1) - later[..., None] * np.eye(n, dtype=a.real.dtype)) @ a
-    return x[..., 0, 0][()] * (1 if n % 2 else -1)
+    return complex_eig(a if UPLO in "Ll" else np.conj(a.mT), hermitian=True)
 
 
-form("""zeros ones identity zeros_like ones_like empty_like full_like fill polyval polyadd
+@form("linalg.svd")
+def _singular_values(
+    real_form: Any, a: Any, full_matrices: bool = True, compute_uv: bool = True
+) -> Any:
+    if compute_uv:
+        raise TraceError("Complex singular vectors are not supported.", "Use `np.linalg.eigh`.")
+    return real_form(_embedded(a), compute_uv=False)[..., ::2]
+
+
+@form("linalg.lstsq")
+def _least_squares(real_form: Any, a: Any, b: Any, rcond: Any = None) -> Any:
+    sides = np.concatenate([part(b, "real"), part(b, "imag")])
+    x, misfit, rank, values = real_form(_embedded(a), sides, rcond)
+    return joined(*np.split(x, 2)), misfit, rank // 2, values[::2]
+
+
+def _pivots(a: Any) -> Any:
+    """What elimination leaves on the diagonal, each negated if rows were swapped for it."""
+    if a.ndim > 2:
+        return np.array([_pivots(item) for item in a])
+    squares(a.real)
+    a, pivots = a.copy(), np.ones(len(a), a.dtype)
+    for k in range(len(a)):
+        best = k + np.argmax(np.abs(a[k:, k]))
+        top = a[best].copy()
+        a[best] = a[k]
+        pivots[k] = top[k] * (1 if best == k else -1)
+        a[k + 1 :] -= a[k + 1 :, k, None] * (top / np.where(top[k] == 0, 1, top[k]))
+    return pivots
+
+
+form("linalg.det")(lambda real_form, a: np.prod(_pivots(np.asarray(a)), -1))
+
+
+@form("linalg.slogdet")
+def _log_determinant(real_form: Any, a: Any) -> Any:
+    pivots = _pivots(np.asarray(a))
+    return SlogdetResult(np.prod(np.sign(pivots), -1), np.sum(np.log(np.abs(pivots)), -1))
+
+
+@form("argsort")
+def _order(real_form: Any, z: Any, axis: int = -1, **options: Any) -> Any:
+    """NumPy orders by the real parts, then by the imaginary ones."""
+    return np.lexsort((np.imag(z), np.real(z)), axis)
+
+
+@form("sort")
+def _sorted(real_form: Any, z: Any, axis: int = -1, **options: Any) -> Any:
+    return np.take_along_axis(z, np.argsort(z, axis), axis)
+
+
+def _extreme(name: str, sign: int) -> None:
+    @form("arg" + name)
+    def position(real_form: Any, z: Any, axis: Any = None) -> Any:
+        real, imag = sign * np.real(z), sign * np.imag(z)
+        return np.argmax(np.where(real == np.max(real, axis, keepdims=True), imag, -np.inf), axis)
+
+    @form(name)
+    def value(real_form: Any, z: Any, axis: Any = None) -> Any:
+        if axis is None:
+            return np.ravel(z)[position(None, z)]
+        found = np.take_along_axis(z, np.expand_dims(position(None, z, axis), axis), axis)
+        return np.squeeze(found, axis)[()]
+
+
+_extreme("max", 1)
+_extreme("min", -1)
+
+
+@form("numpy:ufunc.at")
+def _at(real_form: Any, ufunc: Any, z: Any, indices: Any, value: Any) -> None:
+    if ufunc is not np.add and ufunc is not np.subtract or not has_imag(z):
+        raise TraceError("Only sums into a complex array are supported.", "Write a loop.")
+    for name in ("real", "imag"):
+        real_form(ufunc, part(z, name), indices, part(value, name))
+
+
+form("""linalg.eig linalg.eigvals linalg.eigvalsh linalg.svdvals linalg.cond
+    zeros ones identity zeros_like ones_like empty_like full_like fill polyval polyadd
     polysub polyder vander vecdot matvec vecmat correlate linalg.norm linalg.vector_norm
     linalg.matrix_norm linalg.multi_dot linalg.matrix_power polynomial.polynomial.polyval
     numpy:ufunc.outer scipy.linalg.solve scipy.linalg.inv scipy.linalg.det
     scipy.linalg.block_diag scipy.signal.convolve scipy.signal.fftconvolve isclose allclose""")(
     as_written
 )
+
+
+def _scalar_type(name: str) -> None:
+    implements(f"numpy.{name}")(lambda x: np.array(x, name)[()])
+    form(name)(as_written)
+
+
+_scalar_type("complex64")
+_scalar_type("complex128")

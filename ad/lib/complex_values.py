@@ -45,7 +45,7 @@ def form_of(stand_in: Any) -> Any:
     names = [name for name, function in IMPLEMENTATIONS.items() if function is stand_in]
     for name in names:
         short = name.replace("@", ".").removeprefix("numpy.").removeprefix("ndarray.")
-        if short in FORMS:
+        if short in FORMS and name != "ndarray.sort":
             return None if FORMS[short] is as_written else functools.partial(FORMS[short], stand_in)
     if names and names[0].startswith(("numpy", "ndarray", "scipy", "math.")):
         raise TraceError(
@@ -165,6 +165,10 @@ _elementwise("conjugate conj")(lambda a, b: (a, -b))
 _elementwise("square")(lambda a, b: (a * a - b * b, 2 * a * b))
 _elementwise("equal")(lambda a, b, c, d: (a == c) & (b == d))
 _elementwise("not_equal")(lambda a, b, c, d: (a != c) | (b != d))
+_elementwise("less")(lambda a, b, c, d: (a < c) | ((a == c) & (b < d)))
+_elementwise("less_equal")(lambda a, b, c, d: (a < c) | ((a == c) & (b <= d)))
+_elementwise("greater")(lambda a, b, c, d: (a > c) | ((a == c) & (b > d)))
+_elementwise("greater_equal")(lambda a, b, c, d: (a > c) | ((a == c) & (b >= d)))
 _elementwise("isnan")(lambda a, b: np.isnan(a) | np.isnan(b))
 _elementwise("isinf")(lambda a, b: np.isinf(a) | np.isinf(b))
 _elementwise("isfinite")(lambda a, b: np.isfinite(a) & np.isfinite(b))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ad.lib.draws import common_size
 from ad.lib.scipy_linalg import solve_triangular
 from ad.lib.special import incomplete_beta, sp
 from ad.trace.calls import unfolded
@@ -368,6 +369,29 @@ define(
 )
 
 
+def _sampler(signature: str, standard: Any) -> None:
+    name, *rest = signature.split()
+    names = (*rest, "loc", "scale")
+
+    @implements(f"scipy.stats:{name}.rvs")
+    def rvs(*args: Any, size: Any = None, random_state: Any = None, **options: Any) -> Any:
+        *shapes, loc, scale = [np.asarray(x)[()] for x in _bound(names, args, options)]
+        if not np.all(scale > 0):
+            raise ValueError("Domain error in arguments.")
+        rng = np.random if random_state is None else random_state
+        rng = np.random.RandomState(rng) if isinstance(rng, (int, np.integer)) else rng
+        return standard(rng, *shapes, common_size(size, loc, scale, *shapes)) * scale + loc
+
+
+_sampler("norm", lambda rng, size: rng.standard_normal(size))
+_sampler("uniform", lambda rng, size: rng.random(size))
+_sampler("expon", lambda rng, size: rng.standard_exponential(size))
+_sampler("lognorm s", lambda rng, s, size: np.exp(s * rng.standard_normal(size)))
+_sampler("gamma a", lambda rng, a, size: rng.standard_gamma(a, size))
+_sampler("t df", lambda rng, df, size: rng.standard_t(df, size))
+_sampler("beta a b", lambda rng, a, b, size: rng.beta(a, b, size))
+
+
 def _joint(name: str, density: str, logarithm: Any) -> None:
     _freezable(name)
     implements(f"scipy.stats:{name}.log{density}")(logarithm)
@@ -379,7 +403,9 @@ def _joint(name: str, density: str, logarithm: Any) -> None:
 _is_one = native(lambda size: isinstance(size, int) and size == 1)
 
 
-def _multivariate_normal(x: Any, mean: Any = None, cov: Any = 1) -> Any:
+def _multivariate_normal(
+    x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
+) -> Any:
     cov = np.asarray(cov, float)
     mean = np.zeros(len(np.atleast_1d(cov))) if mean is None else np.atleast_1d(mean)
     n, x = len(mean), np.asarray(x, float)

@@ -46,6 +46,9 @@ def matrices(a: Any, square: bool = True) -> Value:
     return fit(value, (*value.shape[:-1], value.shape[-2]), _not_square) if square else value
 
 
+squares = native(lambda a: wrap(matrices(a)))
+
+
 @native
 def for_each(function: Callable[..., Any], a: Any) -> tuple[Any, ...]:
     """Apply a function of one square IR matrix to a stack of them."""
@@ -150,8 +153,15 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
 @implements("numpy.linalg.eig")
 def eig(a: Any) -> Any:
     """Always complex, where NumPy's dtype depends on the data."""
-    parts = converged(_decompose(spectral.eig, a), "Eigenvalues")
-    return EighResult(parts[0] + 1j * parts[1], parts[2] + 1j * parts[3])
+    return complex_eig(np.asarray(a), hermitian=False)
+
+
+def complex_eig(a: Any, hermitian: bool) -> Any:
+    real, imag = squares(a.real), a.imag
+    both, is_complex = np.concatenate([real, imag], -1), a.dtype.kind == "c"
+    found = _decompose(spectral.eig, both, hermitian=hermitian, is_complex=is_complex)
+    parts = converged(found, "Eigenvalues")
+    return EighResult(parts[0] if hermitian else parts[0] + 1j * parts[1], parts[2] + 1j * parts[3])
 
 
 @implements("numpy.linalg.eigvals", "scipy.linalg.eigvals")

@@ -78,6 +78,14 @@ def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> A
     return factors, swaps.astype(np.int32)
 
 
+@implements("scipy.linalg.lu")
+def lu(a: Any, permute_l: bool = False, *, check_finite: bool = True) -> Any:
+    factors, order, _ = for_each(solving.lu, _finite(a, check_finite))
+    unit = np.eye(factors.shape[-1], dtype=factors.dtype)
+    p, lower = unit[order].mT, np.tril(factors, -1) + unit
+    return (p @ lower, np.triu(factors)) if permute_l else (p, lower, np.triu(factors))
+
+
 @implements("scipy.linalg.lu_solve")
 def lu_solve(
     lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: bool = False, check_finite: bool = True
@@ -183,6 +191,11 @@ def eigh(
 @implements("scipy.linalg.eigvalsh")
 def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
     return eigh(a, b, eigvals_only=True, **options)
+
+
+@implements("scipy.linalg.eigh_tridiagonal")
+def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False) -> Any:
+    return eigh(np.diag(d) + np.diag(e, -1), eigvals_only=eigvals_only)
 
 
 @implements("scipy.linalg.solve_banded")

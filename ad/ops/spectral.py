@@ -6,6 +6,7 @@ Townsend, "Differentiating the singular value decomposition", 2016, and Giles, 2
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -139,51 +140,67 @@ class _Qr(_Decomposition):
         return [dq, triangle(t(whole) @ d + t(dq) @ op.args[0], False), None]
 
 
-class _Eig(_Decomposition):
-    """The real and imaginary parts of the eigenvalues, of the vectors, and of their inverse."""
+def _product(a: Any, b: Any, times: Any = operator.matmul) -> tuple[Value, Value]:
+    """Of complex values, each given as its two parts."""
+    return times(a[0], b[0]) - times(a[1], b[1]), times(a[0], b[1]) + times(a[1], b[0])
 
-    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
-        return [(n,)] * 2 + [(n, n)] * 4
+
+def _down(x: Value, kind: str = "add") -> Value:
+    """Each column filled with its own reduction."""
+    return by_columns(reduction(x, kind=kind, axes=(x.ndim - 2,)), x.shape)
+
+
+class _Eig(_Decomposition):
+    """The real and imaginary parts of the eigenvalues, of the vectors, and of their inverse.
+
+    The matrix is given by its parts too, side by side.
+    """
+
+    def infer(self, a: Value, rank: Value, **attrs: Any) -> list[Type]:
+        shapes = [a.shape[:-1]] * 2 + [(*a.shape[:-1], a.shape[-2])] * 4
+        return [*(Type(a.dtype, shape) for shape in shapes), Type(BOOL)]
 
     def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
-        values, vectors = np.linalg.eig(a)
-        found = values, vectors, np.linalg.pinv(vectors, 0)
+        real, imag = np.split(a, 2, -1)
+        if attrs["hermitian"]:
+            values, vectors = np.linalg.eigh(real + 1j * imag)
+            found = values, vectors, vectors.mT.conj()
+        else:
+            values, vectors = np.linalg.eig(real + 1j * imag if attrs["is_complex"] else real)
+            found = values, vectors, np.linalg.pinv(vectors, 0)
         return [part for x in found for part in (x.real, x.imag)]
 
     def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
-        def product(a: Any, b: Any, times: Any = lambda x, y: x @ y) -> tuple[Value, Value]:
-            return times(a[0], b[0]) - times(a[1], b[1]), times(a[0], b[1]) + times(a[1], b[0])
-
-        def down(x: Value, kind: str = "add") -> Value:
-            return by_columns(reduction(x, kind=kind, axes=(x.ndim - 2,)), x.shape)
-
-        (d, _), values, v, w = tangents, op.results[:2], op.results[2:4], op.results[4:6]
-        turned = product(w, [d @ x for x in v])
-        x, y = (by_columns(x, d.shape) - by_rows(x, d.shape) for x in values)
-        on_diagonal = equal(below_diagonal(d.shape), 0)
+        values, v, w = op.results[:2], op.results[2:4], op.results[4:6]
+        shape = v[0].shape
+        n, depth = shape[-1], below_diagonal(shape)
+        d = [read(tangents[0], Window.part(shape, len(shape) - 1, at, n)) for at in (0, n)]
+        if op.attrs["hermitian"]:
+            below = triangle(d[1], True, strict=True)
+            d = [select(depth >= 0, d[0], t(d[0])), below - t(below)]
+        turned, on_diagonal = _product(w, _product(d, v)), equal(depth, 0)
+        x, y = (by_columns(x, shape) - by_rows(x, shape) for x in values)
         scale = 1 / select(on_diagonal, np.inf, x * x + y * y)
-        mixing = product(turned, (x * scale, -y * scale), mul0)
-        raw = product(v, mixing)
-        # LAPACK keeps each vector at unit length, and its largest component real.
-        size = select(equal(v[1], 0), v[0] * v[0], 0)
-        largest = equal(size, down(size, "maximum")) & equal(v[1], 0)
-        rate = (
-            -down(v[0] * raw[0] + v[1] * raw[1]),
-            -down(select(largest, mul0(raw[1], 1 / v[0]), 0)),
-        )
-        mixing = (
-            mixing[0] + select(on_diagonal, rate[0], 0),
-            mixing[1] + select(on_diagonal, rate[1], 0),
-        )
+        mixing = _product(turned, (x * scale, -y * scale), mul0)
+        # LAPACK keeps each vector at unit length, and a component real: the largest that is.
+        raw, size = _product(v, mixing), select(equal(v[1], 0), v[0] * v[0], 0)
+        anchor = equal(size, _down(size, "maximum")) & (size > 1e-16)
+        stretch = _down(v[0] * raw[0] + v[1] * raw[1])
+        turn = _down(select(anchor, mul0(raw[1], 1 / v[0]), 0))
+        fixed = [m - select(on_diagonal, rate, 0) for m, rate in zip(mixing, (stretch, turn))]
         return [
             *map(diagonal, turned),
-            *product(v, mixing),
-            *(-x for x in product(mixing, w)),
+            *_product(v, fixed),
+            *(-x for x in _product(fixed, w)),
             None,
         ]
 
     def samples(self, rng: np.random.Generator) -> Samples:
-        yield self.of, [rng.normal(size=(3, 3)) + [[0, 3, 0], [-2, 0, 0], [0, 0, 1]]]
+        for hermitian in (False, True):
+            yield (
+                lambda a, h=hermitian: self.of(a, hermitian=h, is_complex=True),
+                [rng.normal(size=(3, 6))],
+            )
 
 
 eigh, svd, qr, eig = _Eigh("eigh"), _Svd("svd"), _Qr("qr"), _Eig("eig")
