@@ -101,7 +101,9 @@ class _Map:
         def subtree(tree: Any, axis: Any) -> Any:
             if axis is None:
                 return tree
-            return map_leaves(lambda x, at: x if is_setting(x, at) else leaf(x, axis), unpacked(tree))
+            return map_leaves(
+                lambda x, at: x if is_setting(x, at) else leaf(x, axis), unpacked(tree)
+            )
 
         return _along(self.in_axes, args, subtree)
 

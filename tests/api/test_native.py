@@ -4,6 +4,8 @@ import collections
 import ctypes
 import subprocess
 import sys
+import threading
+import time
 
 import numba
 import numpy as np
@@ -125,6 +127,22 @@ def test_refusals(compiled):
 def test_the_callers_fastmath_does_not_reach_the_kernel(compiled):
     function = ad.jit(lambda x: (x + 1e20) - 1e20)
     assert numba.njit(fastmath=True)(lambda x: function(x))(1.0) == 0
+
+
+def test_compiling_beside_a_thread_that_takes_the_locks_in_the_other_order(compiled):
+    is_tracing, function = threading.Event(), ad.grad(lambda x: x**5)
+
+    def other():
+        with ad.compiled.compiling:
+            is_tracing.set()
+            time.sleep(0.3)
+            ad.jit(lambda x: x * 1.2345)(1.0)
+
+    thread = threading.Thread(target=other, daemon=True)
+    thread.start()
+    is_tracing.wait()
+    assert call(function, 1.0) == 5
+    thread.join()
 
 
 def test_a_cached_caller_never_keeps_an_old_kernel(compiled, tmp_path):
