@@ -114,7 +114,7 @@ class _Exporter:
         self.outside, self.block = outside, outside.context.block
         self.python: list[bool] = []
         self.lines: list[str] = []
-        self.names: dict[int, str] = {}
+        self.names: dict[int, tuple[str, Any]] = {}  # Holding an object keeps its id unique.
 
     def finish(self, result: Any) -> Traced:
         outside = self.outside
@@ -231,9 +231,9 @@ class _Exporter:
         if not (isinstance(x, Array) or is_holder(x)):
             return self.outside.constant(x)
         if id(x) not in self.names:
-            self.names[id(x)] = f"t{len(self.names)}"
-            self.build(x, self.names[id(x)])
-        return self.names[id(x)]
+            self.names[id(x)] = f"t{len(self.names)}", x
+            self.build(x, self.names[id(x)][0])
+        return self.names[id(x)][0]
 
     def build(self, x: Any, name: str) -> None:
         kind = self.outside.constant(type(x))

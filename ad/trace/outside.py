@@ -97,6 +97,8 @@ class Outside:
         self.prologue: list[Any] = []  # The ops that read the sizes of inputs.
         self._known: dict[int, tuple[str, Any, Any]] = {}
         self._paths: dict[str, str] = {}
+        self._alive: list[Any] = []
+        self._named: list[Any] = []  # Kept alive, or a later object could take its id in `sources`.
 
     def constant(self, x: Any) -> str:
         name = f"c{len(self.constants)}"
@@ -143,6 +145,8 @@ class Outside:
     def _remember(self, x: Any, name: str, lifted: Any) -> Any:
         self._known[id(x)] = name, x, lifted
         self.sources[id(lifted)] = name
+        self._alive.append(lifted)  # Were it freed, a new object could inherit its id and its name.
+        self._named.append(lifted)
         return lifted
 
     def parameter(self, name: str, example: Any, type_: Type) -> Input:

@@ -1,11 +1,16 @@
 """Reduced programs, one for each kind of fault that random ones have shown."""
 
+import gc
 import textwrap
 
+import numpy as np
 import pytest
 from fuzz import grammar, oracle
+from support import interpreted
 
+import ad
 from ad import TraceError
+from ad.trace.functions import Transformed
 
 ACCEPTED = {
     "a write of no elements": "e[:0] = s",
@@ -54,3 +59,18 @@ def test_a_repeated_item_is_never_updated_alone(trip):
         oracle.check(program(body + "t[-1][0] += 1\nt[-2][0] += 1\ns = np.array(t).sum()", 0))
     except TraceError as error:
         assert "changed in place" in str(error) or "changed in this loop" in str(error)
+
+
+def test_a_result_is_not_mistaken_for_a_collected_stand_in():
+    def collect(_, x):
+        gc.collect()
+        return x
+
+    collector = Transformed(None, collect)
+
+    def f(x, helpers):
+        x = collector(x)
+        return [x[:] for _ in [None] * 200]
+
+    results = interpreted(ad.jit(f))(np.ones(2), (program,) * 200)
+    assert all(type(x) is np.ndarray for x in results)
