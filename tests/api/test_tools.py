@@ -1,7 +1,9 @@
 """ravel, check_grads, debug_nans, SciPy's solvers, and compiled functions as functions."""
 
 import dataclasses
+import gc
 import inspect
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import scipy.optimize
 from support import assert_same
 
 import ad
+from ad.trace.context import current
 
 
 @dataclasses.dataclass
@@ -237,3 +240,15 @@ def test_methods_keywords_and_decorators_with_options():
 def test_the_reference_has_every_public_name():
     page = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
     assert [name for name in ad.__all__ if f"`{name}(" not in page and f"{name}`" not in page] == []
+
+
+def test_a_function_that_is_met_twice_keeps_both_stand_ins():
+    """Were the first freed, a result could take its id, and be handed back as the function."""
+
+    def lift_twice(_):
+        outside = current().outside
+        first, _ = (weakref.ref(outside.lift(roots, outside.constant(roots))) for _ in range(2))
+        gc.collect()
+        return first() is not None
+
+    assert ad.compiled.Compiled(len, lift_twice)()
