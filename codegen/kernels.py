@@ -10,11 +10,13 @@ from collections.abc import Callable
 
 from codegen.conv import convolve, convolve_transposed
 from codegen.conv_weights import convolve_weights
+from codegen.fill import fill
 from codegen.matmul import matmul
 from codegen.pooling import max_pool, pool_pick, pool_place
 
 KERNELS: dict[str, Callable[..., None]] = {
     "matmul": matmul,
+    "fill": fill,
     "convolve": convolve,
     "convolve_transposed": convolve_transposed,
     "convolve_weights": convolve_weights,

@@ -11,7 +11,7 @@ from ad.ir.builder import open_axes
 from ad.lower.graph import Facts, Graph, Node, Storage
 from ad.lower.host import evaluator, expected_sizes
 from ad.lower.nests import NestWriter, is_undefined, strided
-from ad.lower.ownership import MAPS
+from ad.lower.ownership import MAPS, kernel_of
 from ad.lower.schedule import schedule
 from ad.lower.writer import Counting, Pool, Writer
 from ad.ops.indexing import counting, window_of
@@ -194,7 +194,8 @@ class BlockWriter(Writer):
                 self._allocate(x)
         inputs = [self[x] if x.shape else self._spill(x) for x in node.args]
         outputs = [self[x] for x in node.results]
-        self.body.append(ir.Kernel(node.op.prim.kernel, outputs, inputs, node.op.attrs))
+        name, options = kernel_of(node.op)  # type: ignore[misc]
+        self.body.append(ir.Kernel(name, outputs, inputs, options))
         self._fetch(node.results)
 
     def _spill(self, x: Value) -> ir.View:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from ad.ir import Block, Cond, Loop, Op, Value
 from ad.ir.builder import dim
-from ad.ops.effects import barrier, check
+from ad.ops.effects import barrier, check, ordered_host
 from ad.ops.elementwise import Elementwise
 from ad.ops.indexing import conformer, counting, reader, reshaper, resize, window_of, writer
 from ad.ops.layout import packed, padded, task
@@ -54,7 +54,14 @@ def kind_of(op: Op) -> str:
         fuses = source.op and source.block is op.result.block and source.op.prim is not conformer
         mapped = fuses and kind_of(source.op) in MAPS  # type: ignore[arg-type]
         return "copy" if mapped or is_virtual(source) else "rename"
-    return _KINDS.get(prim) or ("kernel" if prim.kernel else "host")
+    return _KINDS.get(prim) or ("kernel" if kernel_of(op) else "host")
+
+
+def kernel_of(op: Op) -> tuple[str, dict] | None:
+    """The name and options of the routine that does `op`. A host function may name its own."""
+    if op.prim is ordered_host and hasattr(op.attrs["function"], "in_kernel"):
+        return op.attrs["function"].in_kernel, {}
+    return (op.prim.kernel, op.attrs) if op.prim.kernel else None
 
 
 def is_virtual(x: Value) -> bool:

@@ -14,7 +14,7 @@ from ad.ops.indexing import conform, iota, read, row, spread, write
 from ad.ops.window import Window
 
 UNROLLED = 4  # Up to this order, a factorisation is straight-line code.
-INLINED = 20  # Up to this order, loops beat the cost of a call to LAPACK.
+INLINED = 48  # Up to this order, loops beat the cost of a call to LAPACK.
 
 
 def window(x: Value, *index: Any) -> Window:

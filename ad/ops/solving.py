@@ -18,6 +18,7 @@ from ad.ops.effects import stop_gradient
 from ad.ops.elementwise import cast, equal, mul0, select
 from ad.ops.indexing import Samples, empty, iota, read, spread, write, zeros_like
 from ad.ops.matrices import (
+    INLINED,
     Dense,
     Derived,
     below_diagonal,
@@ -230,8 +231,9 @@ class _Solve(_Solver):
             return divide(divide(b, False, False), True, True)[np.argsort(order)]
         return divide(divide(b[order], True, True), False, False)
 
-    def expand(self, a: Value, b: Value, factors: Value, order: Value, transposed: bool) -> Value:
-        return solve_factored(factors, order, b, transposed)
+    def expand(self, a: Value, b: Value, factors: Value, order: Value, transposed: bool) -> Any:
+        is_large = isinstance(n := a.shape[0], int) and n > INLINED
+        return None if is_large else solve_factored(factors, order, b, transposed)
 
     def samples(self, rng: np.random.Generator) -> Samples:
         yield solve, [_regular(rng)[::-1], rng.normal(size=(3, 2))]

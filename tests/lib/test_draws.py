@@ -82,3 +82,31 @@ def test_the_random_module():
 
     x = np.array([1.0, 2.0, 3.0])
     assert_same(interpreted(ad.jit(f))(x, 3), f(x, 3))
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937])
+def test_draws_by_the_kernel_and_by_python_interleave(bits):
+    def f(x, rng, seed):
+        own = np.random.default_rng(seed)
+        for k in range(30):
+            x += rng.exponential(2, x.shape) * own.normal() + rng.standard_t(3)
+            x[0] -= np.sum(own.random((k, 2))) * rng.integers(9)
+        return x, rng.normal(size=0)
+
+    compiled = ad.jit(f)
+    for kind in (bits, np.random.PCG64, np.random.SFC64):
+        mine, theirs = np.random.Generator(kind(0)), np.random.Generator(kind(0))
+        assert_same(compiled(np.zeros(3), mine, 4), f(np.zeros(3), theirs, 4))
+        assert mine.random() == theirs.random()
+
+
+def test_recomputing_a_loop_does_not_draw_again():
+    def f(theta, rng):
+        x = np.ones(500)
+        for _ in range(200):
+            x = np.sin(theta * x) + rng.normal()
+        return np.sum(x)
+
+    rngs = [np.random.default_rng(0) for _ in range(2)]
+    assert_same(ad.grad(f, memory="200kB")(0.5, rngs[0]), interpreted(ad.grad(f))(0.5, rngs[1]))
+    assert rngs[0].random() == rngs[1].random()
