@@ -183,7 +183,7 @@ class _Loops:
         elif self.plan.always_masked or self.plan.single:
             with e.loop(stop, start, lanes) as index:
                 mask = e.mask(stop - index, lanes)
-                if mask is not None and self.plan.single and extent < _FEW:
+                if mask is not None and isinstance(extent, int) and extent < min(lanes, _FEW):
                     mask.few = extent
                 self._trip(index, mask)
         else:

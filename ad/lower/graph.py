@@ -195,7 +195,7 @@ class Graph:
 
     def _overwrite(self, node: Node, target: Value, mine: Footprint = None) -> None:
         """Order `node`, which updates `target`, after all that used its memory."""
-        home, sharing = self.homes[target], []
+        home, sharing = self.homes[target], list[tuple[Node, Any]]()
         for other, access in self._accesses[home]:
             if other is not node:
                 close = bool(node.domain) and other.domain == node.domain

@@ -36,15 +36,19 @@ def expected_sizes(op: Op) -> list[Value]:
     ]
 
 
+def _pattern(x: Value) -> list[Any]:
+    """A shape with None where any size will do, and an ellipsis for each expected size."""
+    return [
+        None if axis in open_axes(x) else ... if isinstance(n, Value) else n
+        for axis, n in enumerate(x.shape)
+    ]
+
+
 def evaluator(op: Op) -> Callable[..., tuple[np.ndarray, ...]]:
     """A function of the op's arguments and `expected_sizes`, giving results of the right types."""
     evaluate, attrs, line, arity = op.prim.evaluate, op.attrs, op.line, len(op.args)
     name = getattr(attrs.get("function"), "__name__", op.prim.name)
-    types = [
-        (x.dtype, [None if k in open_axes(x) else n for k, n in enumerate(x.shape)])
-        for x in op.results
-    ]
-    types = [(dtype, [... if isinstance(n, Value) else n for n in shape]) for dtype, shape in types]
+    types = [(x.dtype, _pattern(x)) for x in op.results]
 
     def conform(data: Any, dtype: np.dtype, shape: list[Any], sizes: Any) -> np.ndarray:
         array = np.asarray(data, dtype, order="C")

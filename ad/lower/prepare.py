@@ -49,7 +49,7 @@ class _Preparer(RowCarrier):
 
     def _assemble_in_place(self, op: Op) -> Value | None:
         """An array that is put together from pieces, and then stored, is put together there."""
-        old, pieces = op.args[1], []
+        old, pieces = op.args[1], list[Op]()
         window = Window.unpack(self.all(op.args[2:]), op.attrs["steps"])
         while old.op and old.op.prim is writer and old.block is op.result.block:
             if pieces and len(self.users[old]) > 1:
@@ -76,7 +76,7 @@ class _Preparer(RowCarrier):
 
 
 def _pack_weights(a: Value, b: Value) -> tuple[Value, Value]:
-    """Lay out a matrix that a loop keeps multiplying by along the axis that the kernel vectorises."""
+    """Lay out a matrix that a loop reuses along the axis that the kernel vectorises."""
     if b.shape[-1] == 1:
         return swap_last(packed(swap_last(a))) if _is_reused(a) and _is_wide(a.shape[-2]) else a, b
     return a, packed(b) if _is_reused(b) and _is_wide(b.shape[-1]) else b

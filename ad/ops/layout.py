@@ -1,4 +1,4 @@
-"""Ops that only late passes make. They say how to use memory and threads, and have no derivatives."""
+"""Ops that only late passes make. They guide lowering, and have no derivatives."""
 
 from __future__ import annotations
 

@@ -65,7 +65,7 @@ def _is_harmless(op: Op) -> bool:
 class Batcher(Rewriter):
     """Emits ops for `size` trips. The new axis comes first if `front`, and otherwise last.
 
-    An index that moves by a fixed step per trip stays symbolic, so that it makes slices, not gathers.
+    An index that moves by a fixed step per trip stays symbolic, and so makes slices, not gathers.
     """
 
     def __init__(self, env: dict[Value, Value], size: Size, front: bool) -> None:

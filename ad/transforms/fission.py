@@ -156,8 +156,8 @@ class Fission(Carries):
             for x in self.inputs[op]:
                 network.connect(x, op, math.inf)
         side = network.sink_side(x for x in wanted if x.op in self.early)
-        needs = {op: self.inputs[op] for op in self.early}
-        needs.update((x, [op]) for op in self.early if op in side for x in op.results)  # type: ignore[misc]
+        needs: dict[Any, Any] = {op: self.inputs[op] for op in self.early}
+        needs.update((x, [op]) for op in self.early if op in side for x in op.results)
         used = reachable(wanted, needs)
         self.fetched = [x for op in self.early if op not in side for x in op.results if x in used]
         kept = {*fixed, *used}

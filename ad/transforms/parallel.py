@@ -188,7 +188,7 @@ class _Part(Rewriter):
         return self.parts[x, axis]
 
     def _emit(self, op: Op, axes: list[int | None], axis: int, fuel: int = 40) -> Value:
-        """`op` on slices. `axis` is that of its window if its array is whole, else of its result."""
+        """`op` on slices. `axis` is its window's if its array is whole, else its result's."""
         args = [self._part(x, a, fuel) for x, a in zip(op.args, axes)]
         if axis == SUMMED:
             return bind(op.prim, args, op.attrs)[0]

@@ -58,7 +58,7 @@ class _Shortener(Rewriter):
     def _order_sums(self, op: Loop) -> None:
         """The order of a user's sum may matter, but one with `mul0` in it is a derivative's."""
         # Bit `k` says that a value comes from carry `k`, or leads to its next value.
-        sources, leads = defaultdict(int), defaultdict(int)
+        sources, leads = defaultdict[Value, int](int), defaultdict[Value, int](int)
         for k, (carry, following) in enumerate(zip(op.carries, op.nexts)):
             sources[carry] |= 1 << k
             leads[following] |= 1 << k

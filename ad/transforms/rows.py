@@ -13,7 +13,7 @@ from ad.transforms.rewriter import Rewriter
 
 
 class RowCarrier(Rewriter):
-    """Turns `stack x` into `next write(rows, index, x)`. A loop that may stop early grows `rows`."""
+    """Turns `stack x` into `next write(rows, index, x)`. Loops that may stop grow `rows`."""
 
     def loop(self, op: Loop) -> Sequence[Value]:
         count, carried, grows = self[op.count], len(op.carries), op.go_on is not TRUE

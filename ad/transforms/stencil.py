@@ -21,7 +21,8 @@ _MARGIN = 4
 
 
 def gather_stencils(block: Block) -> Block:
-    users, chains = users_of(block), {}
+    users = users_of(block)
+    chains: dict[Op | None, list[Op]] = {}
     for op in filter(_adds_shifted, block.walk()):
         x = op.args[0]
         follows = x.op in chains and len(users[x]) == 1 and x.block is op.result.block
