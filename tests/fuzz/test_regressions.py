@@ -2,14 +2,15 @@
 
 import gc
 import textwrap
+import weakref
 
-import numpy as np
 import pytest
 from fuzz import grammar, oracle
 from support import interpreted
 
 import ad
 from ad import TraceError
+from ad.trace.context import current
 from ad.trace.functions import Transformed
 
 ACCEPTED = {
@@ -61,16 +62,17 @@ def test_a_repeated_item_is_never_updated_alone(trip):
         assert "changed in place" in str(error) or "changed in this loop" in str(error)
 
 
-def test_a_result_is_not_mistaken_for_a_collected_stand_in():
-    def collect(_, x):
+def test_a_stand_in_outlives_the_trace_so_that_no_result_inherits_its_id():
+    class Helpers:
+        @property
+        def watched(self):
+            return watcher()
+
+    def watch(_):
+        seen.append(weakref.ref(current().frames[-1].function))
         gc.collect()
-        return x
+        assert all(reference() for reference in seen)
 
-    collector = Transformed(None, collect)
-
-    def f(x, helpers):
-        x = collector(x)
-        return [x[:] for _ in [None] * 200]
-
-    results = interpreted(ad.jit(f))(np.ones(2), (program,) * 200)
-    assert all(type(x) is np.ndarray for x in results)
+    seen, watcher = [], Transformed(None, watch)
+    interpreted(ad.jit(lambda: [Helpers().watched for _ in "abc"]))()
+    assert len(seen) == 3
