@@ -1,7 +1,7 @@
 """Recover a velocity field from waves recorded around it: python wave_inversion.py [PICTURE].
 
-The solver is plain NumPy with buffers updated in place. Its gradient is given 8 MB, a fraction of
-what keeping every time step would take, and the compiler arranges the recomputation.
+The solver is plain NumPy with buffers updated in place. Its gradient is given 2 MB, a quarter of
+what keeping every step of one shot would take, and the compiler arranges the recomputation.
 """
 
 import sys
@@ -64,7 +64,7 @@ def main(picture="wave_inversion.png", side=64, shots=8, iterations=40):
     phase = (np.pi * (np.arange(4 * side) - 24) / 20) ** 2
     wavelet = (1 - 2 * phase) * np.exp(-phase)
     observed = np.array([record(truth, source, receivers, wavelet) for source in sources])
-    gradient = ad.value_and_grad(misfit, memory="8MB")
+    gradient = ad.value_and_grad(misfit, memory="2MB")
 
     def objective(flat):
         value, slope = gradient(flat.reshape(side, side), sources, receivers, wavelet, observed)

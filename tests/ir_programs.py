@@ -3,7 +3,7 @@
 from ad.ir import FLOAT, FOREVER, Step, as_value, cond, constant, loop
 from ad.ops.effects import checked_index
 from ad.ops.elementwise import cast, exp, sin, tanh
-from ad.ops.indexing import append, read, row, spread, write, zeros
+from ad.ops.indexing import append, read, reshape, row, spread, write, zeros
 from ad.ops.reduction import reduce_sum, reduction
 from ad.ops.window import Window
 
@@ -128,6 +128,15 @@ def histogram(x, a):
     return loop(8, [zeros([3], FLOAT)], body).finals
 
 
+def rare_sweep(x, a):
+    def body(i, y, s):
+        y = put(y, i, sin(row(y, i + 1) + s))
+        sweep = cond(i % 4 < 1, lambda: [y * exp(y * s * 0.1), s], lambda: [y, s * a])
+        return Step(sweep)
+
+    return loop(9, [reshape(spread(x, [0], [8, 40]), [320]), a], body).finals
+
+
 def pair_sum(x, a):
     def outer(i, total):
         def inner(j, total):
@@ -168,5 +177,6 @@ def almost_sums(x, a):
 PROGRAMS = [
     recurrence, no_trips, counting_down, early_exit, in_place, rotating, replaced_carry, branches,
     branch_in_loop, loop_in_branch, triangular, three_deep, shrinking, growing, varying_matrix,
-    histogram, pair_sum, sum_of_recurrences, sum_in_recurrence, almost_sums,
+    histogram, rare_sweep,
+    pair_sum, sum_of_recurrences, sum_in_recurrence, almost_sums,
 ]  # fmt: skip

@@ -1,6 +1,10 @@
 """The tape budget, forward mode and `ad.checkpoint`, as a user meets them."""
 
+import gc
 import re
+import runpy
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +101,21 @@ def test_a_failed_allocation_leaves_the_function_usable():
     assert_same(gradient(THETA, 30), before)
 
 
+def test_the_tape_is_released_with_the_function():
+    gradient = ad.grad(relax)
+    gradient(THETA, 30)
+    workspace = weakref.ref(gradient.versions[0].entry.compiled.state)
+    del gradient
+    gc.collect()
+    assert workspace() is None
+
+
+def test_the_wave_inversion_recovers_the_field(tmp_path):
+    example = runpy.run_path(Path(__file__).parents[1] / "examples" / "wave_inversion.py")
+    assert example["main"](tmp_path / "field.png", side=40, shots=5, iterations=20) < 0.5
+    assert (tmp_path / "field.png").stat().st_size
+
+
 def test_second_derivatives_through_segments():
     def curvature(theta, memory):
         return ad.grad(lambda x: (ad.grad(relax, memory=memory)(x, 40) ** 2).sum())(theta)
@@ -132,8 +151,9 @@ def deep(theta, block):
 def test_a_checkpoint_tapes_less_and_changes_nothing():
     gradient, marked = interpreted(ad.grad(deep)), ad.checkpoint(layer)
     assert_same(gradient(THETA, marked), gradient(THETA, layer))
-    tapes = [str(ad.explain(gradient, THETA, block)).count("tapes") for block in (marked, layer)]
-    assert tapes[0] == 2 < tapes[1]
+    texts = [str(ad.explain(gradient, THETA, block)) for block in (marked, layer)]
+    marked_size, plain_size = (float(re.search(r"tape of (\S+) KB", text)[1]) for text in texts)
+    assert marked_size == 30 * 2 * 320 / 1024 < plain_size
 
 
 def test_a_checkpoint_is_recomputed_in_the_kernel():

@@ -43,7 +43,9 @@ class Budget(NamedTuple):
         """Fail, as early as that is known, unless the share is at least `needed`."""
 
         def refusal(least: int) -> TraceError:
-            least = -(-int(least) * max(self.whole, 1) // max(self.share, 1))
+            least = int(least)
+            if self.share != self.whole:  # Shares were rounded down, perhaps more than once.
+                least = (least + 2) * self.whole // max(self.share, 1)
             return TraceError(
                 f"memory={self.whole} is too small: the gradient of this loop needs a minimum of "
                 f"{least} bytes ({in_words(least)}).",

@@ -88,6 +88,8 @@ class Footprint:
 
     def _arm(self, op: Cond, arm: Block) -> Bytes:
         total, varying = split(self.of_block(arm), arm)
+        for value in (x for x in self.tape.taped[arm] if x in self.tape.occasional):
+            total, varying = total - bytes_of(value), varying + bytes_of(value)
         if varying:
             with appending(arm):
                 amount = emitted(varying)

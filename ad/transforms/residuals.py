@@ -24,6 +24,7 @@ from ad.transforms.mincut import Network
 
 VIEWS = reader, reshaper, conformer, marker, stop_gradient, barrier
 SMALL = 32  # Keeping an array of this many elements is a constant cost.
+LARGE = 256  # Larger arrays that a branch needs are kept only on the trips that take it.
 VECTOR = 64  # Work on fewer bytes than this takes just as long.
 BYTE = 10  # The time to tape one byte, where adding one byte's worth of numbers takes 1.
 
@@ -41,6 +42,10 @@ def size_in_bytes(value: Value) -> int:
 
 def is_small(value: Value) -> bool:
     return is_static(value.shape) and estimate(value.shape) <= SMALL
+
+
+def is_large(value: Value) -> bool:
+    return not is_static(value.shape) or estimate(value.shape) > LARGE
 
 
 def local_sizes(value: Value, block: Block) -> list[Value]:
@@ -117,14 +122,19 @@ def choose_residuals(
     index = block.params[0] if block.is_loop else None
 
     def local(values: Iterable[Value]) -> list[Value]:
-        return [v for v in values if v.block is block and v is not index]
+        return [v for v in values if (v.block is block and v is not index) or borrowed(v)]
+
+    def borrowed(value: Value) -> bool:
+        """An arm keeps these itself: its loop would keep them on every trip."""
+        return index is None and value in volatile and is_large(value)
 
     # An arm's tape is written whichever arm runs, whereas it recomputes only when it runs itself.
     wanted, price = local(wanted), BYTE if block.is_loop else 2 * BYTE
     network, pending, seen = Network(), list(wanted), dict.fromkeys(wanted)
     while pending:
         value = pending.pop()
-        cost = network.supply[value, "made"] = _recompute_cost(value, volatile)
+        cost = _recompute_cost(value, volatile) if value.block is block else math.inf
+        network.supply[value, "made"] = cost
         taping = 0 if value in kept else price * size_in_bytes(value)
         network.connect((value, "made"), (value, "had"), taping)
         needs = [(n, "had") for n in local(local_sizes(value, block))]

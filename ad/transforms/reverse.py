@@ -49,7 +49,6 @@ class Pullback:
         self.budget = Budget(memory, memory) if isinstance(memory, int) else memory
         self.tape = Tape()
         self._segments: dict[Loop, Segments] = {}
-        self._depth = 0
         #: For each loop that sums its own slopes: those, and the sums that they started from.
         self._slopes: dict[Loop, tuple[dict[Value, Value], dict[Value, Value | None]]] = {}
         #: Sums that exist before `ops` do, so that a loop among them may add to them.
@@ -93,7 +92,9 @@ class Pullback:
             op = ops[at := at - 1]
             if op.prim is bracket:
                 start = opening(ops, at)
-                recompute(ops[start + 1 : at], sums, Pullback, None if self._depth else self.budget)
+                recompute(
+                    ops[start + 1 : at], sums, Pullback, None if self.tape.depth else self.budget
+                )
                 at = start
             if not any(result in sums for result in op.results):
                 continue
@@ -151,7 +152,7 @@ class Pullback:
 
     def _sum_slopes(self, op: Loop, position: int, sums: Cotangents) -> bool:
         cotangent = sums.dense.get(op.finals[position])
-        is_last = not self._depth and cotangent is not None and cotangent.const == 1
+        is_last = not self.tape.depth and cotangent is not None and cotangent.const == 1
         is_repeated = any(block.is_loop for block in state.stack)
         starts: dict[Value, Value | None] = {}
         for value in self._captured(op):
@@ -160,11 +161,11 @@ class Pullback:
             starts[value] = early[0] if is_last and early else None
             # A large slope must not be taped, nor cleared and added on each trip of an outer loop.
             if starts[value] is None and not is_small(value):
-                if self._depth or (is_repeated and so_far is not None):
+                if self.tape.depth or (is_repeated and so_far is not None):
                     return False
         budget, loops = self.budget, self._loops()
         if any(isinstance(inner, Loop) for inner in op.body.walk()):
-            if self._depth:
+            if self.tape.depth:
                 return False
             if budget and len(loops) > 1:
                 budget = budget._replace(share=budget.share // 2)
@@ -206,9 +207,9 @@ class Pullback:
                 inner.add(value, cotangent)
             for value, stack in stacked:
                 inner.add(value, None if stack is None else row(stack, op.index))
-            self._depth += 1
+            self.tape.depth += 1
             self.sweep(list(op.body.ops), inner)
-            self._depth -= 1
+            self.tape.depth -= 1
             state.line = backward(op.line)
             totals = {value: inner.take_dense(value) for value in captured}
             captured = [value for value in captured if totals[value] is not threaded[value]]

@@ -153,13 +153,13 @@ class Segments:
             rest = op.trips - row(self.columns[0], held - 1)
             held = select((4 * rest > 3 * op.trips) & (rest > schedule.length), 1, held)
             held = minimum(held, maximum(schedule.slots * 2 // 3, 1))
-        ragged = [()] * len(self.captured)
+        ragged: list[tuple[int, ...]] = [()] * len(self.captured)
         ragged += [axes for carry, axes in zip(self.carries, self.ragged) if carry in self.active]
 
         def segment(_: Value, end: Value, held: Value, *rest: Value) -> Step:
-            columns, sums = rest[:count], rest[count:]
-            held = held - cast(row(columns[0], held - 1) >= end, INT)
-            start, held, columns, values = self._approach(schedule, end, held, columns)
+            sums = rest[count:]
+            held = held - cast(row(rest[0], held - 1) >= end, INT)
+            start, held, columns, values = self._approach(schedule, end, held, rest[:count])
 
             def reverse(inner: Budget | None) -> list[Value]:
                 return self._reverse(start, end, values, sums, stacked, pullback, inner)

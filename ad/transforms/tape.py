@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 from ad.ir import (
     Block,
@@ -21,7 +21,7 @@ from ad.ir.builder import appending, define, inserting
 from ad.ir.control import joined_type
 from ad.ops.indexing import conform, empty, read, reshape, resize, row, write
 from ad.ops.window import Window, elements, is_static
-from ad.transforms.residuals import choose_residuals, is_spent, local_sizes
+from ad.transforms.residuals import choose_residuals, is_large, is_spent, local_sizes
 from ad.transforms.rewriter import Rewriter
 
 #: Emits a taped value, given the shape that it has in the backward pass.
@@ -33,13 +33,17 @@ class Tape:
 
     def __init__(self) -> None:
         self.volatile: set[Value] = set()
+        #: How many taped loops are around the region at hand.
+        self.depth = 0
+        #: Values that take up tape only when their arm runs.
+        self.occasional: set[Value] = set()
         #: What the backward passes use, which of that each block tapes, and the tapes themselves.
         self.wanted: set[Value] = set()
         self.taped: dict[Block, dict[Value, None]] = defaultdict(dict)
         self._tapes: set[Value] = set()
         self._ragged: dict[Value, Sequence[Value]] = {}
         self._cursors: dict[tuple[Loop, Size], tuple[Value, Value, Value]] = {}
-        self._exported: dict[Value, Value] = {}
+        self._exported: dict[tuple[Block, Value], Value] = {}
 
     def replay_trip(
         self, op: Loop, index: Value, draft: Block, args: Sequence[Value]
@@ -66,7 +70,7 @@ class Tape:
         args: Sequence[Value],
         fetch: Fetch,
         rewriter: Rewriter,
-        kept: Collection[Value],
+        kept: set[Value],
     ) -> list[Value]:
         wanted = eliminate_dead_code(draft).captures()
         taped, recomputed = choose_residuals(block, wanted, self.volatile, kept - self.volatile)
@@ -137,30 +141,34 @@ class Tape:
 
     def export(self, op: Cond, arm: Block, value: Value) -> Value:
         """A result of `op` that is `value` whenever `arm` runs."""
-        if value not in self._exported and value in arm.results and value not in self.volatile:
-            return op.results[arm.results.index(value)]
+        costly = value in self.volatile or (self.depth and is_large(value))
+        if value in arm.results and not costly:
+            return self._exported.get((arm, value), op.results[arm.results.index(value)])
         return self.export_or_zero(op, arm, value)
 
     def export_or_zero(self, op: Cond, arm: Block, value: Value) -> Value:
-        """As `export`, but if the other arm runs it is zero, or an empty array."""
-        if value not in self._exported:
-            other = op.blocks[op.blocks[0] is arm]
-            shape = [0 if n in local_sizes(value, arm) else n for n in value.shape]
+        """As `export`, but if the other arm runs it is zero, or an array of no contents."""
+        if (arm, value) not in self._exported:
+            other, block = op.blocks[op.blocks[0] is arm], op.result.block
+            assert block is not None
+            sizes = local_sizes(value, arm)
+            shape = [0 if n in sizes else n for n in value.shape]
+            if self.depth and is_large(value) and not sizes:
+                shape[0] = 0
+                self.occasional.add(value)
             with appending(other):
                 filler = empty(shape, value.dtype) if shape else constant(0, value.dtype)
             arm.results.append(value)
             other.results.append(filler)
-            block = op.result.block
-            assert block is not None
             op.results.append(result := define(joined_type(value, filler), block, op))
-            if sizes := local_sizes(value, arm):
+            if sizes:
                 # Typed with the exported sizes, arrays of one length still share a cursor.
-                shape = [self.export_or_zero(op, arm, n) if n in sizes else n for n in value.shape]
+                shape = [self.export_or_zero(op, arm, n) if n in sizes else n for n in value.shape]  # type: ignore[arg-type]
                 with appending(block):
                     result = conform(result, shape)
-            self._exported[value] = result
+            self._exported[arm, value] = result
             self._count(arm, value, result)
-        return self._exported[value]
+        return self._exported[arm, value]
 
 
 def restored(record: Sequence[Value], index: Value, shape: Shape) -> Value:

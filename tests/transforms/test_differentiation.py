@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from derivatives import check_derivatives, run, staged, vjp
-from ir_programs import PROGRAMS, branch_in_loop, in_place, pair_sum, triangular
+from ir_programs import PROGRAMS, branch_in_loop, in_place, pair_sum, rare_sweep, triangular
 
 from ad.errors import TraceError
-from ad.ir import FLOAT, Block, Loop, Step, Type, building, loop, state
+from ad.ir import FLOAT, Block, Loop, Step, Type, building, evaluate, loop, state
 from ad.ops.effects import host, marker, stop_gradient
 from ad.ops.elementwise import cast, equal, sin
 from ad.ops.indexing import iota
@@ -26,6 +26,14 @@ def test_element_updates_tape_only_elements(program):
     block = staged(vjp(lambda x, a: program(x, a)[0], 2), [X, A, X])
     loops = [op for op in block.walk() if isinstance(op, Loop)]
     assert not [stack for op in loops for stack in op.stacks if 40 in stack.shape]
+
+
+def test_what_a_rare_branch_needs_is_taped_only_when_it_is_taken():
+    block = staged(vjp(lambda x, a: rare_sweep(x, a)[0], 2), [X, A, np.ones(320)])
+    first = next(op for op in block.ops if isinstance(op, Loop))
+    block.results = first.results[1:]
+    kept = sum(np.size(x) for x in evaluate(block, X, A, np.ones(320)))
+    assert kept < 320 * (1 + 2 * 3) + 100  # The carry, and two arrays on three of nine trips.
 
 
 def test_a_nest_that_only_sums_has_no_tape_and_no_backward_loop():
