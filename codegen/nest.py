@@ -31,7 +31,7 @@ def emit_nest(nest: ir.Nest, scope: Scope) -> None:
     known = [extent for extent in extents if isinstance(extent, int)]
     if any(extent <= 0 for extent in known):
         return
-    if len(known) == len(extents) and _unrolls(nest, math.prod(known)):
+    if len(known) == len(extents) and _unrolls(nest, math.prod(known), scope.e.most_scalars):
         for point in itertools.product(*map(range, known)):
             scope.bound.update(zip(nest.indices, point))
             for statement in nest.body:
@@ -43,10 +43,10 @@ def emit_nest(nest: ir.Nest, scope: Scope) -> None:
         _Loops(Analysis(nest, scope), scope).emit()
 
 
-def _unrolls(nest: ir.Nest, points: int) -> bool:
+def _unrolls(nest: ir.Nest, points: int, most: int) -> bool:
     """Scalars let tiny arrays stay in registers, but a few `exp`s are worth one vector."""
     costly = any(isinstance(s, ir.Let) and s.operation in FUNCTIONS for s in nest.body)
-    return points <= (3 if costly else ir.TINY)
+    return points <= (3 if costly else most)
 
 
 def emit_scalar(

@@ -60,7 +60,8 @@ class Runtime(Emitter):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.in_task = self.uses_threads = False
-        self.thread_work = THREAD_WORK
+        #: The least work to share among threads, and the largest nest to write as scalar code.
+        self.thread_work, self.most_scalars = THREAD_WORK, TINY
         self._layouts = Layout("call_layout"), Layout("task_layout")
 
     def open_frame(self, context: Pointer, worker: Size = 0, rank: Size = 0) -> None:

@@ -121,12 +121,7 @@ class Statements(Scope):
             for param, cell in zip(loop.params, cells):
                 self[param] = value = cell.get()
                 value.depth = self._loops * _DEPTH_PER_LOOP if value.dtype.kind == "f" else 0
-            usual = e.thread_work
-            if any(isinstance(s, ir.Nest) and work.estimate([s]) >= usual for s in loop.body):
-                # The arrays are in several cores' caches already, and should stay there.
-                e.thread_work = THREAD_WORK // 5
-            self.emit(loop.body)
-            e.thread_work = usual
+            self._trip(loop.body)
             self._loops -= 1
             for cell, following, param in zip(cells, loop.nexts, loop.params):
                 cell.set(self._as(following, param))
@@ -138,6 +133,18 @@ class Statements(Scope):
                 e.repeat_if(go_on & (made < count), next_strip)
         self.bound.update(zip(loop.results, (cell.get() for cell in cells)))
         self[loop.trips] = trips.get()
+
+    def _trip(self, body: list[ir.Statement]) -> None:
+        """Emit a loop's body in one style, so that arrays stay where they were last left."""
+        e = self.e
+        usual = e.thread_work, e.most_scalars
+        if any(isinstance(s, ir.Nest) and work.estimate([s]) >= e.thread_work for s in body):
+            e.thread_work = THREAD_WORK // 5
+        views = (view for s in body if isinstance(s, ir.Kernel) for view in s.inputs)
+        if any(math.prod(map(work.guess, view.shape)) > ir.TINY for view in views):
+            e.most_scalars = 4  # A vector load would wait for scalar stores to reach the cache.
+        self.emit(body)
+        e.thread_work, e.most_scalars = usual
 
     def _parallel(self, loop: ir.Parallel) -> None:
         def trip(index: Size) -> None:

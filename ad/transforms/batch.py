@@ -75,6 +75,7 @@ class Batcher(Rewriter):
         self.batched: set[Value] = set()
         #: The step of each symbolic index, whose new value is that of the first trip.
         self.steps: dict[Value, int] = {}
+        self._done: set[Op] = set()
 
     def varies(self, x: Value) -> bool:
         return x in self.batched or x in self.steps
@@ -134,6 +135,7 @@ class Batcher(Rewriter):
             results = self._map(op)
         else:
             results = getattr(self, f"_{op.prim.name}")(op, *op.args)
+        self._done.add(op)
         self.batched.update(op.results[isinstance(op, Loop) :])
         return results if isinstance(results, list) else [results]
 
@@ -224,8 +226,8 @@ class Batcher(Rewriter):
 
     def total(self, x: Value) -> Value:
         """The sum of `x` over the trips. A sum of products is one product."""
-        op = x.op
-        if op and self.front and x in self.batched and summed_products(x):
+        op: Any = x.op
+        if op in self._done and self.front and summed_products(x):
             if op.prim is matmul:
                 left, right = (
                     _rows(m) for m in (swap_last(self.lift(op.args[0])), self.lift(op.args[1]))

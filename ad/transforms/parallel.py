@@ -75,7 +75,7 @@ def _plan(op: Loop) -> tuple[Carries, int] | None:
         return None
     carries = Carries(op)
     sums = sum(vectors(x) for x in op.carries if x not in carries.row_wise)
-    most = int(min(_MOST_TASKS, work // (_TASK_WORK + 10 * sums)))
+    most = int(min(_MOST_TASKS, work // (_TASK_WORK + 100 * sums)))
     if not carries.states:
         tasks = int(min(most, runs(op))) // 2 * 2
         return (carries, tasks) if tasks else None

@@ -79,8 +79,17 @@ def cell(x, w):
     return loop(x.shape[0], [zeros([1, 40], FLOAT)], body).stacks
 
 
+def sum_of_a_recurring_product(x, w):
+    def body(i, h, total):
+        square = h @ h
+        return Step([sin(square * row(x, i) * 0.1), total + square + transpose(h, (1, 0)) @ h])
+
+    return loop(x.shape[0], [w * 0.1, w], body).finals
+
+
 PROGRAMS = [
-    likelihood, in_place_map, read_before_written, histogram, branching, small_matrices, paths, cell
+    likelihood, in_place_map, read_before_written, histogram, branching, small_matrices, paths, cell,
+    sum_of_a_recurring_product,
 ]  # fmt: skip
 
 
