@@ -74,6 +74,16 @@ def _positive(*shapes: Any) -> Any:
     return valid
 
 
+def _logarithm(tail: Any, rest: Any) -> Any:
+    """Near one, a tail's logarithm is more accurate by way of the other."""
+
+    def apply(*args: Any) -> Any:
+        mass = tail(*args)
+        return np.where(mass > 0.5, np.log1p(-rest(*args)), np.log(mass))
+
+    return apply
+
+
 def define(
     signature: str,
     log_density: Callable[..., Any],
@@ -102,7 +112,9 @@ def define(
         y = log_density(z, *shapes) - np.log(scale)
         if _is_unbounded(low, high):
             return y
-        return np.where((z < low) | (z > high) | (discrete & (z > np.floor(z))), -INF, y)
+        return np.where(
+            (z < low) | (z > high) | np.isinf(z) | (discrete & (z > np.floor(z))), -INF, y
+        )
 
     def tail(spelling: str, function: Any, below: float, above: float) -> None:
         def body(x: Any, loc: Any, scale: Any, shapes: Any, low: Any, high: Any) -> Any:
@@ -124,8 +136,8 @@ def define(
         sf = sf or (lambda z, *shapes: cdf(-z, *shapes))
         tail("cdf", cdf, 0.0, 1.0)
         tail("sf", sf, 1.0, 0.0)
-        tail("logcdf", others.get("logcdf", lambda *args: np.log(cdf(*args))), -INF, 0.0)
-        tail("logsf", others.get("logsf", lambda *args: np.log(sf(*args))), 0.0, -INF)
+        tail("logcdf", others.get("logcdf", _logarithm(cdf, sf)), -INF, 0.0)
+        tail("logsf", others.get("logsf", _logarithm(sf, cdf)), 0.0, -INF)
 
 
 _is_unbounded = native(lambda low, high: type(low) is float and low == -INF)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import FLOAT, PRIMITIVES, Value
+from ad.ir import FLOAT, PRIMITIVES, Value, constant, state
 from ad.lib.containers import special
 from ad.lib.convert import to_value
 from ad.lib.ufuncs import FORMULAS
 from ad.ops import elementwise as e
 from ad.ops.effects import require
 from ad.ops.special import gamma, gammaln
+from ad.trace.branches import raise_if_caught
 from ad.trace.registry import dispatch, implements, native
 from ad.trace.values import wrap
 
@@ -26,7 +27,20 @@ def _real(x: Any) -> Value:
 
 
 def _define(name: str, formula: Callable[..., Value]) -> None:
-    implements(f"math.{name}")(native(lambda *args: wrap(formula(*map(_real, args)), weak=True)))
+    @implements(f"math.{name}")
+    @native
+    def apply(*args: Any) -> Any:
+        values = list(map(_real, args))
+        result = formula(*values)
+        if state.caught and result.is_float:
+            is_bad = ~(e.absolute(result) < math.inf)
+            for value in values:
+                is_bad = is_bad & (e.absolute(value) < math.inf)
+            grows = name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "ldexp")
+            too_large = is_bad & e.equal(result, result) & constant(grows)
+            raise_if_caught(too_large, OverflowError("math range error"))
+            raise_if_caught(is_bad & ~too_large, ValueError("math domain error"))
+        return wrap(result, weak=True)
 
 
 for _name in "sqrt cbrt exp expm1 log1p sin cos tan sinh cosh tanh erf erfc fmod copysign".split():

@@ -14,7 +14,7 @@ from ad.lib.convert import detached, to_value
 from ad.lib.ufuncs import ufunc
 from ad.ops import elementwise as e
 from ad.ops.elementwise import cast, equal, select
-from ad.ops.special import HOSTED, gamma, gamma_sign, gammaln, horner, polygamma
+from ad.ops.special import HOSTED, gamma, gamma_sign, gammaln, horner, polygamma, rounded
 from ad.trace.registry import dispatch, implements, native
 from ad.trace.static import static
 from ad.trace.values import wrap
@@ -28,7 +28,7 @@ def _in_double(formula: Callable[..., Value]) -> Callable[..., Value]:
 
 
 def _times(x: Value, logarithm: Value, y: Value) -> Value:
-    return select(e.not_equal(y, y), y, e.mul0(x, logarithm))
+    return select(equal(x, 0) & equal(y, y), e.mul0(x, logarithm), x * logarithm)
 
 
 def _scaled_tail(x: Value) -> Value:
@@ -70,7 +70,7 @@ def _betaln(a: Value, b: Value) -> Value:
 def _binom(n: Value, k: Value) -> Value:
     size = e.exp(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
     signed = size * gamma_sign(n + 1) * gamma_sign(k + 1) * gamma_sign(n - k + 1)
-    return select(equal(size, 0), 0, signed)
+    return select(equal(size, 0), 0, rounded(signed, equal(n, e.floor(n)) & equal(k, e.floor(k))))
 
 
 def _rel_entr(x: Value, y: Value) -> Value:
@@ -84,7 +84,7 @@ def _ratio_to_zero(function: Any, z: Value, series: Any) -> Value:
 
 
 def _exprel(x: Value) -> Value:
-    return _ratio_to_zero(e.expm1, x, [1 / math.factorial(k) for k in range(1, 9)])
+    return _ratio_to_zero(e.expm1, e.minimum(x, 800), [1 / math.factorial(k) for k in range(1, 9)])
 
 
 def _box_cox(logarithm: Value, power: Value) -> Value:
@@ -175,20 +175,12 @@ def multigammaln(a: Any, d: Any) -> Any:
     return d * (d - 1) / 4 * math.log(math.pi) + np.sum(terms, axis=-1)
 
 
-def _whole(y: Any, *args: Any) -> Any:
-    """`y`, rounded where it counts something, with its derivative unharmed."""
-    counts = y < 2.0**52
-    for x in args:
-        counts = counts & (x == np.floor(x))
-    return y + np.where(counts, np.rint(y) - detached(y), 0)[()]
-
-
 @implements("scipy.special.factorial")
 def factorial(n: Any, exact: bool = False) -> Any:
     if exact:
         return math.factorial(n)
     n = np.asarray(n, float)
-    return np.where(n < 0, 0, _whole(sp("gamma", n + 1), n))[()]
+    return np.where(n < 0, 0, sp("gamma", n + 1))[()]
 
 
 @implements("scipy.special.comb")
@@ -197,7 +189,7 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> An
     if exact:
         return math.comb(N, k) if min(N, k) >= 0 else 0
     N, k = np.asarray(N, float), np.asarray(k, float)
-    return np.where((k > N) | (N < 0) | (k < 0), 0, _whole(sp("binom", N, k), N, k))[()]
+    return np.where((k > N) | (N < 0) | (k < 0), 0, sp("binom", N, k))[()]
 
 
 def _shifted(x: Any, axis: Any) -> tuple[Any, Any]:
@@ -303,4 +295,5 @@ def stdtr(df: Any, t: Any) -> Any:
     tail = incomplete_beta(n / 2, 0.5, 1 / (1 + ratio), 1 / (1 + 1 / ratio)) / 2
     # The fraction goes through `|t|`, so near zero a series keeps the derivatives.
     middle = 0.5 + x * (1 - ratio * (n + 1) / 6) / (np.sqrt(n) * sp("beta", n / 2, 0.5))
-    return _as_result(np.where(np.abs(x) < 1e-4, middle, np.where(x < 0, tail, 1 - tail)), df, t)
+    y = np.where(np.abs(x) < 1e-4, middle, np.where(x < 0, tail, 1 - tail))
+    return _as_result(np.where(n > 1e15, sp("ndtr", x), y), df, t)

@@ -10,6 +10,7 @@ import numpy as np
 from ad.errors import TraceError
 from ad.ir import FLOAT, Op, Value, state
 from ad.ops import elementwise as e
+from ad.ops.effects import stop_gradient
 from ad.ops.elementwise import POSITIVE, Elementwise, from_scipy, select, slope
 
 _BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510
@@ -34,32 +35,28 @@ class _Polygamma(Elementwise):
         """Reflect, shift by the recurrence, then sum the series (Abramowitz and Stegun, 6.4)."""
         dtype, x = x.dtype, e.cast(x, FLOAT)
         z = select(x < 0, 1 - x, x)
-        # Two terms of the recurrence share each division.
-        pairs = [(z + k, z + (k + 1)) for k in range(0, _SHIFT + 2 * (n // 2), 2)]
+        shift = _SHIFT + 2 * (n // 2)
         if n:
-            near: Any = sum((1 / a) ** (n + 1) + (1 / b) ** (n + 1) for a, b in pairs)
-        else:
-            near = sum((a + b) / e.minimum(a * b, 1e300) for a, b in pairs) * e.cast(
-                z < 1e99, FLOAT
-            )
-        far = z + 2 * len(pairs)
-        r, scale = 1 / far, math.factorial(n)
+            near: Any = sum((1 / (z + k)) ** (n + 1) for k in range(shift))
+        else:  # Two terms of the recurrence share each division.
+            capped = e.minimum(z, 1e99)
+            pairs = [(capped + k, capped + (k + 1)) for k in range(0, shift, 2)]
+            near = sum((a + b) / (a * b) for a, b in pairs)
+        r, scale = 1 / (z + shift), math.factorial(n)
         series = [
             b * math.factorial(2 * k + n + 1) / math.factorial(2 * k + 2)
             for k, b in enumerate(_BERNOULLI)
         ]
-        lead = math.factorial(n - 1) * r**n if n else -e.log(far)
-        y = (scale * near + lead + r ** (n + 1) * (scale / 2 + r * horner(series, r * r))) * (
-            -1
-        ) ** (n + 1)
+        lead = math.factorial(n - 1) * r**n if n else -e.log(z + shift)
+        size = scale * near + lead + r ** (n + 1) * (scale / 2 + r * horner(series, r * r))
         # Each derivative of the cotangent is a polynomial in the cotangent.
-        slope_of_cot = np.polynomial.Polynomial([0, math.pi])
+        in_cot = np.polynomial.Polynomial([0, math.pi])
         for _ in range(n):
-            slope_of_cot = slope_of_cot.deriv() * [-math.pi, 0, -math.pi]
+            in_cot = in_cot.deriv() * [-math.pi, 0, -math.pi]
         cot = 1 / e.tan(math.pi * (x - e.rint(x)))
-        return e.cast(
-            select(x < 0, (-1) ** n * y - horner(slope_of_cot.coef.tolist(), cot), y), dtype
-        )
+        reflected = -size - horner(in_cot.coef.tolist(), cot)
+        reflected = reflected if n else select(e.equal(x, e.rint(x)), math.nan, reflected)
+        return e.cast(select(x < 0, reflected, size * (-1) ** (n + 1)), dtype)
 
     def samples(self, rng: np.random.Generator) -> Any:
         yield lambda x: self(x, n=0), [rng.uniform(*POSITIVE, 5)]
@@ -77,11 +74,17 @@ gammaln = Elementwise("gammaln", slope(lambda x, y: polygamma(x, n=0)), cost=60,
 def gamma_sign(x: Value) -> Value:
     pole = (x < 0) & e.equal(x, e.floor(x))
     odd = (x < 0) & e.not_equal(e.floor(x / 2), e.floor(x) / 2)
-    return select(pole, math.nan, 1 - 2 * e.cast(odd, x.dtype))
+    return select(pole | e.not_equal(x, x), math.nan, 1 - 2 * e.cast(odd, x.dtype))
 
 
 def gamma(x: Value) -> Value:
-    return gamma_sign(x) * e.exp(gammaln(x))
+    y = gamma_sign(x) * e.exp(gammaln(x))
+    return rounded(y, e.equal(x, e.floor(x)))
+
+
+def rounded(y: Value, is_whole: Value) -> Value:
+    """`y` without its rounding error where it is known to be whole, and with its derivative."""
+    return y + stop_gradient(select(is_whole & (e.absolute(y) < 2.0**52), e.rint(y) - y, 0))
 
 
 def _hosted(name: str, *derivatives: Any, domain: Any = POSITIVE) -> Elementwise:
