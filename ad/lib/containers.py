@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ad.errors import TraceError
 from ad.ir import as_size, as_value
 from ad.lib import subscripts
 from ad.lib.convert import to_array
@@ -16,18 +18,20 @@ from ad.ops.elementwise import maximum
 from ad.ops.window import elements
 from ad.trace import lists
 from ad.trace.attributes import class_attribute
-from ad.trace.branches import branch, truth
+from ad.trace.branches import branch, emit_raise, truth
 from ad.trace.calls import is_plain
 from ad.trace.context import journal
 from ad.trace.deferred import text
 from ad.trace.iteration import Series, Stream, items_of, iterate, negation, to_list
 from ad.trace.joins import Rows, is_record
 from ad.trace.journal import MISSING, WHOLE, poke
-from ad.trace.registry import dispatch, implements, is_foreign, native
-from ad.trace.static import as_extent, present, static
+from ad.trace.packing import MAX_OPTIONS
+from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements, is_foreign, native
+from ad.trace.static import as_extent, depends_on_data, present, static
 from ad.trace.values import (
     Array,
     Optional,
+    Scalar,
     Tracer,
     adopt,
     is_number,
@@ -53,6 +57,25 @@ def _key(x: Any) -> Any:
     return static(x, "A key")
 
 
+def _for_each_key(x: dict[Any, Any], key: Any, run: Callable[[Any], Any], absent: Any) -> Any:
+    """Look up a traced number in a small dict: a branch for each key, else `absent()`."""
+
+    def attempt(keys: list[Any]) -> Any:
+        if not keys:
+            return absent()
+        return branch(key == keys[0], lambda: run(keys[0]), lambda: attempt(keys[1:]))
+
+    return attempt([known for known in x if is_number(known)])
+
+
+def _is_searched(x: Any, key: Any) -> bool:
+    return type(x) is dict and isinstance(key, Scalar) and 0 < len(x) <= MAX_OPTIONS
+
+
+def _raise_missing(key: Any) -> None:
+    raise KeyError(key)
+
+
 def _static_slice(part: Any) -> Any:
     return (
         slice(*static((part.start, part.stop, part.step)))
@@ -72,6 +95,8 @@ def get_item(x: Any, index: Any) -> Any:
         return subscripts.get_item(to_array(x), index)
     if isinstance(x, (list, tuple, deque)):
         return _slice(x, index) if isinstance(index, slice) else lists.item_at(x, index)
+    if _is_searched(x, index):
+        return _for_each_key(x, index, lambda k: passable(x[k]), lambda: _raise_missing(index))
     if isinstance(x, dict):
         key = _key(index)
         if isinstance(x, defaultdict) and x.default_factory:
@@ -105,6 +130,9 @@ def set_item(x: Any, index: Any, value: Any) -> None:
         subscripts.set_item(x, index, value)
     elif method := special(x, "setitem"):
         dispatch(method, x, index, value)
+    elif _is_searched(x, index) and depends_on_data(index.value):
+        new_key = TraceError("A key that depends on the data is new to this dict.", "Add it first.")
+        _for_each_key(x, index, lambda k: journal().write(x, k, value), lambda: emit_raise(new_key))
     elif isinstance(x, dict):
         journal().write(x, _key(index), value)
     elif not isinstance(x, (list, deque)):
@@ -131,6 +159,8 @@ def delete_item(x: Any, index: Any) -> None:
 def contains(x: Any, item: Any) -> Any:
     if method := special(x, "contains"):
         return truth(dispatch(method, x, item))
+    if _is_searched(x, item):
+        return _for_each_key(x, item, lambda k: contains(x, k), lambda: False)
     if isinstance(x, dict):
         found = journal().load(x, _key(item))
         is_unsure = isinstance(found, Optional) and found.other is MISSING
@@ -213,6 +243,8 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return text(lambda a, k: getattr(x, name)(*a, **k), args, kwargs)
     if isinstance(x, dict):
         return _dict_method(x, name, args, kwargs)
+    if name in ("index", "count") and len(args) == 1 and not is_plain((x, args)):
+        return dispatch(IMPLEMENTATIONS[f"<list>.{name}"], x, *args)
     if isinstance(x, (list, deque)):
         if name == "append":
             return lists.append(x, *args)
@@ -243,11 +275,18 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
+    if name == "get" and _is_searched(x, args[0]):
+        default = (*args, None)[1]
+        return _for_each_key(
+            x, args[0], lambda k: call_method(x, name, k, default), lambda: default
+        )
     if name in ("get", "pop", "setdefault"):
         args = (_key(args[0]), *args[1:])
         found = journal().load(x, args[0])
         if name == "get" and isinstance(found, Optional) and found.other is MISSING:
             return branch(wrap(found.flag), lambda: found.value, lambda: (*args, None)[1])
+    elif name == "update" and args and isinstance(x, Counter):
+        args = (args[0] if isinstance(args[0], dict) else static(items_of(args[0])),)
     elif name == "update" and args and not isinstance(args[0], dict):
         args = ([(_key(key), value) for key, value in map(items_of, items_of(args[0]))],)
     elif name in ("keys", "values", "items"):

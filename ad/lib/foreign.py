@@ -21,7 +21,8 @@ from ad.trace import lists
 from ad.trace.attributes import set_plainly
 from ad.trace.calls import is_mathematical, is_plain
 from ad.trace.context import journal
-from ad.trace.registry import dispatch, home_of, implements, lookup, native
+from ad.trace.iteration import Managed
+from ad.trace.registry import IMPLEMENTATIONS, dispatch, home_of, implements, lookup, native
 from ad.trace.static import as_extent
 from ad.trace.trees import leaves
 from ad.trace.values import Array, Tracer, adopt, solid, wrap_size
@@ -29,7 +30,8 @@ from ad.trace.values import Array, Tracer, adopt, solid, wrap_size
 #: These only hold their arguments, so they may be given tracers.
 _HOLDERS = (
     slice, functools.partial, types.SimpleNamespace, operator.itemgetter, dataclasses.fields,
-    dataclasses.is_dataclass, collections.namedtuple, callable, issubclass, id,
+    dataclasses.is_dataclass, collections.namedtuple, dataclasses.dataclass, dataclasses.field,
+    property, staticmethod, classmethod, callable, issubclass, id,
 )  # fmt: skip
 _PURE_MODULES = {
     "_operator",
@@ -37,9 +39,7 @@ _PURE_MODULES = {
     "re",
     "string",
     "fractions",
-    "statistics",
     "typing",
-    "_bisect",
 }
 _PURE_BUILTINS = {
     "ascii",
@@ -95,7 +95,11 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if home_of(function).startswith("numpy.testing") and name.startswith("assert"):
         return on_host(function, *args, **kwargs)
     if hasattr(function, "cache_info"):
-        return dispatch(function.__wrapped__, *args, **kwargs)
+        return dispatch(IMPLEMENTATIONS["<cached>"], function, *args, **kwargs)
+    if home_of(function) == "contextlib" and hasattr(function, "__wrapped__"):
+        return Managed(dispatch(function.__wrapped__, *args, **kwargs))
+    if type(function).__name__ == "DUFunc":  # What `numba.vectorize` makes.
+        return dispatch(vectorize(function.__wrapped__), *args, **kwargs)
     is_error = isinstance(function, type) and issubclass(function, BaseException)
     if (
         is_error

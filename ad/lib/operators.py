@@ -15,8 +15,10 @@ from ad.lib.containers import special
 from ad.lib.convert import broadcast, to_value
 from ad.lib.ufuncs import operand
 from ad.ops.effects import Failure, check
+from ad.ops.elementwise import equal
 from ad.ops.integers import at_most
 from ad.ops.window import Window
+from ad.trace.branches import raise_if_caught
 from ad.trace.calls import is_plain
 from ad.trace.context import current
 from ad.trace.deferred import Text, text
@@ -63,6 +65,8 @@ def _python_arithmetic(name: str, args: Any) -> Any:
             values = [to_value(x, FLOAT) for x in args]
         else:
             values = [base, check(exponent, exponent >= 0, failure=Failure(_negative_exponent))]
+    if name in ("truediv", "floordiv", "mod"):
+        raise_if_caught(equal(values[1], 0), ZeroDivisionError("division by zero"))
     result = dispatch(UFUNCS[name], *(Scalar(v, weak=True) for v in values))
     return wrap(to_value(result), weak=True)
 

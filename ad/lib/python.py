@@ -203,7 +203,7 @@ def _mapping(kind: Any) -> Any:
     return _keeps_none(make)
 
 
-for _kind in (dict, collections.OrderedDict, collections.defaultdict):
+for _kind in (dict, collections.OrderedDict, collections.Counter, collections.defaultdict):
     implements(f"{_kind.__module__}.{_kind.__name__}")(_mapping(_kind))
 
 
@@ -277,7 +277,7 @@ def astuple(x: Any) -> Any:
     return tuple([astuple(v) if dataclasses.is_dataclass(v) else copy.deepcopy(v) for v in items])
 
 
-@implements("functools.cache", "functools.lru_cache", "numba.njit", "numba.jit")
+@implements("numba.njit", "numba.jit")
 def transparent(function: Any = None, *args: Any, **options: Any) -> Any:
     """Decorators that change nothing that a trace can see."""
     return function if callable(function) and not isinstance(function, type) else transparent

@@ -21,7 +21,7 @@ from ad.trace.registry import dispatch
 from ad.trace.static import retry_knowing
 from ad.trace.values import Scalar, wrap
 
-MAX_CAUGHT = 4  # Raises in one `try` that depend on data; each traces its body once more.
+MAX_CAUGHT = 6  # Raises in one `try` that depend on data; each traces its body once more.
 
 
 def truth(x: Any) -> Any:
@@ -112,6 +112,16 @@ def for_each_option(choice: Choice, run: Callable[[Any], Any], first: int = 0) -
     )
 
 
+def raise_if_caught(test: Value, error: Exception) -> None:
+    """Where Python raises and we give inf or NaN, do as Python if a handler is waiting."""
+
+    def throw() -> None:
+        raise error
+
+    if isinstance(error, state.caught):
+        when(wrap(test), throw)
+
+
 def emit_raise(error: BaseException) -> None:
     """Raise a copy of `error` when the kernel gets here."""
     values, rebuild = defer((error.args, vars(error)))
@@ -135,9 +145,13 @@ class Catcher:
         self.block = state.stack[-1]
         self.mark = len(self.block.ops)
 
+    def arms(self) -> list[Block]:
+        """The regions that have been entered since the `try`."""
+        return state.stack[self.block.depth + 1 :]
+
     def can_rewind(self) -> bool:
         """Running the body again must not repeat an effect, and must meet the same test."""
-        if self.block is not state.stack[-1] or self.splits >= MAX_CAUGHT:
+        if self.splits >= MAX_CAUGHT or not all(block.facts for block in self.arms()):
             return False
         return not any(
             op.prim is ordered_host for op in _unconditional(self.block.ops[self.mark :])
@@ -161,7 +175,8 @@ def _rule_out(test: Value, dead: Path, blocks: tuple[Block, Block]) -> None:
     for catcher in reversed(current().catchers):
         if isinstance(dead.error, catcher.kinds):
             if catcher.can_rewind():
-                raise _Rewind(catcher, test)
+                # The outermost test is the one that the `try` can see.
+                raise _Rewind(catcher, next((t for arm in catcher.arms() for t in arm.facts), test))
             break
     close_cond(test, *blocks)
 

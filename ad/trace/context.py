@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ad.trace.outside import Outside
 
 MAX_UNROLLED = 20_000  # Trips of one unrolled loop, and ops that it may emit.
+MAX_CALLS = 30_000  # Calls of the user's functions in one trace.
 MAX_DEPTH = 200  # Nested calls.
 
 
@@ -63,6 +64,8 @@ class Context:
         self.block = Block()
         self.frames: list[Any] = []
         self.loops: dict[Block, Any] = {}  # The kept loops, by body.
+        self.calls = 0
+        self.memos: dict[Any, dict] = {}  # What `functools.cache` has kept in this trace.
         self.catchers: list[Any] = []
         self.order = 0  # How many derivatives are being taken of the code being traced.
         self.is_stale = False  # A number was pinned after code had been emitted for any value.

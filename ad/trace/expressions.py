@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import builtins
-import functools
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ad.errors import Line, TraceError
@@ -53,6 +53,17 @@ def identical(a: Any, b: Any) -> Any:
     return dispatch(operator.is_, solid(a), solid(b))
 
 
+def _compare(op: ast.AST, a: Any, b: Any) -> Any:
+    """None can be tested for equality, so a value that may be None is compared both ways."""
+    for k, x in enumerate((a, b)):
+        if type(x) is Optional and x.other is None and isinstance(op, (ast.Eq, ast.NotEq)):
+            present, absent = ((a, y) if k else (y, b) for y in (x.value, None))
+            return branch(
+                wrap(x.flag), partial(_compare, op, *present), partial(_compare, op, *absent)
+            )
+    return operate(op, a, b)
+
+
 class Expressions:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
@@ -71,6 +82,10 @@ class Expressions:
 
     def value(self, node: ast.AST) -> Any:
         return solid(self.loose(node))
+
+    def located(self, node: ast.AST) -> Any:
+        self.at(node)
+        return self.loose(node)
 
     def private(self, name: str) -> str:
         is_private = name.startswith("__") and not name.endswith("__") and self.frame.function.owner
@@ -201,7 +216,7 @@ class Expressions:
         """The truth of `node`. Unlike its value, that merges whatever the operands' types."""
         if not isinstance(node, ast.BoolOp):
             return truth(self.loose(node))
-        tests = (functools.partial(self.test, part) for part in node.values)
+        tests = (partial(self.test, part) for part in node.values)
         return chain(tests, isinstance(node.op, ast.And))
 
     def IfExp(self, node: ast.IfExp) -> Any:
@@ -217,7 +232,7 @@ class Expressions:
         elif isinstance(op, (ast.In, ast.NotIn)):
             result = dispatch(operator.contains, right, left)
         else:
-            result = operate(op, left, right)
+            result = _compare(op, left, right)
         result = negation(result) if isinstance(op, (ast.IsNot, ast.NotIn)) else result
         if at + 1 == len(node.ops):
             return result
@@ -256,7 +271,7 @@ class Expressions:
         positional = tuple(map(self.loose, spec.defaults))
         named = {a.arg: self.loose(d) for a, d in zip(spec.kwonlyargs, spec.kw_defaults) if d}
         made.node, made.owner = node, outer.owner
-        made.find, made.defaults = self.frame.find, lambda: (positional, named)
+        made.find, made.defaults = self.frame.enclosing, lambda: (positional, named)
         return journal().new(made)
 
     def GeneratorExp(self, node: Any, produce: Any = None) -> Stream:
@@ -267,7 +282,7 @@ class Expressions:
 
         def run(consume: Consumer) -> None:
             inner = type(self)(Frame(names, self.frame.find, self.frame.function))
-            emit = produce or (lambda walker: walker.loose(node.elt))
+            emit = produce or (lambda walker: walker.located(node.elt))
             with inner.frame:
                 inner._generate(node.generators, source, lambda: consume(emit(inner)))
 

@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any
 
 from ad.errors import TraceError
-from ad.trace.context import MAX_DEPTH, current, journal
+from ad.trace.context import MAX_CALLS, MAX_DEPTH, current, journal
 from ad.trace.joins import Opaque
 from ad.trace.journal import MISSING
 from ad.trace.registry import dispatch
@@ -31,6 +31,7 @@ class Frame:
         self.is_trusted, self.file = function.is_trusted, function.file
         self.variables: dict[str, Any] = journal().new({})
         self.node: Any = None  # What is being run.
+        self.enclosing = self.find  # How the functions defined here find their variables.
         self.consume: Any = None  # In a generator, where its items go.
 
     def __enter__(self) -> None:
@@ -39,6 +40,12 @@ class Frame:
             raise TraceError(
                 f"Calls nest more than {MAX_DEPTH} deep, as when recursion ends on traced values.",
                 "Write the recursion as a loop.",
+            )
+        current().calls += not self.is_trusted
+        if current().calls > MAX_CALLS:
+            raise TraceError(
+                f"The function unrolls to more than {MAX_CALLS:,} calls.",
+                "Write recursion as a loop, and put data in arrays.",
             )
         frames.append(self)
 

@@ -74,6 +74,13 @@ class Stream(Opaque):
         return iter(items_of(self))
 
 
+class Managed(Opaque):
+    """What `contextlib.contextmanager` makes of a generator: a `with` body runs at its `yield`."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+
+
 def as_series(x: Any) -> Series | None:
     """`x` with random access, unless it is a generator."""
     x = solid(x)

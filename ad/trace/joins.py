@@ -34,7 +34,6 @@ from ad.trace.values import (
     wrap,
 )
 
-
 _IMMUTABLE_TYPE = 1 << 8  # A flag of CPython.
 
 

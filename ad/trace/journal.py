@@ -98,6 +98,7 @@ class Journal:
         self.peers, self.owners, self.members = (defaultdict[int, dict](dict) for _ in range(3))
         self.repeats: set[int] = set()  # Packed lists that may hold an object more than once.
         self.writes = 0  # How many writes went to objects that may have aliases.
+        self.before_write: dict[int, Callable[[], None]] = {}
         self.retries: dict[int, Callable[[], Any] | None] = {}
 
     def new(self, holder: Any) -> Any:
@@ -128,6 +129,8 @@ class Journal:
         poke(holder, key, value)
 
     def write(self, holder: Any, key: Any, value: Any) -> None:
+        if id(holder) in self.before_write:
+            self.before_write[id(holder)]()
         self.restate(holder, key, value)
         self.writes += id(holder) in self.peers
         for others, at in ((self.peers, key), (self.owners, WHOLE)):
@@ -152,6 +155,8 @@ class Journal:
     def inherit(self, heir: Any, source: Any, added: bool = False) -> None:
         """The list `heir` gets the items of `source`, and with `added` keeps its own."""
         members = list(self.members.get(id(source), {}).values())
+        if id(source) in self.retries:
+            self.retries.setdefault(id(heir), self.retries[id(source)])
         if id(source) in self.repeats or (added and members and self.members[id(heir)]):
             self.repeats.add(id(heir))
         for member in members:

@@ -6,15 +6,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from ad.errors import TraceError
 from ad.ir import Size, Value, as_size, as_value
 from ad.ops import indexing
 from ad.ops.effects import checked_index
+from ad.ops.elementwise import minimum
 from ad.ops.window import Window
 from ad.trace.context import current, journal
 from ad.trace.joins import NOW, Broken, Listed, Rows, enlist
 from ad.trace.journal import WHOLE, Poison, clock
-from ad.trace.static import as_index, static
+from ad.trace.static import as_index, retry_knowing, static
 from ad.trace.unify import Unifier
 from ad.trace.values import solid, wrap_size
 
@@ -47,11 +47,14 @@ def copy_of(x: Any) -> list[Any]:
     return holding(items if isinstance(items, Rows) else tuple(items), x)
 
 
-def _unlike(problem: str) -> Poison:
-    loops = list(current().loops.values())
+def _unlike(problem: str, owner: Any = None) -> Poison:
+    """What may help is to keep apart the items of the list `owner`, or to unroll the loops here."""
+    loops, packed_by = list(current().loops.values()), journal().retries.get(id(owner))
 
     def retry() -> None:
         current().outside.unpack()
+        if packed_by:
+            packed_by()
         for site in reversed(loops):
             site.unroll(poison.error())
 
@@ -79,7 +82,8 @@ def pack(owner: Any, *parts: Any) -> list[Rows]:
 
 def item_at(x: Any, index: Any) -> Any:
     items, position = contents(x), as_index(index)
-    if not isinstance(items, Rows):
+    is_copy = not isinstance(items, Rows)
+    if is_copy:
         if not items:
             raise IndexError("list index out of range")
         if isinstance(position, int) or not can_pack(x):
@@ -93,7 +97,9 @@ def item_at(x: Any, index: Any) -> Any:
             if type(member) is type(made):
                 book.pair(made, member)
         book.enlist(x, made)
-        book.retries[id(made)] = _unlike("changes an item of a list in place").retry
+        book.retries[id(made)] = _unlike("changes an item of a list in place", x).retry
+        if is_copy:  # With the index known, a write would reach the item itself.
+            book.before_write[id(made)] = lambda: retry_knowing(as_value(position))
     return item
 
 
@@ -124,7 +130,7 @@ def update_item(x: Any, index: Any, mutate: Callable[[Any], Any], rebind: bool =
     item = solid(rows.item(checked_index(as_value(position), rows.length)))
     mutable = [holder for _, holder in rows.element.holders(item, NOW)]
     if mutable and id(x) in book.repeats:
-        _unlike("list holds one object several times, and that is changed in place").fail()
+        _unlike("list holds one object several times, and that is changed in place", x).fail()
     for member in list(book.members[id(x)].values()):
         if mutable and type(member) is type(mutable[0]):
             book.pair(mutable[0], member)
@@ -140,10 +146,12 @@ def extend(x: Any, more: Any) -> None:
     """Add `more`, the contents of another list."""
     items = contents(x)
     if isinstance(items, Rows) or isinstance(more, Rows):
-        if getattr(x, "maxlen", None) is not None:
-            raise TraceError("A bounded deque must be full before a loop.", "Fill it first.")
         rows, new = pack(x, items, more)
-        return journal().write(x, WHOLE, rows.extended(new.read()))
+        rows = rows.extended(new.read())
+        if (most := getattr(x, "maxlen", None)) is not None:
+            kept = minimum(as_value(rows.length), most)
+            rows = _window(rows, as_size(rows.length - kept), 1, as_size(kept))
+        return journal().write(x, WHOLE, rows)
     journal().write(x, WHOLE, (*items, *more))  # A bounded deque drops its oldest items itself.
 
 
@@ -154,15 +162,17 @@ def append(x: Any, item: Any) -> None:
 def window_of(x: Any, start: Size, step: int, size: Size) -> list[Any]:
     """A slice of a list, whose bounds are already clamped."""
     made = holding((), x)
-    (rows,) = pack(made, contents(x))
+    journal().restate(made, WHOLE, _window(pack(made, contents(x))[0], start, step, size))
+    return made
 
+
+def _window(rows: Rows, start: Size, step: int, size: Size) -> Rows:
     def part(column: Value) -> Value:
         window = Window.part(column.shape, 0, start, size)
         steps = [[step * s for s in window.steps[0]], *window.steps[1:]]
         return indexing.read(column, Window.of(window.starts, steps, window.shape))
 
-    journal().restate(made, WHOLE, Rows(rows.element, [part(column) for column in rows.read()]))
-    return made
+    return Rows(rows.element, [part(column) for column in rows.read()])
 
 
 def pop_end(x: Any, end: int) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ad.ir import Type, Value
 from ad.trace.context import journal
-from ad.trace.joins import NOW, Broken, Case, Maybe, Spec, enlist
+from ad.trace.joins import NOW, Broken, Case, Maybe, Rows, Spec, enlist
 from ad.trace.journal import WHOLE, Poison
 from ad.trace.unify import Unifier
 
@@ -103,3 +103,5 @@ class Merge:
             link(a, b)
         for at, (holder, key) in self.places.items():
             book.restate(holder, key, merged[at])
+            if isinstance(merged[at], Rows):
+                book.retries.setdefault(id(holder), retry)

@@ -223,6 +223,15 @@ class Outside:
             return self._remember(x, name, Transformed(inner, x.transform))
         if hasattr(cls, "py_func") or hasattr(x, "py_func") and is_foreign(cls):
             return self.lift(x.py_func, "{}.py_func", name)
+        if cls is np.ndarray and x.dtype.names:
+            self.require(f"{name}.dtype.names == {x.dtype.names}")
+            columns = {key: self.lift(x[key], f"{{}}[{key!r}]", name) for key in x.dtype.names}
+            return self._remember(x, name, dispatch(IMPLEMENTATIONS["<fields>"], columns))
+        if cls.__module__.startswith("scipy.sparse") and hasattr(x, "tocoo") and x.ndim == 2:
+            entries, source = x.tocoo(), self.fetch("{}.tocoo()", name)
+            keys = "row", "col", "data", "shape"
+            parts = [self.lift(getattr(entries, key), "{}." + key, source) for key in keys]
+            return self._remember(x, name, dispatch(IMPLEMENTATIONS["<sparse>"], *parts))
         is_data = hasattr(cls, "__array__") and not lookup(cls.__call__)
         if is_data and (is_foreign(cls) or isinstance(x, np.ndarray)):
             kind = f"{x.dtype} arrays" if cls is np.ndarray else f"`{cls.__name__}` objects"

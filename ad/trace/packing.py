@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ad.ir import INT, Type, Value
+from ad.trace.context import current
 from ad.trace.joins import (
+    Broken,
     Dense,
     Listed,
     Number,
@@ -25,7 +27,7 @@ from ad.trace.joins import (
     empty_like,
     is_record,
 )
-from ad.trace.journal import WHOLE, attribute_names
+from ad.trace.journal import WHOLE, Poison, attribute_names
 from ad.trace.values import WEAK_DTYPES, is_supported
 
 MAX_OPTIONS = 16
@@ -123,6 +125,17 @@ def _ragged(join: Callable[..., np.ndarray], example: Sequence[Any], numbers: An
     return Layout(columns, spec)
 
 
+def _field(items: Sequence[Any], depth: int) -> Layout:
+    """A field that cannot be packed, such as a name, is only in the way if it is used."""
+    try:
+        layout = layout_of(items, depth)
+        layout.columns(items)
+        return layout
+    except (TypeError, OverflowError):
+        unpacked = Broken(Poison("A field was left out.", "", lambda: current().outside.unpack()))
+        return Layout(lambda items: [], lambda values: unpacked)
+
+
 def _fields(example: Sequence[Any], depth: int) -> Layout:
     first = example[0]
     kind, is_tuple = type(first), isinstance(first, tuple)
@@ -131,7 +144,7 @@ def _fields(example: Sequence[Any], depth: int) -> Layout:
     _expect(set(map(names, example)) == {listing})
     getter: Any = operator.attrgetter if is_record(first) else operator.itemgetter
     getters = [getter(key) for key in (range(listing) if is_tuple else listing)]
-    parts = [layout_of(list(map(get, example)), depth + 1) for get in getters]
+    parts = [_field(list(map(get, example)), depth + 1) for get in getters]
     blank = tuple.__new__(kind, ()) if is_tuple else empty_like(first)
 
     def columns(items: Sequence[Any]) -> list[np.ndarray]:

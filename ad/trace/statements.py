@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import importlib
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from ad.trace.branches import branch, guarded, truth, when
 from ad.trace.context import journal
 from ad.trace.expressions import Expressions, operate, unsupported
 from ad.trace.functions import Closure, Frame
-from ad.trace.iteration import Stream, iterate, negation, repeat_while
+from ad.trace.iteration import Managed, Stream, iterate, negation, repeat_while
 from ad.trace.journal import MISSING
 from ad.trace.patterns import matches
 from ad.trace.registry import dispatch
@@ -47,8 +48,7 @@ def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
         frame.consume = consume
         with frame:
             if isinstance(node, ast.Lambda):
-                Walker(frame).at(node.body)
-                return Walker(frame).loose(node.body)
+                return Walker(frame).located(node.body)
             Walker(frame).block([*node.body, _FALL_OFF])
         result = frame.variables.get(RESULT)
         # Every path has returned by now, even if the merges could not tell.
@@ -235,7 +235,7 @@ class Walker(Expressions):
             lambda _: self.block(node.finalbody),
         )
 
-    def _finally(self, run: Callable[[], None], clean_up: Callable[[Any], Any]) -> None:
+    def _finally(self, run: Callable[[], Any], clean_up: Callable[[Any], Any]) -> None:
         """`clean_up(error)` follows `run` however that ends, and swallows the error if true."""
         try:
             run()
@@ -255,13 +255,18 @@ class Walker(Expressions):
             return self.block(node.body)
         item = node.items[at]
         manager = self.value(item.context_expr)
+
+        def body(entered: Any) -> bool:
+            if item.optional_vars:
+                self.assign(item.optional_vars, entered)
+            self.With(node, at + 1)
+            return False
+
+        if isinstance(manager, Managed):
+            return iterate(manager.stream, body)
         entered = dispatch(get_attribute(manager, "__enter__"))
-        if item.optional_vars:
-            self.assign(item.optional_vars, entered)
         leave = get_attribute(manager, "__exit__")
-        self._finally(
-            lambda: self.With(node, at + 1), lambda e: dispatch(leave, e and type(e), e, None)
-        )
+        self._finally(lambda: body(entered), lambda e: dispatch(leave, e and type(e), e, None))
 
     def Match(self, node: ast.Match) -> None:
         subject = self.loose(node.subject)
@@ -284,7 +289,25 @@ class Walker(Expressions):
         self._decorated(node, self.Lambda(node))
 
     def ClassDef(self, node: ast.ClassDef) -> None:
-        raise unsupported("Defining a class here", "Define it outside the compiled function.")
+        if node.keywords:
+            raise unsupported("A metaclass here", "Define the class outside the compiled function.")
+        bases, cell = tuple(map(self.value, node.bases)), journal().new({})
+        frame = Frame(scope_of(node).bound, self.frame.find, self.frame.function)
+        # Methods see the scope around the class, not its body.
+        frame.enclosing = lambda name: (
+            (cell, name) if name == "__class__" else self.frame.find(name)
+        )
+        frame.variables.update(dict.fromkeys((SKIP, STOP, RETURNED), False))
+        with frame:
+            Walker(frame).block(node.body)
+        entries = {key: x for key, x in frame.variables.items() if key.isidentifier()}
+        fields = [n.target for n in node.body if isinstance(n, ast.AnnAssign)]
+        entries["__annotations__"] = {n.id: Any for n in fields if isinstance(n, ast.Name)}
+        entries["__module__"] = "__main__"
+        cell["__class__"] = types.new_class(
+            node.name, bases, None, lambda space: space.update(entries)
+        )
+        self._decorated(node, journal().new(cell["__class__"]))
 
     def Import(self, node: ast.Import) -> None:
         for alias in node.names:

@@ -41,6 +41,15 @@ def _origins(value: Value) -> tuple[list[Op], list[Value]]:
     return sorted(ops, key=lambda op: op.result.serial), leaves
 
 
+def depends_on_data(value: Value) -> bool:
+    """Whether no unrolling or specialising can make `value` known."""
+    context = current()
+    return any(
+        v not in context.outside.pins and not (v.op is None and v.block in context.loops)
+        for v in _origins(value)[1]
+    )
+
+
 def _not_known(what: str) -> TraceError:
     return TraceError(
         f"{what} must be known when compiling, but here it depends on the data.",
@@ -63,7 +72,7 @@ def resolve(value: Value, what: str = "This value", softly: bool = False) -> Any
             return None
         if not all(v in pins and v.op is None and pins[v].is_settled() for v in leaves):
             return None
-    elif len(loops) + sum(v in pins for v in leaves) < len(leaves):
+    elif depends_on_data(value):
         context.outside.unpack()
         raise _not_known(what)
     elif loops:

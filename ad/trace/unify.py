@@ -110,7 +110,8 @@ class Unifier:
         length = self._size(
             [x.columns[0].shape[0] if isinstance(x, Rows) else len(x) for _, x in xs]
         )
-        if not element.types() or _is_broken(element) or (packed and length is None):
+        is_new = element not in known
+        if not element.types() or (is_new and _is_broken(element)) or (packed and length is None):
             return Broken(self.fail("is a list whose items are not numbers or arrays of one shape"))
         return Listed(element, length)
 

@@ -1,5 +1,7 @@
 """Bad input: the right exception, naming the user's line, with nothing changed."""
 
+import abc
+import inspect
 import types
 import zlib
 
@@ -50,13 +52,11 @@ def enormous_unrolling(x):
 
 
 def class_inside(x):
-    class Inner:  # here
+    class Inner(metaclass=abc.ABCMeta):  # here
         pass
 
 
 def marked_line(f):
-    import inspect
-
     lines, first = inspect.getsourcelines(f)
     return first + next(k for k, line in enumerate(lines) if "# here" in line)
 
@@ -71,7 +71,7 @@ def marked_line(f):
         (axis_from_data, "An axis must be known"),
         (recursion_on_data, "as a loop"),
         (enormous_unrolling, "unrolls to more than"),
-        (class_inside, "Define it outside"),
+        (class_inside, "Define the class outside"),
     ],
     ids=lambda x: getattr(x, "__name__", ""),
 )
