@@ -23,6 +23,9 @@ def test_examples_in_the_manual_run(page, tmp_path):
     script.write_text(code_of(page))
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    if page.name == "internals.md":  # It quotes what each stage prints.
+        for quoted in re.findall(r"^```text\n(.*?)^```", page.read_text(), re.M | re.S):
+            assert quoted in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
