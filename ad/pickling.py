@@ -11,7 +11,7 @@ from typing import Any
 
 from ad.trace.calls import names_in
 from ad.trace.functions import Transformed
-from ad.trace.joins import is_holder
+from ad.trace.objects import is_holder
 from ad.trace.registry import home_of, is_foreign, is_ours
 from ad.trace.source import source_of
 

@@ -20,9 +20,9 @@ from ad.trace.calls import names_in, unchanged
 from ad.trace.context import active, current, journal
 from ad.trace.deferred import assemble, defer
 from ad.trace.functions import Closure, Transformed
-from ad.trace.joins import is_holder, is_record
 from ad.trace.journal import MISSING, peek
 from ad.trace.lists import is_packed
+from ad.trace.objects import is_holder, is_record
 from ad.trace.values import Array, Tracer, solid
 
 Builder = Callable[[Iterator[Any]], Any]

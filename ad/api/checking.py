@@ -16,8 +16,8 @@ from ad.api.variables import positions, replaced
 from ad.api.vectors import Layout
 from ad.compiled import Compiled
 from ad.trace.functions import Transformed
-from ad.trace.joins import is_holder
 from ad.trace.journal import attribute_names, peek
+from ad.trace.objects import is_holder
 from ad.trace.registry import dispatch
 from ad.trace.trees import map_leaves
 

@@ -15,7 +15,7 @@ from ad.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import FLOAT, Block, Value
 from ad.ops.elementwise import cast
-from ad.trace.joins import describe
+from ad.trace.objects import describe
 from ad.trace.registry import dispatch
 from ad.trace.values import Array, is_number, number_value, solid
 from ad.transforms.gradient import gradient

@@ -16,7 +16,7 @@ from ad.ops.effects import fit
 from ad.ops.indexing import row, transpose
 from ad.trace import lists
 from ad.trace.context import journal
-from ad.trace.joins import describe
+from ad.trace.objects import describe
 from ad.trace.registry import dispatch
 from ad.trace.static import static
 from ad.trace.trees import map_leaves

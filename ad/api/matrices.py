@@ -13,7 +13,7 @@ from ad.lib.convert import to_array
 from ad.ops.elementwise import cast
 from ad.trace import lists
 from ad.trace.functions import Transformed
-from ad.trace.joins import Number
+from ad.trace.specs import Number
 from ad.trace.values import Array, Box, solid
 from ad.transforms.jacobians import jacobians
 

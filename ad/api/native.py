@@ -16,7 +16,7 @@ from ad.ops.effects import ordered_host
 from ad.ops.window import is_static
 from ad.trace.boundary import first_line, trace
 from ad.trace.context import History, current
-from ad.trace.joins import describe
+from ad.trace.objects import describe
 from ad.trace.registry import dispatch
 from ad.trace.values import (
     PYTHON_TYPES,

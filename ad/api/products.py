@@ -19,7 +19,7 @@ from ad.ir.builder import splice
 from ad.ops.effects import stop_gradient as stopped
 from ad.trace.context import active
 from ad.trace.functions import Transformed
-from ad.trace.joins import Opaque
+from ad.trace.objects import Opaque
 from ad.trace.registry import dispatch
 from ad.trace.trees import map_leaves
 from ad.trace.values import Optional, number_value, wrap

@@ -16,8 +16,9 @@ from ad.ops.elementwise import cast
 from ad.trace import lists
 from ad.trace.context import active, journal
 from ad.trace.iteration import items_of
-from ad.trace.joins import Rows, describe, is_holder
 from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Region
+from ad.trace.objects import describe, is_holder
+from ad.trace.specs import Rows
 from ad.trace.trees import any_journal, leaves, map_leaves, refill
 from ad.trace.values import Array, Box, is_number, is_weak, number_dtype, number_value, solid, wrap
 

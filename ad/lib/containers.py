@@ -23,10 +23,11 @@ from ad.trace.calls import is_plain
 from ad.trace.context import journal
 from ad.trace.deferred import text
 from ad.trace.iteration import Series, Stream, items_of, iterate, negation, to_list
-from ad.trace.joins import Rows, is_record
 from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.objects import is_record
 from ad.trace.packing import MAX_OPTIONS
 from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements, is_foreign, native
+from ad.trace.specs import Rows
 from ad.trace.static import as_extent, depends_on_data, present, static
 from ad.trace.values import (
     Array,

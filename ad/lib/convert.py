@@ -22,8 +22,9 @@ from ad.ops.reduction import reduction
 from ad.ops.window import Window
 from ad.trace import lists
 from ad.trace.iteration import Series, items_of, to_list
-from ad.trace.joins import Listed, Maybe, Pair, Record, Rows, Same, describe
+from ad.trace.objects import describe
 from ad.trace.registry import native
+from ad.trace.specs import Listed, Maybe, Pair, Record, Rows, Same
 from ad.trace.static import as_extent, static
 from ad.trace.values import (
     Array,

@@ -23,7 +23,7 @@ from ad.ir.builder import is_open
 from ad.ops.effects import host
 from ad.trace.context import current, journal
 from ad.trace.deferred import defer
-from ad.trace.joins import Opaque
+from ad.trace.objects import Opaque
 from ad.trace.registry import IMPLEMENTATIONS, implements, native
 from ad.trace.values import is_number
 

@@ -22,7 +22,7 @@ from ad.trace.branches import raise_if_caught
 from ad.trace.calls import is_plain
 from ad.trace.context import current
 from ad.trace.deferred import Text, text
-from ad.trace.joins import is_record
+from ad.trace.objects import is_record
 from ad.trace.registry import dispatch, implements, native
 from ad.trace.values import (
     Array,

@@ -25,8 +25,8 @@ from ad.trace.calls import unfolded
 from ad.trace.context import journal
 from ad.trace.deferred import defer, text
 from ad.trace.iteration import Cursor, Series, items_of, negation, to_list
-from ad.trace.joins import empty_like, is_holder
 from ad.trace.journal import MISSING, poke
+from ad.trace.objects import empty_like, is_holder
 from ad.trace.registry import dispatch, implements, native
 from ad.trace.static import as_index, static
 from ad.trace.trees import map_leaves

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ad.trace.joins import is_record
 from ad.trace.journal import MISSING
+from ad.trace.objects import is_record
 from ad.trace.registry import native
 from ad.trace.trees import any_journal
 from ad.trace.values import Array, solid

@@ -12,9 +12,10 @@ from ad.trace.branches import for_each_option
 from ad.trace.context import current, journal
 from ad.trace.deferred import Text
 from ad.trace.functions import Closure
-from ad.trace.joins import Choice, Opaque, is_record
 from ad.trace.journal import MISSING
+from ad.trace.objects import Opaque, is_record
 from ad.trace.registry import dispatch, is_foreign, is_ours
+from ad.trace.specs import Choice
 from ad.trace.values import Tracer, adopt, python_type, solid
 
 _PLAIN = property, staticmethod, classmethod, functools.cached_property, MemberDescriptorType

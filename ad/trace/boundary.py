@@ -17,9 +17,10 @@ from ad.ir import Block, Value, building, state
 from ad.trace.branches import emit_raise
 from ad.trace.context import MAX_DEPTH, Context, History, Lessons, Restart, active
 from ad.trace.deferred import Text, assemble, defer, unpack
-from ad.trace.joins import Choice, Opaque, Rows, is_holder
 from ad.trace.journal import MISSING, WHOLE, Poison, peek, poke
+from ad.trace.objects import Opaque, is_holder
 from ad.trace.outside import Input, Outside, Shadow
+from ad.trace.specs import Choice, Rows
 from ad.trace.values import Array, Optional, Scalar, python_type, solid
 
 

@@ -14,10 +14,10 @@ from ad.ops.effects import host, ordered_host
 from ad.ops.elementwise import equal, not_equal
 from ad.trace.context import Signal, current, journal
 from ad.trace.deferred import defer
-from ad.trace.joins import Case, Choice
 from ad.trace.journal import MISSING, Poison, Region
 from ad.trace.merge import Merge
 from ad.trace.registry import dispatch
+from ad.trace.specs import Case, Choice
 from ad.trace.static import retry_knowing
 from ad.trace.values import Scalar, wrap
 

@@ -18,8 +18,8 @@ from ad.trace.branches import for_each_option
 from ad.trace.context import current, journal
 from ad.trace.functions import Closure, Transformed
 from ad.trace.iteration import items_of
-from ad.trace.joins import Choice, Opaque, Rows, is_holder, is_record, uninitialised
 from ad.trace.journal import MISSING, WHOLE, Poison, peek, poke
+from ad.trace.objects import Opaque, is_holder, is_record, uninitialised
 from ad.trace.pairs import is_complex, is_complex_dtype
 from ad.trace.registry import (
     IMPLEMENTATIONS,
@@ -30,6 +30,7 @@ from ad.trace.registry import (
     is_ours,
     lookup,
 )
+from ad.trace.specs import Choice, Rows
 from ad.trace.statements import run_function
 from ad.trace.values import Optional, Tracer, adopt, python_type, solid
 

@@ -9,23 +9,22 @@ import numpy as np
 
 from ad.ir import Value
 from ad.trace.context import journal
-from ad.trace.joins import (
+from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.objects import Opaque, uninitialised
+from ad.trace.pairs import Complex, assembled
+from ad.trace.specs import (
     Choice,
     Dense,
     Listed,
     Maybe,
     Number,
     OneOf,
-    Opaque,
     Padded,
     Pair,
     Record,
     Rows,
     Spec,
-    uninitialised,
 )
-from ad.trace.journal import MISSING, WHOLE, poke
-from ad.trace.pairs import Complex, assembled
 from ad.trace.values import Array, Optional, Tracer, solid
 
 Builder = Callable[[Iterator[Any]], Any]

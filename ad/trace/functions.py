@@ -9,8 +9,8 @@ from typing import Any
 
 from ad.errors import TraceError
 from ad.trace.context import MAX_CALLS, MAX_DEPTH, current, journal
-from ad.trace.joins import Opaque
 from ad.trace.journal import MISSING
+from ad.trace.objects import Opaque
 from ad.trace.registry import dispatch
 
 

@@ -14,9 +14,9 @@ from ad.ops.elementwise import equal, minimum, select
 from ad.trace import lists
 from ad.trace.branches import branch, truth
 from ad.trace.context import MAX_UNROLLED, Signal, current, journal
-from ad.trace.joins import Opaque, is_record
 from ad.trace.journal import Region
 from ad.trace.loops import Body, LoopSite, keep
+from ad.trace.objects import Opaque, is_record
 from ad.trace.registry import dispatch
 from ad.trace.static import present, resolve, static
 from ad.trace.values import Array, Tracer, adopt, number_value, python_type, solid, wrap, wrap_size

@@ -12,8 +12,8 @@ from ad.ops.effects import checked_index
 from ad.ops.elementwise import minimum
 from ad.ops.window import Window
 from ad.trace.context import current, journal
-from ad.trace.joins import NOW, Broken, Listed, Rows, enlist
 from ad.trace.journal import WHOLE, Poison, clock
+from ad.trace.specs import NOW, Broken, Listed, Rows, enlist
 from ad.trace.static import as_index, retry_knowing, static
 from ad.trace.unify import Unifier
 from ad.trace.values import solid, wrap_size

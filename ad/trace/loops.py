@@ -16,9 +16,9 @@ from ad.ops.integers import at_most
 from ad.ops.window import elements
 from ad.trace.branches import branch, flat, truth
 from ad.trace.context import Restart, current, journal
-from ad.trace.joins import Case, Maybe, Rows
 from ad.trace.journal import Poison, Region
 from ad.trace.merge import Merge
+from ad.trace.specs import Case, Maybe, Rows
 from ad.trace.values import number_value, wrap, wrap_size
 
 MAX_PASSES = 12

@@ -8,8 +8,8 @@ from typing import Any
 
 from ad.ir import Type, Value
 from ad.trace.context import journal
-from ad.trace.joins import NOW, Broken, Case, Maybe, Rows, Spec, enlist
 from ad.trace.journal import WHOLE, Poison
+from ad.trace.specs import NOW, Broken, Case, Maybe, Rows, Spec, enlist
 from ad.trace.unify import Unifier
 
 

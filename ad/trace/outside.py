@@ -22,11 +22,12 @@ from ad.ir import Type, Value
 from ad.ir.builder import define, open_axes
 from ad.trace.context import Context, Restart
 from ad.trace.functions import Closure, Transformed
-from ad.trace.joins import Number, Rows, empty_like, is_holder, is_record
 from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, attribute_names, peek, poke
+from ad.trace.objects import empty_like, is_holder, is_record
 from ad.trace.packing import layout_of
 from ad.trace.registry import IMPLEMENTATIONS, dispatch, is_foreign, is_ours, lookup
 from ad.trace.source import source_of
+from ad.trace.specs import Number, Rows
 from ad.trace.values import WEAK_DTYPES, Array, Box, Scalar, adopt, is_supported
 
 LONG_LIST = 16  # A longer list of like items is packed into a few inputs.

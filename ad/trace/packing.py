@@ -14,20 +14,9 @@ import numpy as np
 
 from ad.ir import INT, Type, Value
 from ad.trace.context import current
-from ad.trace.joins import (
-    Broken,
-    Dense,
-    Listed,
-    Number,
-    OneOf,
-    Padded,
-    Record,
-    Same,
-    Spec,
-    empty_like,
-    is_record,
-)
 from ad.trace.journal import WHOLE, Poison, attribute_names
+from ad.trace.objects import empty_like, is_record
+from ad.trace.specs import Broken, Dense, Listed, Number, OneOf, Padded, Record, Same, Spec
 from ad.trace.values import WEAK_DTYPES, is_supported
 
 MAX_OPTIONS = 16

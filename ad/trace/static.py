@@ -14,9 +14,9 @@ from ad.ops.effects import check, marker
 from ad.ops.elementwise import cast
 from ad.ops.indexing import known
 from ad.trace.context import Restart, current
-from ad.trace.joins import Choice
 from ad.trace.journal import MISSING
 from ad.trace.registry import implements
+from ad.trace.specs import Choice
 from ad.trace.values import Array, Optional, Tracer, python_type, solid, wrap
 
 

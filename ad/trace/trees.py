@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ad.trace.context import active, current
-from ad.trace.joins import Number, Rows, empty_like, is_holder
 from ad.trace.journal import WHOLE, Journal, poke
+from ad.trace.objects import empty_like, is_holder
+from ad.trace.specs import Number, Rows
 from ad.trace.values import passable, solid, wrap
 
 #: Told of each mutable object and its copy.

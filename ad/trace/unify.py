@@ -14,7 +14,12 @@ from ad.ir import FALSE, Size, Type, Value
 from ad.ir.builder import is_open
 from ad.trace.context import journal
 from ad.trace.functions import Closure
-from ad.trace.joins import (
+from ad.trace.journal import MISSING, WHOLE, Poison
+from ad.trace.objects import describe, is_holder
+from ad.trace.packing import MAX_OPTIONS
+from ad.trace.pairs import is_complex
+from ad.trace.registry import lookup
+from ad.trace.specs import (
     Broken,
     Case,
     Choice,
@@ -28,15 +33,9 @@ from ad.trace.joins import (
     Rows,
     Same,
     Spec,
-    describe,
-    is_holder,
     is_same,
     presence,
 )
-from ad.trace.journal import MISSING, WHOLE, Poison
-from ad.trace.packing import MAX_OPTIONS
-from ad.trace.pairs import is_complex
-from ad.trace.registry import lookup
 from ad.trace.values import Array, Optional, Tracer, is_number, is_weak, promoted
 
 

@@ -1,16 +1,13 @@
-"""Merging the values that a location has on different paths.
+"""Specs: how the values that a location has on different paths travel through a region.
 
-A `Spec` describes them all. It lowers each to the same list of IR values, which
-a `cond` or `loop` carries, and lifts those back to one value that stands for any of them.
+A `Spec` lowers each of them to the same list of IR values, which a `cond` or `loop` carries, and
+lifts those back to one value that stands for any of them.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import enum
-import functools
 from collections.abc import Iterator, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,65 +17,16 @@ from ad.ops import indexing
 from ad.ops.elementwise import cast, maximum
 from ad.ops.window import Window
 from ad.trace.context import journal
-from ad.trace.journal import MISSING, SEQUENCES, Changes, Packed, Poison, poke
+from ad.trace.journal import MISSING, Changes, Packed, Poison, poke
+from ad.trace.objects import Opaque, empty_like
 from ad.trace.pairs import is_complex, paired
-from ad.trace.registry import is_foreign
 from ad.trace.values import (
     Array,
     Box,
     Optional,
-    Tracer,
-    is_number,
     number_value,
-    python_type,
     wrap,
 )
-
-_IMMUTABLE_TYPE = 1 << 8  # A flag of CPython.
-
-
-class Opaque:
-    """Base of the tracer's own objects, which can be passed around but not merged."""
-
-
-def is_record(x: Any) -> bool:
-    """Whether `x` is a plain Python object, whose state is just its attributes."""
-    return x is not MISSING and _is_record_class(type(x))  # type: ignore[arg-type]
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_record_class(cls: Any) -> bool:
-    if issubclass(cls, SimpleNamespace) or (cls.__module__, cls.__name__) == (
-        "argparse",
-        "Namespace",
-    ):
-        return True
-    if issubclass(cls, (Opaque, Tracer, Packed, Value, Poison, Optional, type, enum.Enum)):
-        return False
-    if cls.__flags__ & _IMMUTABLE_TYPE:  # Written in C, so its state is out of sight.
-        return False
-    plain = all(
-        not is_foreign(c) or c.__module__ in ("abc", "typing", "collections.abc")
-        for c in cls.__mro__[:-1]
-    )
-    return plain and cls is not object and not hasattr(cls, "__del__")
-
-
-def is_holder(x: Any) -> bool:
-    return isinstance(x, (dict, *SEQUENCES)) or is_record(x)
-
-
-def uninitialised(kind: Any) -> Any:
-    return (kind if issubclass(kind, (dict, list, SimpleNamespace)) else object).__new__(kind)
-
-
-def empty_like(x: Any) -> Any:
-    """A new, empty container or object of the same kind."""
-    if is_record(x) or not is_foreign(type(x)):
-        return uninitialised(type(x))
-    made = x.copy()
-    made.clear()
-    return made
 
 
 class Case:
@@ -419,17 +367,3 @@ def is_same(a: Any, b: Any) -> bool:
         a, (int, float, str, bytes, range, np.generic, np.dtype)
     )
     return plain and repr(a) == repr(b)
-
-
-def describe(x: Any) -> str:
-    if isinstance(x, (Array, Value)):
-        sizes = x.sizes if isinstance(x, Array) else x.shape
-        shape = ", ".join(str(n) if isinstance(n, int) else "?" for n in sizes)
-        return f"a {x.dtype} array of shape ({shape})"
-    return (
-        repr(x)
-        if isinstance(x, str)
-        else "a number"
-        if is_number(x)
-        else f"a {python_type(x).__name__}"
-    )
