@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from derivatives import staged, vjp
 from ir_programs import put
-from random_programs import function, random_function
+from random_loops import random_loop
+from random_programs import function
 
 from ad.ir import FLOAT, Loop, Step, Type, as_value, cond, constant, evaluate, loop, verify
 from ad.lower import compile_function
@@ -12,7 +13,7 @@ from ad.ops.effects import checked_index
 from ad.ops.elementwise import cast, exp, log, sin, tanh
 from ad.ops.indexing import read, reshape, row, transpose, zeros
 from ad.ops.window import Window
-from ad.transforms import fission
+from ad.transforms import fission, parallel, timing
 from ad.transforms.pipeline import optimise
 
 ZERO = constant(0.0)
@@ -88,8 +89,8 @@ def sum_of_a_recurring_product(x, w):
 
 
 PROGRAMS = [
-    likelihood, in_place_map, read_before_written, histogram, branching, small_matrices, paths, cell,
-    sum_of_a_recurring_product,
+    likelihood, in_place_map, read_before_written, histogram, branching, small_matrices, paths,
+    cell, sum_of_a_recurring_product,
 ]  # fmt: skip
 
 
@@ -138,11 +139,19 @@ def test_a_moved_check_still_raises():
         compiled(np.zeros(60))
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_splitting_every_loop_of_a_random_program(seed, monkeypatch):
-    monkeypatch.setattr(fission, "_LEAST_TRIPS", 0)
+@pytest.mark.parametrize("seed", range(80))
+def test_splitting_and_sharing_random_loops(seed, rng, monkeypatch):
     monkeypatch.setattr(fission.Fission, "pays", True)
-    monkeypatch.setattr(fission.Fission, "chunk", lambda self: 2)
-    block, args = random_function(seed, 4, dynamic=seed % 3 == 0, steps=6)
+    monkeypatch.setattr(fission.Fission, "chunk", lambda self: 2 + seed % 3)
+    monkeypatch.setattr(timing, "SMALL", 1 if seed % 5 else 16)
+    if seed % 4 < 2:
+        monkeypatch.setattr(parallel, "_TASK_WORK", 1e-3)
+        monkeypatch.setattr(parallel, "_LEAST_ROWS", 0)
+        monkeypatch.setattr(parallel, "vectors", lambda x: 0)
+    program, args = random_loop(seed)
+    block = staged(program, args)
+    if seed % 2:
+        args += [rng.normal(size=np.shape(y)) for y in evaluate(block, *args)]
+        block = staged(vjp(program, 3), args)
     expected = evaluate(block, *args)
     assert_same(evaluate(verify(optimise(block)), *args), expected)
