@@ -61,6 +61,7 @@ def test_gradients_do_not_depend_on_sharing(loss, shared, batch, rng, monkeypatc
         return block
 
     monkeypatch.setattr(parallel, "_TASK_WORK", 1)
+    monkeypatch.setattr(parallel, "vectors", lambda x: 0)
     monkeypatch.setattr(pipeline, "PASSES", [*pipeline.PASSES, count_tasks])
     monkeypatch.setenv("AD_CANARIES", "1")
     monkeypatch.setenv("AD_VERIFY", "1")
