@@ -260,13 +260,22 @@ def test_a_fork_while_another_thread_compiles(run, tmp_path):
 
 
 @pytest.mark.parametrize("imports", ["torch, ad", "ad, torch"])
-def test_beside_pytorch(run, imports):
+def test_forks_and_prange_beside_pytorch(run, imports):
     script = """
         import multiprocessing
         for _ in range(2):
             assert np.isclose(torch.tanh(torch.from_numpy(big)).sum().item(), wide(big))
         with multiprocessing.get_context("fork").Pool(2) as pool:
             assert pool.map(wide, [big] * 4) == [wide(big)] * 4
+
+        import numba
+        @numba.njit(parallel=True)
+        def together(big):
+            totals = np.empty(8)
+            for k in numba.prange(8):
+                totals[k] = wide(big)
+            return totals
+        assert np.allclose(together(big), wide(big))
     """
     pytest.importorskip("torch")
     run(f"import {imports}", MODEL, WIDE, script)

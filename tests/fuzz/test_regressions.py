@@ -66,13 +66,13 @@ def test_a_stand_in_outlives_the_trace_so_that_no_result_inherits_its_id():
     class Helpers:
         @property
         def watched(self):
-            return watcher()
+            return self.watcher()
 
-    def watch(_):
+    def watch(_, instance):
         seen.append(weakref.ref(current().frames[-1].function))
         gc.collect()
         assert all(reference() for reference in seen)
 
-    seen, watcher = [], Transformed(None, watch)
+    seen, Helpers.watcher = [], Transformed(None, watch)
     interpreted(ad.jit(lambda: [Helpers().watched for _ in "abc"]))()
     assert len(seen) == 3
