@@ -123,6 +123,23 @@ def _slice(x: Any, part: slice) -> Any:
     return lists.window_of(x, *subscripts.slice_bounds(part, lists.length(x)))
 
 
+def _is_cut(x: Any, part: Any) -> bool:
+    """Whether `part` is a run of the list `x` whose place or surroundings are traced."""
+    if not (isinstance(x, list) and isinstance(part, slice) and part.step is None):
+        return False
+    return lists.is_packed(x) or (not is_plain(part) and lists.can_pack(x))
+
+
+def _splice(x: list[Any], part: slice, items: Any) -> None:
+    """`x[part] = items`."""
+    start, _, size = subscripts.slice_bounds(part, lists.length(x))
+    edited = _slice(x, slice(None, wrap(as_value(start), weak=True)))
+    call_method(edited, "extend", items)
+    call_method(edited, "extend", _slice(x, slice(wrap(as_value(start) + size, weak=True), None)))
+    journal().inherit(x, edited)
+    journal().write(x, WHOLE, lists.contents(edited))
+
+
 @implements("operator.setitem")
 @native
 def set_item(x: Any, index: Any, value: Any) -> None:
@@ -138,6 +155,8 @@ def set_item(x: Any, index: Any, value: Any) -> None:
         journal().write(x, _key(index), value)
     elif not isinstance(x, (list, deque)):
         raise TypeError(f"{python_type(x).__name__!r} object does not support item assignment")
+    elif _is_cut(x, index):
+        _splice(x, index, value)
     elif isinstance(index, slice):
         call_method(x, "__setitem__", _static_slice(index), items_of(value))
     else:
@@ -152,6 +171,8 @@ set_item.keeps_none = True  # type: ignore[attr-defined]
 def delete_item(x: Any, index: Any) -> None:
     if method := special(x, "delitem"):
         return dispatch(method, x, index)
+    if _is_cut(x, index):
+        return _splice(x, index, ())
     call_method(x, "__delitem__", _static_slice(index))
 
 
@@ -259,6 +280,8 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             return journal().write(x, WHOLE, lists.contents(dispatch(sorted, x, **kwargs)))
         if name == "reverse":
             return journal().write(x, WHOLE, lists.contents(_slice(x, slice(None, None, -1))))
+        if name == "insert" and _is_cut(x, place := slice(args[0], args[0])):
+            return _splice(x, place, args[1:])
         if lists.is_packed(x) and name in ("pop", "popleft"):
             where = 0 if name == "popleft" else static(args[0]) if args else -1
             if where in (0, -1):

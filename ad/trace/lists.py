@@ -80,6 +80,17 @@ def pack(owner: Any, *parts: Any) -> list[Rows]:
     return [spec.pack(part, NOW) for part in parts]
 
 
+def _stand_for_items(made: Any, x: Any) -> None:
+    """`made` may be any like item of the list `x`, and so be in any other list that shares one."""
+    book = journal()
+    for member in list(book.members[id(x)].values()):
+        if type(member) is type(made):
+            book.pair(made, member)
+            for owner in list(book.owners[id(member)].values()):
+                if owner is not x:
+                    book.enlist(owner, made)
+
+
 def item_at(x: Any, index: Any) -> Any:
     items, position = contents(x), as_index(index)
     is_copy = not isinstance(items, Rows)
@@ -93,9 +104,7 @@ def item_at(x: Any, index: Any) -> Any:
     item = items.item(checked_index(as_value(position), items.length))
     book = journal()
     for _, made in items.element.holders(item, NOW):
-        for member in list(book.members[id(x)].values()):
-            if type(member) is type(made):
-                book.pair(made, member)
+        _stand_for_items(made, x)
         book.enlist(x, made)
         book.retries[id(made)] = _unlike("changes an item of a list in place", x).retry
         if is_copy:  # With the index known, a write would reach the item itself.
@@ -131,9 +140,8 @@ def update_item(x: Any, index: Any, mutate: Callable[[Any], Any], rebind: bool =
     mutable = [holder for _, holder in rows.element.holders(item, NOW)]
     if mutable and id(x) in book.repeats:
         _unlike("list holds one object several times, and that is changed in place", x).fail()
-    for member in list(book.members[id(x)].values()):
-        if mutable and type(member) is type(mutable[0]):
-            book.pair(mutable[0], member)
+    for made in mutable:
+        _stand_for_items(made, x)
     book.restate(x, WHOLE, rows)
     result = mutate(item)
     was_plain = id(x) not in book.repeats

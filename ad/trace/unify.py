@@ -12,7 +12,7 @@ import numpy as np
 
 from ad.ir import FALSE, Size, Type, Value
 from ad.ir.builder import is_open
-from ad.trace.context import journal
+from ad.trace.context import current, journal
 from ad.trace.functions import Closure
 from ad.trace.journal import MISSING, WHOLE, Poison
 from ad.trace.objects import describe, is_holder
@@ -150,6 +150,7 @@ class Unifier:
         shape = tuple(map(self._size, zip(*shapes)))
         for size, sizes in zip(shape, zip(*shapes)):
             if size is None and (packed or (self.is_loop and sizes[0] == 1)):
+                _pin_if_equal(sizes)
                 return self._mismatch(values)
         boxed = not isinstance(values[0], Value)
         return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed)
@@ -168,6 +169,15 @@ class Unifier:
         return Broken(
             self.fail(f"is either {' or '.join(kinds if kinds[1:] else [kinds[0], 'another'])}")
         )
+
+
+def _pin_if_equal(sizes: Sequence[Any]) -> None:
+    """Axes of different inputs that are equal in this call: compile for that very length."""
+    pins = current().outside.pins
+    if len({pins[n].example if n in pins else n for n in sizes}) == 1:
+        for n in (n for n in sizes if n in pins):
+            pins[n].fix(n)
+        current().settle()
 
 
 def _is_broken(x: Spec) -> bool:

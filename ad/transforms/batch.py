@@ -39,7 +39,9 @@ def can_batch(op: Op, depth: int) -> bool:
     def fixed(size: Any) -> bool:
         return isinstance(size, int) or size.block is None or size.block.depth < depth
 
-    if not all(fixed(n) for x in (*op.args, *op.results) for n in x.shape):
+    # The window in which a scalar is written is the shape of no value.
+    shaped = (*op.args, *op.results, *([window_of(op)] if op.prim is writer else ()))
+    if not all(fixed(n) for x in shaped for n in x.shape):
         return False
     inner = [each for block in op.blocks for each in block.ops]
     if isinstance(op, Loop):

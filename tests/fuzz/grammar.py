@@ -6,6 +6,7 @@ of that kind, and `{+k}` is a new variable. The kinds are:
     s float    i int     b bool    v vector of n    w vector of m     a matrix of n by m
     r vector of any length         k mask of n      p indices into n  z float32 vector of n
     l list of floats               t list of vectors of n             c constant
+    j loop index below n, which makes the affine subscripts that the optimiser looks for
 """
 
 import dataclasses
@@ -102,10 +103,27 @@ _STATEMENTS = """{+s} = {s}; {+s} = {s}; {+s} = 0.0; {+i} = {i}; {+v} = {v}; {+v
     {L}.insert(0, {s}); {L}.reverse(); {L} = {l}; {L}[:1] = [{s}]; {V}.sort(); {A}[:, ::2] *= {c};
     {+a} = {A}; {+w} = {A}[{i} % n]; {A}[{a} > {c}] = {s}; {A}[{i} % n:, :{i}] += {s};
     bump({V}, {s}); {V}.fill({s})"""
+#: What is preferred inside a loop over `j`.
+_AFFINE = {
+    "s": """{V}[{J}]; {V}[{J} - 1]; {V}[n - 1 - {J}]; {A}[{J}, 0]; {V}[:{J}].sum(); {V}[{P}[{J}]];
+        {A}[{J}] @ np.cos({w}) / m; {V}[{J}:{J} + 2].sum(); np.log(1.5 + np.sin({V}[{J}]));
+        {V}[{J} // 2]; {A}[{J}, :{J}] @ np.cos({A}[{J}, :{J}]);
+        {V}[{J} + 1] if {J} < n - 1 else {c}""",
+    "i": "{J}; {J} + 1; n - {J}; {P}[{J}]",
+    "w": "{A}[{J}]; {A}[{J} - 1]; np.tanh({A}[{J}] + {w}); np.tanh({A} @ {W} / m) @ {A} / n",
+    "v": "np.tanh({A} @ {A}[{J}] / m); {V} * np.cos({V}[{J}]); np.tanh({v} + {A} @ {w} / m)",
+    "statement": """{V}[{J}] = {s}; {V}[{J}] += {s}; {V}[{J} - 1] -= {s}; {V}[n - 1 - {J}] = {s};
+        {A}[{J}] = {w}; {A}[{J}] += {w}; {A}[{J}, {i} % m] = {s}; {V}[:{J}] += {s}; {V}[{J}:] = {s};
+        {V}[{P}[{J}]] += {s}; {V}[{J} // 2] = {s}; {A} += np.outer(np.sin({v}), np.cos({w})) / n;
+        {S} += {s}; {S} = {c} * np.sin({S}) + {s}; {W} = np.tanh({w}); {W} += np.sin({w});
+        {V}[{J}:{J} + 2] += {s}; {A}[:{J}, 0] = {s}; {L}.append({s}); {+s} = {s}; {+w} = {w}""",
+}
 _RISKY = """{S} += {V}[{i}]; {A}[{i}, {i}] = {s}; assert {b}; {V}[{p} + {i}] += {c};
     {S} += {r}.min(); {S} += {L}[{i}]"""
-_LOOPS = """for {+i} in range(n); for {+i} in range(n); for {+i} in range(m); for {+i} in range(3);
-    for {+i} in range({i} % 6); for {+i} in range(n - 1, -1, -1); for {+i} in range({i} % 3, n, 2);
+_LOOPS = """for {+j} in range(n); for {+j} in range(n); for {+j} in range(n); for {+j} in range(n);
+    for {+j} in range(1, n); for {+j} in range(n - 1); for {+j} in range({i} % n);
+    for {+i} in range(m); for {+i} in range(3);
+    for {+i} in range({i} % 6); for {+j} in range(n - 1, -1, -1); for {+j} in range({i} % 3, n, 2);
     for {+i} in range(11); for {+s} in {v}; for {+s} in {r}[:6]; for {+w} in {A}; for {+i} in {P};
     for {+i}, {+s} in enumerate({w}); for {+s}, {+w} in zip({v}, {a}); for {+s} in {L}[:5];
     for {+s} in running({w}); for {+s} in reversed({W})"""
@@ -144,7 +162,7 @@ class Program:
 class _Writer:
     def __init__(self, random):
         self.random, self.count, self.preamble = random, 0, []
-        self.scope = {kind: list(PARAMETERS.get(kind, ())) for kind in _EXPRESSIONS}
+        self.scope = {kind: list(PARAMETERS.get(kind, ())) for kind in [*_EXPRESSIONS, "j"]}
         # Leaving parts of the language out makes the others meet more often.
         self.banned = {kind for kind in "zltrpk" if self.chance(0.7 if kind == "z" else 0.3)}
         self.top = self.scope
@@ -167,11 +185,16 @@ class _Writer:
             return self.random.choice(_CONSTANTS)
         if kind == "i" and self.chance(0.1):
             return self.random.choice(["0", "1", "2", "(-1)"])
+        if depth >= 0 and self.is_affine(kind):
+            return f"({self.fill(self.choose(_AFFINE[kind]), depth - 1)})"
         if kind == "b" and depth <= 0:
             return self.fill("({S} > {c})", 0)
         if kind not in "blt" and (depth <= 0 or self.chance(0.35)):
             return self.variable(kind)
         return f"({self.fill(self.choose(_EXPRESSIONS[kind]), depth - 1)})"
+
+    def is_affine(self, kind):
+        return self.scope["j"] and kind in _AFFINE and self.chance(0.6 if kind[1:] else 0.35)
 
     def choose(self, text):
         allowed = [
@@ -217,6 +240,8 @@ class _Writer:
         if depth and self.chance(0.15):
             exits = ["return {s}, ({v} * 1, {i})"] + in_loop * ["break", "continue"] * 2
             return [self.fill("if {b}:"), "    " + self.fill(self.random.choice(exits), 1)]
+        if self.is_affine("statement"):
+            return [self.fill(self.choose(_AFFINE["statement"]), 1)]
         return [self.fill(self.choose(_RISKY if self.chance(0.02) else _STATEMENTS))]
 
     def compound(self, depth, in_loop):

@@ -1,5 +1,7 @@
 """Reduced programs, one for each kind of fault that random ones have shown."""
 
+import contextlib
+import dataclasses
 import gc
 import textwrap
 import weakref
@@ -20,6 +22,24 @@ ACCEPTED = {
             x[0] = 2.0
         else:
             o["v"] = x
+    """,
+    "a number added to a slice whose length changes": """
+        u = np.zeros(40)
+        for i in range(40):
+            u[:i] += np.sin(s * i)
+        for i in range(40):
+            u[i:] += s
+        s = np.sin(u).sum()
+    """,
+    "edits in the middle of a list that grew in a loop": """
+        items = [s]
+        for i in range(40):
+            if np.sin(s * i) > 0:
+                items.insert(k, s * i)
+        items[1:3] = [x[0]]
+        items[k:-50] = [s, 2 * s]
+        del items[:2]
+        s = np.cumsum(np.array(items)).sum()
     """,
     "a traced index into an empty list": "s += [][k]",
     "a list that starts with one item and is updated in a loop": """
@@ -60,6 +80,18 @@ def test_a_repeated_item_is_never_updated_alone(trip):
         oracle.check(program(body + "t[-1][0] += 1\nt[-2][0] += 1\ns = np.array(t).sum()", 0))
     except TraceError as error:
         assert "changed in place" in str(error) or "changed in this loop" in str(error)
+
+
+@pytest.mark.parametrize("update", ["u[-1] *= 2", "v = u[-1]\nv *= 2"])
+def test_a_copy_of_a_list_shares_its_items(update):
+    start = "t = [x * 3]\nfor v in np.arange(40) * s:\n    t.append(x * v)\nu = list(t)\n"
+    with contextlib.suppress(TraceError):
+        oracle.check(program(f"{start}{update}\ns = np.array(t).sum()", 0))
+
+
+def test_a_list_holds_arrays_whose_lengths_are_equal_only_at_run_time():
+    body = "t = [x * 2]\nfor column in A.T:\n    t.append(column * s)\ns = np.array(t).sum()"
+    oracle.check(dataclasses.replace(program(body, 0), generic=True))
 
 
 def test_a_stand_in_outlives_the_trace_so_that_no_result_inherits_its_id():
