@@ -96,7 +96,7 @@ class Fission(Carries):
         if op.prim is matmul:
             a, b = op.args
             if all(map(is_small, (a, b, op.result))):
-                return estimate(a.shape) * estimate(b.shape[-1:]) / 2
+                return 0
             weights = [x for x in op.args if x.block is None or x.block.depth < self.body.depth]
             if op in self._summed:
                 return 2 * vectors(op.result)
@@ -108,6 +108,15 @@ class Fission(Carries):
             return 0
         cost, size = getattr(op.prim, "cost", 1), estimate(x.shape)
         return 0.8 * cost * (min(size, 3) if cost > 20 else size)
+
+    def _rearranging(self, op: Op) -> float:
+        """What it costs that vectors run across trips, while memory holds rows together."""
+        if op.prim is matmul:
+            return estimate(op.args[0].shape) * estimate(op.result.shape[-1:])
+        if (op.prim is reader and op.args[0].block is not self.body) or op in self.links:
+            if op.prim in (reader, writer) and op.args[0].ndim > 1:
+                return 2 * estimate(window_of(op).shape)
+        return 0
 
     def _choose_late(self) -> dict[Op, None]:
         free: set[Op] = set()
@@ -171,6 +180,7 @@ class Fission(Carries):
     def pays(self) -> bool:
         passed = [x for x in self.passed if x not in self.stored] + self.fetched
         saving = sum(map(self._saving, self.moved())) - sum(map(_passing_cost, passed))
+        saving -= 0 if self.front else sum(map(self._rearranging, self.moved()))
         least = max(_LEAST_SAVING * bool(self.core), 0.02 * duration(self.body.ops))
         return saving > least and self.chunk() > 1
 

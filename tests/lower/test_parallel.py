@@ -42,10 +42,10 @@ def centred_over_the_batch(w, u, table, xs, tokens):
 @pytest.mark.parametrize(
     ("loss", "shared"),
     [
-        (rows_of_state, True),
-        (columns_of_state, True),
-        (independent_trips, True),
-        (centred_over_the_batch, False),
+        (rows_of_state, 2),
+        (columns_of_state, 2),
+        (independent_trips, 1),  # A sum of trips is differentiated in its own loop.
+        (centred_over_the_batch, 0),
     ],
 )
 def test_gradients_do_not_depend_on_sharing(loss, shared, batch, rng, monkeypatch):
@@ -66,7 +66,7 @@ def test_gradients_do_not_depend_on_sharing(loss, shared, batch, rng, monkeypatc
     monkeypatch.setenv("AD_CANARIES", "1")
     monkeypatch.setenv("AD_VERIFY", "1")
     value, grads = ad.value_and_grad(loss, (0, 1, 2, 3))(*args)
-    assert len(tasks) == 2 * shared
+    assert len(tasks) == shared
     np.testing.assert_allclose(value, loss(*args), rtol=1e-11)
     for found, wanted in zip(grads, expected):
         np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-10)
