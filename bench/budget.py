@@ -3,7 +3,7 @@
     python bench/budget.py [NAME...]
 
 JAX runs as a plain scan, and as a scan of scans whose inner one is under `jax.checkpoint`. A run of
-everything saves budget.png. Without a budget the tape is 2 GB, and JAX's is larger.
+everything saves budget.png. The whole tape is 2 GB.
 """
 
 import functools
