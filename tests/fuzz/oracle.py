@@ -145,7 +145,8 @@ class Trial:
             1e6 * sign * (end[0][0] - self.want[0][0]) for sign, end in zip((-1, 1), ends)
         )
         scale = 1 + abs(left) + abs(self.want[0][0]) * 1e-3
-        if abs(left - right) < 1e-4 * scale:  # Otherwise there is a kink or a jump here.
+        # Differences say nothing at a kink or a jump, or where a huge sum absorbs the step.
+        if abs(left - right) < 1e-4 * scale and abs(self.want[0][0]) < 1e6:
             assert abs(slope - (left + right) / 2) < 1e-4 * scale, "finite differences disagree"
 
     def check_forward(self, slope):
