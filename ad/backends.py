@@ -26,6 +26,12 @@ class Entry(NamedTuple):
 Backend = Callable[[Traced], Entry]
 
 
+def can_write(inputs: dict[int, Any], k: int) -> bool:
+    """Whether input `k` is writeable, and overlaps no other."""
+    others = (x for j, x in inputs.items() if j != k)
+    return inputs[k].flags.writeable and not any(np.shares_memory(inputs[k], x) for x in others)
+
+
 def lowered(traced: Traced) -> tuple[Block, Any]:
     """The optimised IR of a trace, and its loop IR."""
     from ad.lower import lower
@@ -61,10 +67,8 @@ def evaluator(traced: Traced, evaluate: Callable[..., list[Any]] = evaluate) -> 
     def run(inputs: tuple[Any, ...]) -> Any:
         if not all(map(fits, inputs, traced.inputs)):
             return None
-        for k in traced.stores.values():
-            others = (x for j, x in enumerate(inputs) if j != k)
-            if not inputs[k].flags.writeable or any(np.shares_memory(inputs[k], x) for x in others):
-                return None
+        if not all(can_write(dict(enumerate(inputs)), k) for k in traced.stores.values()):
+            return None
         results = [np.array(x)[()] for x in evaluate(block, *inputs)]
         for position, k in traced.stores.items():
             inputs[k][...] = results[position]

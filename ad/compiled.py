@@ -12,7 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from ad.backends import Backend, Entry, evaluator, kernel
+from ad.backends import Backend, Entry, can_write, evaluator, kernel
 from ad.errors import Recompile
 from ad.pickling import find_by_name, restore_name, sources_within
 from ad.trace.boundary import Traced, trace
@@ -83,19 +83,18 @@ class Version:
                 np.zeros((), given.value.dtype), np.shape(given.example)
             )
         self.code = compile(self.source, "<jitgrad guards>", "exec").co_consts[0]
-        self.attempt = self.runner(lambda args, kwargs: _MISS, first=False)
+        self.attempt = self._runner(lambda args, kwargs: _MISS, first=False)
+        self.front = self._runner(owner._miss, first=True)  # For when it is the first to be tried.
 
-    def runner(self, miss: Callable[..., Any], first: bool) -> Callable[..., Any]:
+    def _runner(self, miss: Callable[..., Any], first: bool) -> Callable[..., Any]:
         return FunctionType(self.code, self.namespace | {"miss": miss, "first": first})
 
 
 def _converted(entry: Entry, written: set[int], given: tuple[Any, ...]) -> Any:
     """Try again with copies of any strided, unaligned or byte-swapped arrays."""
     arrays = {k: x for k, x in enumerate(given) if type(x) in (np.ndarray, np.memmap)}
-    for k in written & arrays.keys():
-        others = (x for j, x in arrays.items() if j != k)
-        if not arrays[k].flags.writeable or any(np.shares_memory(arrays[k], x) for x in others):
-            return None
+    if not all(can_write(arrays, k) for k in written & arrays.keys()):
+        return None
     plain = list(given)
     for k, x in arrays.items():
         plain[k] = np.require(x, x.dtype.newbyteorder("="), list("CAE"))  # type: ignore[arg-type]
@@ -153,7 +152,7 @@ class Compiled(Transformed, Generic[P, R]):
             for version in [v for v in self.versions if v not in tried]:
                 tried.add(version)
                 if (result := version.attempt(*args, **kwargs)) is not _MISS:
-                    self._prefer(version)
+                    self.__call__ = version.front
                     return result
             with compiling:  # Another thread may have compiled what we need meanwhile.
                 if tried.issuperset(self.versions):
@@ -173,15 +172,9 @@ class Compiled(Transformed, Generic[P, R]):
         version = Version(self, traced)
         self.compilations += 1
         # Versions for constant sizes are faster, so they are tried first.
-        ranked = sorted([version, *self.versions][:MAX_VERSIONS], key=_is_generic)
-        self.versions = ranked
-        self._prefer(version)
+        self.versions = sorted([version, *self.versions][:MAX_VERSIONS], key=_is_generic)
+        self.__call__ = version.front
         return version
-
-    def _prefer(self, version: Version) -> None:
-        if not hasattr(version, "front"):
-            version.front = version.runner(self._miss, first=True)  # type: ignore[attr-defined]
-        self.__call__ = version.front  # type: ignore[attr-defined]
 
     def _recompile(self, reason: Recompile, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The kernel met a case that it had bet against, before having any effect."""

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from ad.api import gradients
+from ad.api.modules import is_setting
 from ad.pickling import sources_within
 from ad.trace.source import receive
-from ad.trace.trees import leaves, map_leaves, refill
+from ad.trace.trees import in_module, leaves, map_leaves
 
 __all__ = ["Sharded", "value_and_grad"]
 ATTEMPTS = 6  # At one step, before concluding that the shards themselves kill the workers.
@@ -27,7 +28,7 @@ def value_and_grad(
     function: Callable[..., Any],
     shards: Iterable[Any],
     client: Any = None,
-    memory: int | str = "256MB",
+    memory: int | str = gradients.MEMORY,
 ) -> Sharded:
     """Sum `function(params, shard, *rest)` and its gradient in `params` over `shards`.
 
@@ -90,7 +91,7 @@ class Sharded:
         structure = _pack(map_leaves(lambda x, _: ... if _is_numeric(x) else x, arguments))
         numbers = pickle.dumps([x for x in leaves(arguments) if _is_numeric(x)])
         values, grads = zip(*self._gather(structure, numbers))
-        return _total(values), refill(params, map(_total, zip(*grads)))
+        return _total(values), _total_tree(params, grads)
 
     def _gather(self, structure: bytes, numbers: bytes) -> list[Any]:
         results: dict[Any, Any] = {}
@@ -120,6 +121,19 @@ def _is_numeric(x: Any) -> bool:
 def _total(terms: tuple[Any, ...]) -> Any:
     is_summed = _is_numeric(terms[0]) and np.result_type(terms[0]).kind in "ifc"
     return sum(terms[1:], terms[0]) if is_summed else terms[0]
+
+
+def _total_tree(params: Any, grads: Iterable[list[Any]]) -> Any:
+    """The sum of gradients, each given as its leaves. A module keeps its settings and its ties."""
+    columns, tied = zip(*grads), dict[int, Any]()
+
+    def total(leaf: Any, place: Any) -> Any:
+        terms = next(columns)
+        if is_setting(leaf, place):
+            return leaf
+        return tied.setdefault(id(terms[0]), _total(terms)) if in_module(place) else _total(terms)
+
+    return map_leaves(total, params)
 
 
 def _pack(x: Any) -> bytes:

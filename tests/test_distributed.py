@@ -105,6 +105,17 @@ def test_an_optimiser_trains_a_module_as_it_would_locally(client):
     assert compilations(objective) == [1, 1]
 
 
+def test_a_modules_gradient_keeps_its_ties_and_settings(client):
+    def size(model, shard):
+        return (model(shard[0]) ** 2).sum()
+
+    model = ad.nn.Sequential(ad.nn.Linear(3, 3), ad.nn.Linear(3, 3))
+    model[1].weight = model[0].weight
+    grads = ad.distributed.value_and_grad(size, SHARDS)(model)[1]
+    assert grads[1].weight is grads[0].weight and grads[0].in_features == 3
+    assert_same(grads.state_dict(), ad.grad(size)(model, (X, y)).state_dict(), rtol=1e-4)
+
+
 def test_scipy_minimises_it(client):
     flat = ad.distributed.value_and_grad(lambda p, s: loss({"w": p[:3], "b": p[3]}, s), SHARDS)
     fit = scipy.optimize.minimize(flat, np.zeros(4), jac=True, method="L-BFGS-B")

@@ -23,6 +23,7 @@ from ad.trace.functions import Closure, Transformed
 from ad.trace.journal import MISSING, peek
 from ad.trace.lists import is_packed
 from ad.trace.objects import is_holder, is_record
+from ad.trace.trees import leaves, refill
 from ad.trace.values import Array, Tracer, solid
 
 Builder = Callable[[Iterator[Any]], Any]
@@ -118,29 +119,58 @@ class _Request:
         return builder
 
 
+def _arrays(result: Any, like: Any, shapes: list[Any], name: str) -> list[np.ndarray]:
+    """The numbers in `result`. `shapes` has a shape for each leaf of `like`, or else None."""
+    parts = aligned(like, result, f"the result of `{name}`")
+    found = [(np.asarray(x), shape) for x, shape in zip(parts, shapes) if shape is not None]
+    for x, shape in found:
+        fits = all(m == n for m, n in zip(x.shape, shape) if isinstance(n, int))
+        if x.dtype.kind not in "biuf" or x.ndim != len(shape) or not fits:
+            raise ValueError(f"`{name}` must return real numbers of the shapes in `like`")
+    return [x for x, _ in found]
+
+
+def _copied(x: Any) -> Any:
+    if isinstance(x, tuple):
+        return tuple.__new__(type(x), map(_copied, x))
+    return x.copy() if isinstance(x, np.ndarray) else x
+
+
+def _uncompiled(function: Any, name: str, like: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The same call outside a trace, which has to give the same result."""
+    result = function(*_copied(args), **{key: _copied(x) for key, x in kwargs.items()})
+    models = leaves(like)
+    shapes = [np.shape(x) if is_numeric(x) or isinstance(x, np.ndarray) else None for x in models]
+    arrays = iter(_arrays(result, like, shapes, name))
+
+    def cast(model: Any, shape: Any) -> Any:
+        if isinstance(model, np.ndarray):
+            return next(arrays).astype(model.dtype)
+        return model if shape is None else type(model)(next(arrays))
+
+    return refill(like, map(cast, models, shapes))
+
+
 def callback(function: Callable[..., Any], like: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `function(*args, **kwargs)` in Python, once and in order, on copies of the arrays.
 
     Its result must have the structure and shapes of `like`, and is cast to its dtypes; with
     `like=None` it is dropped. It has no derivative unless a custom rule gives it one.
     """
+    name = getattr(function, "__name__", "callback")
     if not active.context:
-        result = function(*args, **kwargs)
-        return None if like is None else result
+        return _uncompiled(function, name, like, args, kwargs)
     request, results = _Request(), Flat(like, is_numeric)
     build = request.plain((function, args, kwargs))
-    name = getattr(function, "__name__", "callback")
-    ranks = [x.ndim for x in results.values]
+    values = iter(results.values)
+    shapes = [next(values).shape if on else None for on in results.chosen]
 
     def run(*data: Any) -> Any:
         real, positional, named = build(iter(data))
         result = real(*positional, **named)
-        if not ranks:
+        if not results.values:
             return None
-        parts = zip(aligned(results.tree, result, f"the result of `{name}`"), results.chosen)
-        arrays = [np.asarray(part) for part, on in parts if on]
-        if any(x.dtype.kind not in "biuf" for x in arrays) or [x.ndim for x in arrays] != ranks:
-            raise ValueError(f"`{name}` must return real numbers of the shapes in `like`")
+        arrays = _arrays(result, results.tree, shapes, name)
         return arrays if len(arrays) > 1 else arrays[0]
 
     run.__name__ = name

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ad.api.gradients import MEMORY, Argnums, Gradient, as_bytes
-from ad.api.variables import positions, replaced
+from ad.api.gradients import MEMORY, Gradient, as_bytes
+from ad.api.variables import Argnums, positions, replaced
 from ad.api.vectors import Layout
 from ad.compiled import Compiled
 from ad.trace.functions import Transformed
@@ -170,5 +170,7 @@ def check_grads(
     """
     if not isinstance(args, (tuple, list)):
         raise TypeError("`args` must be a tuple, with an item per argument")
+    if order < 1:
+        raise ValueError(f"order must be at least 1, not {order}")
     where = positions(range(len(args)) if argnums is None else argnums, len(args))
     _Check(function, args, where, rtol, atol).run(order)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 import numpy as np
 
-from ad.api.variables import Variables, apart, by_position, positions, replaced
+from ad.api.variables import Argnums, Variables, apart, by_position, is_single, positions, replaced
 from ad.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import FLOAT, Block, Value
@@ -23,7 +23,6 @@ from ad.transforms.gradient import gradient
 P = ParamSpec("P")
 R = TypeVar("R")
 Options = ParamSpec("Options")
-Argnums = int | Sequence[int]
 MEMORY = "256MB"
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
@@ -90,7 +89,7 @@ class Derivative:
         return argument
 
     def chosen(self, trees: list[Any]) -> Any:
-        return trees[0] if isinstance(self.argnums, int) else tuple(trees)
+        return trees[0] if is_single(self.argnums) else tuple(trees)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +123,7 @@ class Transform(Protocol[Options]):
 def with_options(make: Callable[Concatenate[Any, Options], Any]) -> Transform[Options]:
     @functools.wraps(make, updated=())
     def transform(function: Any = None, *args: Any, **options: Any) -> Any:
-        if function is None:
+        if function is None and not args:
             return functools.partial(make, **options)
         return make(function, *args, **options)
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ad.api.gradients import with_options
-from ad.api.structure import Flat, is_numeric, is_setting, unpacked, without_writes
+from ad.api.modules import is_setting
+from ad.api.structure import Flat, is_numeric, unpacked, without_writes
 from ad.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import Size, Step, Value, loop, state
@@ -65,7 +66,8 @@ class _Map:
             with without_writes("The function under `vmap`"):
                 before = [row(stack, index) for stack in stacks]
                 items = [wrap(value) for value in before]
-                result = dispatch(function, *self._replace(args, iter(items).__next__), **kwargs)
+                rest = iter(items)
+                result = dispatch(function, *self._visit(args, lambda *_: next(rest)), **kwargs)
                 state.line = line
                 results.append(Flat(unpacked(result), is_numeric))
                 after = [number_value(item) for item in items]
@@ -84,9 +86,6 @@ class _Map:
             array, axis, _ = mapped[k]
             array.assign(_moved(stack, 0, axis))
         return _along(self.out_axes, results[0].holding(list(map(wrap, rows[:kept]))), _placed)
-
-    def _replace(self, args: tuple[Any, ...], new: Callable[[], Any]) -> tuple[Any, ...]:
-        return self._visit(args, lambda array, axis: new())
 
     def _visit(self, args: tuple[Any, ...], function: Callable[[Array, int], Any]) -> Any:
         """`args` with `function(array, axis)` for each array that is mapped."""

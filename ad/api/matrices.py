@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from ad.api.gradients import MEMORY, Argnums, Derivative, as_bytes, with_options
+from ad.api.gradients import MEMORY, Derivative, as_bytes, with_options
 from ad.api.structure import Flat, is_numeric, unpacked
+from ad.api.variables import Argnums
 from ad.compiled import Compiled
 from ad.ir import FLOAT, Value
 from ad.lib.convert import to_array

@@ -124,7 +124,7 @@ class Export:
                 f"{_REMEDY} Captured floats may be rebound, and arrays changed in place.",
             )
         self._table[:, 1] = *words, self._table[-1, 0] * self._is_watchable
-        self._contents = contents
+        self._contents = contents  # Kept alive, so that no other object takes a watched address.
 
     def _update(self, position: int, x: Any) -> bool:
         given = self._captured[position]

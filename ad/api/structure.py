@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ad.api.modules import is_setting
 from ad.errors import TraceError
 from ad.ir import Value
 from ad.lib.convert import to_value
@@ -25,11 +26,6 @@ from ad.trace.values import Array, Box, is_number, is_weak, number_dtype, number
 
 def is_numeric(x: Any) -> bool:
     return isinstance(x, Array) or is_number(x)
-
-
-def is_setting(x: Any, place: Any) -> bool:
-    """Whether the leaf `x` is a plain number in a module, which transforms leave as it is."""
-    return bool(place) and hasattr(place[0], "is_variable") and not isinstance(x, Array)
 
 
 def is_float(x: Any) -> bool:
@@ -129,6 +125,8 @@ def aligned(template: Any, tree: Any, what: str, seen: set[int] | None = None) -
         if not (is_absent or is_holder(tree)) or isinstance(tree, SEQUENCES):
             raise TypeError(f"{what} must be {describe(template)}, not {describe(tree)}")
         keys = any_journal().keys(template)
+        if isinstance(tree, dict) and (extra := [k for k in tree if k not in keys]):
+            raise TypeError(f"{what} has the unexpected key {extra[0]!r}")
         items = [any_journal().load(template, key) for key in keys]
         parts = [tree if is_absent else any_journal().load(tree, key) for key in keys]
     for item, part in zip(items, parts):

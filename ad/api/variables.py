@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
+import operator
 from collections.abc import Iterator, Sequence
 from types import MethodType
 from typing import Any
 
+from ad.api.modules import held_constant
 from ad.api.structure import holding, matching
 from ad.errors import TraceError
 from ad.ir import FLOAT, Block, Value, building
@@ -16,8 +19,11 @@ from ad.ops.elementwise import cast
 from ad.trace.context import current, journal
 from ad.trace.functions import Closure, Transformed
 from ad.trace.journal import MISSING, WHOLE, Poison
-from ad.trace.trees import map_leaves
+from ad.trace.lists import is_packed
+from ad.trace.trees import in_module, map_leaves
 from ad.trace.values import Array, Box, is_number, is_weak, number_dtype, number_value, solid, wrap
+
+Argnums = int | Sequence[int]
 
 
 class Variables:
@@ -38,19 +44,19 @@ class Variables:
 
     def _copy(self, tree: Any) -> Any:
         tied: dict[int, Any] = {}  # An array that modules share is one variable, as in PyTorch.
+        is_constant = held_constant(tree := solid(tree))
 
         def mark(x: Any, place: Any) -> Any:
-            can_tie = place and hasattr(place[0], "is_variable")
-            if can_tie and id(x) in tied:
+            if is_constant(x, place) or (in_module(place) and id(x) in tied):
                 self._marked.append(False)
-                return tied[id(x)]
+                return tied.get(id(x), x)
             made = self._variable(solid(x, keep_none=True), place)
             self._marked.append(made is not None)
-            if can_tie and made is not None:
+            if in_module(place) and made is not None:
                 tied[id(x)] = made
             return x if made is None else made
 
-        return map_leaves(mark, solid(tree), self._observe)
+        return map_leaves(mark, tree, self._observe)
 
     def _variable(self, x: Any, place: Any) -> Any:
         if isinstance(x, Poison):
@@ -62,13 +68,7 @@ class Variables:
                 )
             return None
         kind, key = number_dtype(x).kind, (current().site(), len(self._marked))
-        if place and hasattr(place[0], "is_variable") and not place[0].is_variable(place[1], x):
-            return None
-        if (
-            kind != "f"
-            and isinstance(x, Array)
-            and not (place and place[1] is WHOLE and kind == "i" and _is_column(place[0]))
-        ):
+        if kind != "f" and isinstance(x, Array) and not (kind == "i" and _is_column(place)):
             raise TraceError(
                 f"A derivative was asked with respect to an array of {x.dtype}.",
                 "Convert it with `.astype(float)`, or leave it out of `argnums`.",
@@ -131,8 +131,8 @@ class Variables:
                 return made[id(leaf)]
             if isinstance(leaf, Array) and id(leaf) in made:
                 return made[id(leaf)]
-            if place and hasattr(place[0], "not_variable"):
-                return place[0].not_variable(place[1], leaf)
+            if in_module(place):
+                return place[0].not_variable(leaf)
             if not is_number(leaf):
                 return leaf
             return False if number_dtype(leaf).kind == "b" else 0.0
@@ -140,8 +140,9 @@ class Variables:
         return [map_leaves(fill, template) for template in self._templates]
 
 
-def _is_column(holder: Any) -> bool:
-    return not isinstance(journal().load(holder, WHOLE), tuple)
+def _is_column(place: Any) -> bool:
+    """Whether an array there stands for a list of numbers."""
+    return bool(place) and place[1] is WHOLE and is_packed(place[0])
 
 
 @contextlib.contextmanager
@@ -168,13 +169,16 @@ def apart() -> Iterator[Block]:
     current().settle()
 
 
-def positions(argnums: int | Sequence[int], count: int) -> list[int]:
-    wanted = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not all(-count <= k < count for k in wanted) or len({k % count for k in wanted}) < len(
-        wanted
-    ):
+def is_single(argnums: Argnums) -> bool:
+    return isinstance(argnums, numbers.Integral)
+
+
+def positions(argnums: Any, count: int) -> list[int]:
+    wanted = list(map(operator.index, [argnums] if is_single(argnums) else argnums))
+    found = [k % count for k in wanted if -count <= k < count]
+    if len(set(found)) < len(wanted):
         raise TypeError(f"argnums={argnums} does not suit a call with {count} positional arguments")
-    return [k % count for k in wanted]
+    return found
 
 
 def by_position(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

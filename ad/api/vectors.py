@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ad.api.modules import held_constant
 from ad.api.structure import is_numeric
 from ad.trace.context import active
 from ad.trace.functions import Transformed
 from ad.trace.registry import dispatch
-from ad.trace.trees import leaves, map_leaves
+from ad.trace.trees import in_module, leaves, map_leaves
 from ad.trace.values import Array, adopt, is_weak, number_dtype
 
 
@@ -33,15 +34,15 @@ class Layout:
     def __init__(self, tree: Any, kinds: str) -> None:
         self.chosen: list[bool] = []
         tied: dict[int, Any] = {}  # An array that modules share is in the vector once.
+        is_constant = held_constant(tree)
 
         def note(leaf: Any, place: Any) -> Any:
             dtype = _dtype(leaf)
             if dtype is not None and dtype.kind == "c":
                 raise TypeError("complex values cannot be ravelled: split them into real parts")
-            is_variable = getattr(place and place[0], "is_variable", lambda *_: True)
-            on = dtype is not None and dtype.kind in kinds and is_variable(place and place[1], leaf)
+            on = dtype is not None and dtype.kind in kinds and not is_constant(leaf, place)
             kept = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-            can_tie = on and place and hasattr(place[0], "is_variable")
+            can_tie = on and in_module(place)
             self.chosen.append(on and not (can_tie and id(leaf) in tied))
             return tied.setdefault(id(leaf), kept) if can_tie else kept
 

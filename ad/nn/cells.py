@@ -59,6 +59,8 @@ class Recurrent(Module):
             return tuple(np.zeros(shape, dtype) for shape in shapes)
         if self.parts == 2 and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
             raise ValueError("the state of an LSTM is a pair (h, c)")
+        if self.parts == 1 and isinstance(hx, tuple):
+            raise ValueError("the state is one array: only an LSTM takes a pair")
         state = tuple(hx) if self.parts == 2 else (hx,)
         for part, shape in zip(state, shapes):
             if part.shape != shape:

@@ -21,7 +21,10 @@ class _Series(_Container):
         self.add_module(self.named_children()[index][0], module)
 
     def append(self, module: Module) -> Self:
-        self.add_module(str(len(self)), module)
+        number = len(self)
+        while hasattr(self, str(number)):  # A slice of a `Sequential` keeps its names.
+            number += 1
+        self.add_module(str(number), module)
         return self
 
     def extend(self, modules: Iterable[Module]) -> Self:

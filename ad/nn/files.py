@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from ad.nn import random
-from ad.nn.structure import BUFFER, FROZEN, TRAINED, arrays, check_state, copy_state, walk
+from ad.nn.state import check_state, copy_state, state_of
+from ad.nn.structure import is_array, refuse_loose_floats, walk
+from ad.trace.objects import is_holder
 
 FORMAT_VERSION = 1
 _VERSION, _CHECKSUMS = "jitgrad.format_version", "jitgrad.checksums"
@@ -25,6 +28,13 @@ FilePath = str | os.PathLike[str]
 def _generators(model: Any, rng: Any) -> dict[str, np.random.Generator]:
     everything = {"default": random.default, "model": model, "rng": rng}
     return {name: x for name, x, _ in walk(everything) if isinstance(x, np.random.Generator)}
+
+
+def _model_state(model: Any) -> dict[str, np.ndarray]:
+    if not (isinstance(model, tuple) or is_array(model) or is_holder(model)):
+        raise TypeError(f"expected a module or a container of arrays, not {type(model).__name__}")
+    refuse_loose_floats(model)
+    return state_of(model)
 
 
 def _parts(optimizer: Any, scheduler: Any) -> dict[str, Any]:
@@ -55,7 +65,7 @@ def save(
     """
     import safetensors.numpy
 
-    tensors, metadata = dict(arrays(model, TRAINED, FROZEN, BUFFER)), {}
+    tensors, metadata = _model_state(model), {}
     for section, part in _parts(optimizer, scheduler).items():
         tensors |= _under(section, part.state_dict())
         metadata[f"jitgrad.{section}"] = type(part).__name__
@@ -74,6 +84,8 @@ def _write_atomically(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -136,7 +148,7 @@ def load(
 
     A damaged or mismatched file raises ValueError, naming the key, and changes nothing.
     """
-    targets, parts = dict(arrays(model, TRAINED, FROZEN, BUFFER)), _parts(optimizer, scheduler)
+    targets, parts = _model_state(model), _parts(optimizer, scheduler)
     generators = _generators(model, rng) if optimizer is not None or rng is not None else {}
     with _reading(f"cannot load {os.fspath(path)}"):
         tensors, metadata = _read(path)

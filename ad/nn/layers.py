@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ad.lib.convert import to_axis
 from ad.nn.functional import basic
+from ad.nn.functional.checks import check_fraction
 from ad.nn.module import Module
 from ad.nn.random import Seed, float_dtype, generator, own_generator, uniform
 
@@ -144,17 +146,11 @@ class BatchNorm3d(BatchNorm):
 class Dropout(Module):
     def __init__(self, p: float = 0.5, *, rng: Seed = None) -> None:
         super().__init__()
-        basic.check_probability(p)
+        check_fraction(p, "a dropout probability")
         self.p, self.rng = p, own_generator(rng)
 
     def forward(self, input: Any) -> Any:
         return basic.dropout(input, self.p, self.training, rng=self.rng)
-
-
-def _axis(dim: int, input: Any) -> int:
-    if not -input.ndim <= dim < input.ndim:
-        raise IndexError(f"an input of {input.ndim} axes has no axis {dim}")
-    return dim % input.ndim
 
 
 class Flatten(Module):
@@ -163,7 +159,7 @@ class Flatten(Module):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Any) -> Any:
-        start, stop = _axis(self.start_dim, input), _axis(self.end_dim, input) + 1
+        start, stop = to_axis(self.start_dim, input.ndim), to_axis(self.end_dim, input.ndim) + 1
         if start >= stop:
             raise ValueError("start_dim must not come after end_dim")
         shape = input.shape
@@ -176,5 +172,5 @@ class Unflatten(Module):
         self.dim, self.unflattened_size = dim, tuple(unflattened_size)
 
     def forward(self, input: Any) -> Any:
-        axis, shape = _axis(self.dim, input), input.shape
+        axis, shape = to_axis(self.dim, input.ndim), input.shape
         return input.reshape((*shape[:axis], *self.unflattened_size, *shape[axis + 1 :]))

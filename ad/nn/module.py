@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ad.nn.random import float_dtype
+from ad.nn.state import copy_state, state_of
 from ad.nn.structure import (
     BUFFER,
     FROZEN,
     SCRATCH,
     TRAINED,
     arrays,
-    copy_state,
     is_array,
     members,
     role_of,
@@ -45,9 +46,11 @@ class Module:
     module of the same class, with zeros for its buffers and frozen parameters.
     """
 
+    training = True
+    _roles: tuple[tuple[str, str], ...] = ()
+
     def __init__(self) -> None:
-        self.training = True
-        self._roles: tuple[tuple[str, str], ...] = ()
+        self.training, self._roles = True, ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
@@ -61,6 +64,8 @@ class Module:
 
     def register_buffer(self, name: str, array: Any, persistent: bool = True) -> None:
         """Add an attribute that is not trained. It is saved if it is `persistent`."""
+        if isinstance(array, (int, float, np.generic)):
+            raise TypeError(f"the buffer {name!r} is a number, which is not saved: use an array")
         setattr(self, name, array)
         self._set_role(name, BUFFER if persistent else SCRATCH)
 
@@ -105,7 +110,7 @@ class Module:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """The parameters and buffers themselves, not copies, under PyTorch's keys."""
-        return dict(arrays(self, TRAINED, FROZEN, BUFFER))
+        return state_of(self)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
         """Copy arrays or CPU tensors in. If any does not fit, nothing changes."""
@@ -135,12 +140,18 @@ class Module:
     def requires_grad_(self, requires_grad: bool = True, *names: str) -> Self:
         """Freeze or thaw every parameter, or only those with these dotted names."""
         parameters = dict(arrays(self, TRAINED, FROZEN))
-        chosen = {id(parameters[name]) for name in names or parameters}
+        if unknown := [name for name in names if name not in parameters]:
+            raise KeyError(f"there is no parameter {unknown[0]!r}")
+        chosen, found = {id(parameters[name]) for name in names or parameters}, []
         for module in self.modules():
             for key, x in members(module):
-                held = () if isinstance(x, Module) else arrays(x, TRAINED)
-                if role_of(module, key) in (TRAINED, FROZEN) and chosen & {id(a) for _, a in held}:
-                    module._set_role(key, TRAINED if requires_grad else FROZEN)
+                held = _own_arrays(x) if role_of(module, key) in (TRAINED, FROZEN) else set()
+                if held & chosen and held - chosen:
+                    raise ValueError(f"the arrays in {key!r} can only be frozen or thawed together")
+                if held & chosen:
+                    found.append((module, key))
+        for module, key in found:
+            module._set_role(key, TRAINED if requires_grad else FROZEN)
         return self
 
     def apply(self, function: Any) -> Self:
@@ -152,8 +163,7 @@ class Module:
 
     def to(self, dtype: DTypeLike) -> Self:
         """Replace the float arrays with ones of another dtype. Do so before making an optimiser."""
-        if np.dtype(dtype) not in (np.float32, np.float64):
-            raise TypeError(f"a module holds float32 or float64, not {np.dtype(dtype)}")
+        dtype = float_dtype(dtype)
         made: dict[int, tuple[Any, Any]] = {}  # Keeping the old array keeps its id its own.
 
         def convert(x: Any) -> Any:
@@ -184,10 +194,21 @@ class Module:
         inside = ", ".join(settings) + textwrap.indent(children, "  ") + "\n" * bool(children)
         return f"{type(self).__name__}({inside})"
 
-    # `ad.grad` asks these two what to differentiate, and what the gradient holds elsewhere.
+    # Transforms ask these what to differentiate, and what a gradient holds elsewhere.
 
     def is_variable(self, key: str, leaf: Any) -> bool:
-        return is_array(leaf) and leaf.dtype.kind == "f" and role_of(self, key) in (TRAINED, None)
+        return is_array(leaf) and leaf.dtype.kind == "f" and role_of(self, key) == TRAINED
 
-    def not_variable(self, key: str, leaf: Any) -> Any:
+    def is_frozen(self, key: str) -> bool:
+        return role_of(self, key) == FROZEN
+
+    def not_variable(self, leaf: Any) -> Any:
         return dispatch(np.zeros_like, leaf) if is_array(leaf) else leaf
+
+
+@native
+def _own_arrays(attribute: Any) -> set[int]:
+    """The ids of the float arrays in an attribute, other than those of modules in it."""
+    modules = [x for _, x, _ in walk(attribute) if isinstance(x, Module)]
+    inner = {id(x) for _, x in arrays(modules, TRAINED)}
+    return {id(x) for _, x in arrays(attribute, TRAINED)} - inner

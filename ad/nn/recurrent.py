@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import DTypeLike
 from ad.api.products import stop_gradient
 from ad.nn.cells import Elman, Gated, LongShortTerm, Recurrent, State
 from ad.nn.functional import basic
-from ad.nn.functional.ctc import checked_lengths
+from ad.nn.functional.checks import check_fraction, checked_lengths
 from ad.nn.random import Seed, float_dtype, generator, own_generator
 from ad.trace.registry import native
 from ad.trace.static import static
@@ -35,9 +37,11 @@ class _Layers(Recurrent):
         rng: Seed = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
-        basic.check_probability(dropout)
+        check_fraction(dropout, "a dropout probability")
         if num_layers < 1:
             raise ValueError("num_layers must be at least 1")
+        if dropout and num_layers == 1:
+            warnings.warn("dropout comes between layers, so one layer has none", stacklevel=2)
         if proj_size and not (self.parts == 2 and 0 < proj_size < hidden_size):
             raise ValueError("proj_size is for an LSTM, and must be less than hidden_size")
         self.num_layers, self.batch_first, self.proj_size = num_layers, batch_first, proj_size
@@ -126,7 +130,7 @@ def _live(lengths: Any, shape: tuple[int, ...]) -> Any:
 
 def _cuts(truncate: int, steps: int, backward: int) -> Any:
     """Which steps, in the order taken, enter a new block."""
-    if truncate < 1:
+    if operator.index(truncate) < 1:
         raise ValueError(f"truncate must be at least 1, not {truncate}")
     taken = np.arange(steps)
     return (taken > 0) & ((steps - taken if backward else taken) % truncate == 0)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ad.trace.context import active
 from ad.trace.journal import MISSING
+from ad.trace.lists import contents, is_packed
 from ad.trace.objects import is_record
 from ad.trace.registry import native
-from ad.trace.trees import any_journal
-from ad.trace.values import Array, solid
+from ad.trace.specs import Number
+from ad.trace.trees import any_journal, in_module
+from ad.trace.values import Array, is_number, number_dtype, solid
 
 #: What an attribute of a module is for. A scratch buffer is one that is not saved.
 TRAINED, FROZEN, BUFFER, SCRATCH, SETTING = "trained", "frozen", "buffer", "scratch", "setting"
@@ -29,13 +32,18 @@ def is_array(x: Any) -> bool:
 
 def role_of(holder: Any, key: Any) -> str | None:
     """The role that a module gives to an attribute, or None if `holder` is no module."""
-    roles = any_journal().load(holder, "_roles") if is_record(holder) else MISSING
-    return None if roles is MISSING else dict(roles).get(key, TRAINED)
+    if not in_module((holder, key)):
+        return None
+    roles = any_journal().load(holder, "_roles")
+    return TRAINED if roles is MISSING else dict(roles).get(key, TRAINED)
 
 
 @native
 def members(x: Any) -> tuple[tuple[Any, Any], ...]:
     """The keys and items of a container or plain object. Anything else has none."""
+    if active.context and is_packed(x):  # Arrays and modules have to be told apart.
+        if not isinstance(contents(x).element, Number):
+            active.context.outside.unpack()
     if isinstance(x, (tuple, list)):
         return tuple(zip(getattr(x, "_fields", range(len(x))), x))
     if isinstance(x, dict) or is_record(x):
@@ -72,28 +80,13 @@ def arrays(tree: Any, *roles: str, once: bool = False) -> tuple[tuple[str, Any],
     return tuple((name, x) for name, x in found if not once or first[id(x)] == name)
 
 
-def check_state(targets: Mapping[str, Any], state: Mapping[str, Any], strict: bool = True) -> None:
-    """Raise ValueError, naming each key at fault, unless `state` can be copied into `targets`."""
-    faults = [f"missing key {key!r}" for key in targets if strict and key not in state]
-    for key, value in state.items():
-        if key not in targets:
-            faults += [f"unexpected key {key!r}"] * strict
-            continue
-        given, target = np.asarray(value), targets[key]
-        if given.shape != target.shape:
-            faults.append(f"{key!r} has shape {given.shape}, not {target.shape}")
-        elif not np.can_cast(given.dtype, target.dtype, "same_kind"):
-            faults.append(f"{key!r} has dtype {given.dtype}, not {target.dtype}")
-        elif not target.flags.writeable:
-            faults.append(f"{key!r} is read-only")
-    if faults:
-        raise ValueError("the state does not fit: " + "; ".join(faults))
+@native
+def loose_floats(tree: Any) -> tuple[tuple[str, Any], ...]:
+    """The names and values of plain floats outside modules, which `ad.grad` differentiates."""
+    numbers = ((name, x) for name, x, role in walk(tree) if role == TRAINED and is_number(x))
+    return tuple((name, x) for name, x in numbers if number_dtype(x).kind == "f")
 
 
-def copy_state(targets: Mapping[str, Any], state: Mapping[str, Any], strict: bool = True) -> None:
-    """Copy all of `state` into the arrays `targets`, or none of it."""
-    check_state(targets, state, strict)
-    # The state may hold the targets themselves, under other keys.
-    fresh = {k: np.asarray(x).astype(targets[k].dtype) for k, x in state.items() if k in targets}
-    for key, value in fresh.items():
-        targets[key][...] = value
+def refuse_loose_floats(tree: Any) -> None:
+    for name, _ in loose_floats(tree):
+        raise TypeError(f"{name!r} is a number, which cannot change in place: use an array")

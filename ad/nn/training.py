@@ -12,7 +12,7 @@ import numpy as np
 from ad.api.gradients import jit, value_and_grad
 from ad.nn.module import Module
 from ad.nn.random import Seed, generator
-from ad.nn.structure import BUFFER, SCRATCH, arrays, walk
+from ad.nn.structure import BUFFER, FROZEN, SCRATCH, TRAINED, arrays, walk
 from ad.optim.clipping import clip_grad_norm_, total_norm
 
 
@@ -39,6 +39,16 @@ def _columns(data: Any, name: str) -> tuple[np.ndarray, ...]:
     if len(set(lengths)) != 1 or not lengths[0]:
         raise ValueError(f"{name} must be arrays of one length, at least 1, not of {lengths}")
     return columns
+
+
+def _check_wiring(model: Any, optimizer: Any, scheduler: Any) -> None:
+    """With the wrong object in hand, training would run and do nothing."""
+    mine = {id(x) for _, x in arrays(model, TRAINED, FROZEN)}
+    for name, x in arrays(optimizer.params, TRAINED, FROZEN):
+        if id(x) not in mine:
+            raise ValueError(f"the optimiser's parameter {name!r} is not in the model")
+    if getattr(scheduler, "optimizer", optimizer) is not optimizer:
+        raise ValueError("the scheduler belongs to another optimiser")
 
 
 def _batches(columns: Any, order: np.ndarray, size: int) -> Iterator[list[np.ndarray]]:
@@ -88,6 +98,7 @@ def fit(
     """
     from tqdm.auto import tqdm
 
+    _check_wiring(model, optimizer, scheduler)
     columns = _columns(data, "data")
     held_out = None if validation is None else _columns(validation, "validation")
     total = len(columns[0])
@@ -96,9 +107,8 @@ def fit(
     used = total - total % batch_size if drop_last else total
     train, evaluate, step = jit(_step), jit(loss), 0
     history: dict[str, list[float]] = {"loss": [], "lr": []}
-    with tqdm(
-        total=epochs * math.ceil(used / batch_size), unit="step", disable=not progress
-    ) as bar:
+    steps = epochs * math.ceil(used / batch_size)
+    with tqdm(total=steps, unit="step", disable=not progress) as bar:
         for epoch in range(1, epochs + 1):
             order = _shuffled(total, rng, optimizer) if shuffle else np.arange(total)
             row = {"loss": 0.0, "lr": optimizer.lr}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, ClassVar
 
-from ad.nn.functional import activations, ctc, losses
+from ad.nn.functional import activations, checks, ctc, losses
 from ad.nn.module import Module
 from ad.nn.structure import is_array
 
@@ -22,7 +22,7 @@ class _Wrapper(Module):
         options = signature.replace(parameters=[*signature.parameters.values()][self.inputs :])
         given = options.bind(*args, **kwargs)
         given.apply_defaults()
-        losses.check_reduction(given.arguments.get("reduction", "mean"))
+        checks.check_reduction(given.arguments.get("reduction", "mean"))
         self._options = tuple(given.arguments)
         for name, value in given.arguments.items():
             if is_array(value):
@@ -30,8 +30,9 @@ class _Wrapper(Module):
             else:
                 setattr(self, name, value)
 
-    def forward(self, *inputs: Any) -> Any:
-        return self.function(*inputs, **{name: getattr(self, name) for name in self._options})
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        options = {name: getattr(self, name) for name in self._options}
+        return self.function(*inputs, **named, **options)
 
 
 class _Loss(_Wrapper):

@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ad.nn.structure import TRAINED, arrays
+from ad.nn.structure import FROZEN, TRAINED, arrays, loose_floats
+
+
+def _clippable(grads: Any) -> tuple[Any, ...]:
+    """The arrays in `grads`, which must be all there is to it."""
+    for name, number in loose_floats(grads):
+        if number != 0:  # An integer setting has a zero in the gradient.
+            raise TypeError(f"{name!r} is a number, which cannot be clipped in place: use an array")
+    if not arrays(grads, TRAINED, FROZEN):
+        raise TypeError("the gradients must be a module or a container of float arrays")
+    return arrays(grads, TRAINED, once=True)
 
 
 def total_norm(grads: Any, norm_type: float = 2) -> float:
@@ -28,9 +38,9 @@ def clip_grad_norm_(grads: Any, max_norm: float, norm_type: float = 2) -> float:
     """Scale `grads` down to a total norm of at most `max_norm`. Returns the norm before that."""
     if not max_norm >= 0:
         raise ValueError(f"max_norm must not be negative, but is {max_norm}")
-    norm = total_norm(grads, norm_type)
+    found, norm = _clippable(grads), total_norm(grads, norm_type)
     scale = min(max_norm / (norm + 1e-6), 1.0)
-    for _, grad in arrays(grads, TRAINED, once=True):
+    for _, grad in found:
         grad *= scale
     return norm
 
@@ -39,5 +49,5 @@ def clip_grad_value_(grads: Any, clip_value: float) -> None:
     """Bring every element of `grads` to within `clip_value` of zero."""
     if not clip_value >= 0:
         raise ValueError(f"clip_value must not be negative, but is {clip_value}")
-    for _, grad in arrays(grads, TRAINED, once=True):
+    for _, grad in _clippable(grads):
         grad[...] = np.clip(grad, -clip_value, clip_value)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.optim.optimizers import Optimizer, Settings, rate
+from ad.optim.base import Optimizer, Settings, rate
 
 
 def _count(name: str, value: int) -> int:

@@ -19,13 +19,19 @@ def any_journal() -> Journal:
     return active.context.journal if active.context else Journal()
 
 
+def in_module(place: Any) -> bool:
+    """Whether `place` is an attribute of a module: an object that says what in it is trained."""
+    return place is not None and hasattr(type(place[0]), "is_variable")
+
+
 def map_leaves(
     function: Callable[[Any, Any], Any], tree: Any, observe: Observer | None = None
 ) -> Any:
     """A copy of `tree` with `function(leaf, place)` for each leaf, in a fixed order.
 
-    `place` is the nearest mutable object around the leaf and the key in it, or None. An object that
-    occurs twice is copied once. A packed list counts as one array for each of its columns.
+    `place` is the nearest module around the leaf, or else the nearest mutable object, with the key
+    in it; or None. An object that occurs twice is copied once. A packed list counts as one array
+    for each of its columns.
     """
     book, copies = any_journal(), {}  # type: ignore[var-annotated]
 
@@ -35,6 +41,9 @@ def map_leaves(
         if isinstance(x, Rows):
             if not isinstance(x.element, Number):
                 current().outside.unpack()
+            elif in_module(place) and len(x.columns) == 1:  # Settings must not pass for an array.
+                function(None, place)
+                return x
             columns = [function(wrap(column), place).value for column in x.read()]
             return Rows(_retyped(x, columns), columns)
         if not is_holder(x) or isinstance(x, set):
@@ -43,7 +52,8 @@ def map_leaves(
             made = copies[id(x)] = book.new(empty_like(x))
             for key in book.keys(x):
                 item = book.load(x, key)
-                poke(made, key, visit(solid(item) if key is WHOLE else passable(item), (x, key)))
+                inner = place if in_module(place) and not in_module((x, key)) else (x, key)
+                poke(made, key, visit(solid(item) if key is WHOLE else passable(item), inner))
             if observe:
                 observe(x, made)
         return copies[id(x)]

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import BOOL, FLOAT, INT, Shape, Size, Value, as_size, constant
+from ad.ir import BOOL, FLOAT, INT, Shape, Size, Value, constant
 from ad.ops import indexing
 from ad.ops.effects import require
 from ad.ops.window import Window
@@ -241,10 +241,6 @@ def promoted(*items: Any) -> np.dtype:
 
 def number_value(x: Any) -> Value:
     return x.value if isinstance(x, Tracer) else constant(x, number_dtype(x))
-
-
-def size_value(x: Any) -> Size:
-    return as_size(x.value if isinstance(x, Tracer) else x)
 
 
 def python_type(x: Any) -> type:

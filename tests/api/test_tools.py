@@ -252,3 +252,23 @@ def test_a_function_that_is_met_twice_keeps_both_stand_ins():
         return first() is not None
 
     assert ad.compiled.Compiled(len, lift_twice)()
+
+
+@pytest.mark.parametrize("wrap", [ad.jit, lambda f: f], ids=["jit", "plain"])
+def test_a_callback_copies_casts_and_checks_with_or_without_jit(wrap):
+    x = np.ones(2, np.float32)
+    wrap(lambda x: ad.callback(lambda y: y.fill(0), None, x))(x)
+    array, count = wrap(lambda x: ad.callback(lambda: ([1, 2], 3.0), (x, 0)))(x)
+    assert x.all() and array.dtype == np.float32 and type(count) is int
+    with pytest.raises(ValueError, match="shapes in `like`"):
+        wrap(lambda x: ad.callback(np.sin, x, x[:1]))(x)
+
+
+def test_options_are_used_or_refused():
+    assert ad.grad(lambda x, y: x * y, np.int64(1))(2.0, 3.0) == 2
+    with pytest.raises(TypeError, match="expected a function"):
+        ad.grad(None, 1)
+    with pytest.raises(ValueError, match="order"):
+        ad.check_grads(np.sin, (1.0,), order=0)
+    with pytest.raises(TypeError, match="unexpected key 'b'"):
+        ad.jvp(lambda p: p["a"], ({"a": 1.0},), ({"a": 1.0, "b": 1.0},))

@@ -299,3 +299,9 @@ def test_a_tied_weight_that_torch_saved_once(tmp_path):
     files.save_model(theirs, tmp_path / "tied")
     nn.load(tmp_path / "tied", ours)
     close(ours[1].weight, theirs[1].weight)
+
+
+def test_tensors_that_require_gradients_can_be_loaded():
+    ours, theirs = nn.Linear(2, 3), torch.nn.Linear(2, 3)
+    ours.load_state_dict(dict(theirs.named_parameters()))
+    close(ours.weight, theirs.weight)

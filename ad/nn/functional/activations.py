@@ -20,6 +20,8 @@ def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
 
 
 def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0) -> Any:
+    if min_val > max_val:
+        raise ValueError(f"min_val {min_val} is above max_val {max_val}")
     return np.where(input <= min_val, min_val, np.where(input >= max_val, max_val, input))
 
 
@@ -63,7 +65,9 @@ def gelu(input: Any, approximate: str = "none") -> Any:
 def log_one_plus_exp(x: Any) -> Any:
     """`log(1 + exp(x))` with one exponential. Each side of zero has every derivative right."""
     positive = x > 0
-    return np.where(positive, x, 0) + np.log1p(np.exp(np.where(positive, -x, x)))
+    # This cannot overflow, so `abs` keeps the slope `1 / (1 + small)` from becoming an `expit`.
+    small = np.abs(np.exp(np.where(positive, -x, x)))
+    return np.where(positive, x, 0) + np.log1p(small)
 
 
 def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ad.api.products import stop_gradient
+from ad.nn.functional.checks import check_fraction, check_indices, of_shape
 from ad.nn.random import default
 from ad.trace.registry import native
 
@@ -18,15 +19,9 @@ def _affine(x: Any, weight: Any, bias: Any) -> Any:
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    if np.shape(input)[-1:] != weight.shape[-1:]:
+        raise ValueError(f"the input of shape {np.shape(input)} does not end in {weight.shape[-1]}")
     return _affine(input @ weight.T, None, bias)
-
-
-def check_indices(indices: Any, count: int, what: str) -> None:
-    """NumPy would count a negative index from the end, which here is always a mistake."""
-    if indices.dtype.kind not in "iu":
-        raise TypeError(f"{what} must be integers, not {indices.dtype}")
-    if np.any((indices < 0) | (indices >= count)):
-        raise IndexError(f"{what} must be at least 0 and less than {count}")
 
 
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
@@ -35,12 +30,16 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Any:
     rows = weight[input]
     if padding_idx is None:
         return rows
+    if not -len(weight) <= padding_idx < len(weight):
+        raise IndexError(f"padding_idx {padding_idx} is outside an embedding of {len(weight)} rows")
     is_padding = np.expand_dims(input == padding_idx % len(weight), -1)
     return np.where(is_padding, stop_gradient(rows), rows)
 
 
-def one_hot(input: Any, num_classes: int) -> Any:
+def one_hot(input: Any, num_classes: int = -1) -> Any:
     input = np.asarray(input)
+    if num_classes == -1:
+        num_classes = int(np.max(input)) + 1
     check_indices(input, num_classes, "classes")
     return (input[..., None] == np.arange(num_classes)).astype(np.int64)
 
@@ -61,6 +60,8 @@ def layer_norm(
     if input.shape[-rank:] != tuple(normalized_shape):
         raise ValueError(f"the input of shape {input.shape} does not end in {normalized_shape}")
     mean, variance = _moments(input, tuple(range(-rank, 0)))
+    shape = input.shape[-rank:]
+    weight, bias = of_shape(weight, shape, "weight"), of_shape(bias, shape, "bias")
     return _affine((input - mean) * (1 / np.sqrt(variance + eps)), weight, bias)
 
 
@@ -88,6 +89,8 @@ def batch_norm(
         for running, now in ((running_mean, mean), (running_var, unbiased)):
             if running is not None:
                 running += momentum * (stop_gradient(now).ravel() - running)
+    elif running_mean is None or running_var is None:
+        raise ValueError("batch_norm needs running_mean and running_var unless it is training")
     else:
         mean, variance = by_channel(running_mean), by_channel(running_var)
     scale = _affine(1 / np.sqrt(variance + eps), by_channel(weight), None)
@@ -96,19 +99,16 @@ def batch_norm(
 
 @native
 def _or_default(rng: np.random.Generator | None) -> np.random.Generator:
+    if not (rng is None or hasattr(rng, "random")):  # A seed would give one mask for ever.
+        raise TypeError("dropout takes a generator as `rng`, not a seed")
     return default if rng is None else rng
-
-
-def check_probability(p: float) -> None:
-    if not 0 <= p <= 1:
-        raise ValueError(f"a dropout probability is between 0 and 1, not {p}")
 
 
 def dropout(
     input: Any, p: float = 0.5, training: bool = True, *, rng: np.random.Generator | None = None
 ) -> Any:
+    check_fraction(p, "a dropout probability")
     if not training:
         return input
-    check_probability(p)
     is_kept = _or_default(rng).random(input.shape, dtype=np.float32) >= p
     return np.where(is_kept, input * (1 / (1 - p) if p < 1 else 0.0), 0)

@@ -6,19 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ad.nn.functional.basic import check_indices
+from ad.nn.functional.checks import check_indices, checked_lengths
 from ad.nn.functional.losses import reduced
-
-
-def checked_lengths(lengths: Any, batch: int, most: int, name: str) -> Any:
-    lengths = np.asarray(lengths).reshape(-1)
-    if lengths.dtype.kind not in "iu":
-        raise TypeError(f"{name} must be integers, not {lengths.dtype}")
-    if len(lengths) != batch:
-        raise ValueError(f"{name} has {len(lengths)} entries for a batch of {batch}")
-    if np.any((lengths < 0) | (lengths > most)):
-        raise ValueError(f"{name} must be between 0 and {most}")
-    return lengths.astype(np.int64)
 
 
 def _label_columns(targets: Any, sizes: Any, blank: int) -> Any:

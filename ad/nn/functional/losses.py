@@ -8,32 +8,23 @@ import numpy as np
 
 from ad.api.products import stop_gradient
 from ad.nn.functional.activations import log_one_plus_exp, log_softmax
-from ad.nn.functional.basic import check_indices
+from ad.nn.functional.checks import check_fraction, check_indices, check_reduction, of_shape
 
 
-def check_reduction(reduction: str) -> str:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
-    return reduction
+def _spread(weight: Any, x: Any) -> Any:
+    """A weight may repeat along `x`, but not the other way round."""
+    return weight if isinstance(weight, (int, float)) else np.broadcast_to(weight, np.shape(x))
 
 
 def reduced(losses: Any, reduction: str, weight: Any = None) -> Any:
-    losses = losses if weight is None else losses * weight
+    losses = losses if weight is None else losses * _spread(weight, losses)
     if check_reduction(reduction) == "none":
         return losses
     return np.mean(losses) if reduction == "mean" else np.sum(losses)
 
 
-def _of_shape(target: Any, shape: tuple[int, ...]) -> Any:
-    """Broadcasting a column against a row would silently give another loss."""
-    target = np.asarray(target)
-    if target.shape != shape:
-        raise ValueError(f"the target has shape {target.shape}, but the input needs {shape}")
-    return target
-
-
 def _like(target: Any, input: Any) -> Any:
-    target = _of_shape(target, np.shape(input))
+    target = of_shape(target, np.shape(input), "target")
     return target if target.dtype.kind == "f" else target.astype(input.dtype)
 
 
@@ -46,6 +37,8 @@ def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
 
 
 def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Any:
+    if not delta > 0:
+        raise ValueError(f"delta must be positive, not {delta}")
     miss = input - _like(target, input)
     far = delta * (np.abs(miss) - 0.5 * delta)
     return reduced(np.where(np.abs(miss) < delta, 0.5 * miss * miss, far), reduction)
@@ -63,8 +56,8 @@ def binary_cross_entropy(
     input: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
 ) -> Any:
     target = _like(target, input)
-    if np.any((input < 0) | (input > 1)):
-        raise ValueError("the input of binary_cross_entropy must be between 0 and 1")
+    if np.any((input < 0) | (input > 1) | (target < 0) | (target > 1)):
+        raise ValueError("the input and target of binary_cross_entropy must be between 0 and 1")
     losses = (target - 1) * _floored_log(1 - input) - target * _floored_log(input)
     return reduced(losses, reduction, weight)
 
@@ -74,7 +67,7 @@ def binary_cross_entropy_with_logits(
 ) -> Any:
     target, surprise = _like(target, input), log_one_plus_exp(-input)
     if pos_weight is not None:
-        surprise = surprise * (1 + (pos_weight - 1) * target)
+        surprise = surprise * (1 + (_spread(pos_weight, target) - 1) * target)
     return reduced((1 - target) * input + surprise, reduction, weight)
 
 
@@ -84,15 +77,14 @@ def _classes_last(x: Any) -> Any:
 
 def _class_weights(weight: Any, log_probs: Any) -> Any:
     classes = log_probs.shape[-1]
-    if weight is not None and np.shape(weight) != (classes,):
-        raise ValueError(f"the weight has shape {np.shape(weight)}, for {classes} classes")
-    return np.ones(classes, log_probs.dtype) if weight is None else np.asarray(weight)
+    weight = of_shape(weight, (classes,), "weight")
+    return np.ones(classes, log_probs.dtype) if weight is None else weight
 
 
 def _of_labels(
     log_probs: Any, target: Any, weight: Any, ignore_index: int, reduction: str, smoothing: Any
 ) -> Any:
-    target, classes = _of_shape(target, log_probs.shape[:-1]), log_probs.shape[-1]
+    target, classes = of_shape(target, log_probs.shape[:-1], "target"), log_probs.shape[-1]
     weight, counts = _class_weights(weight, log_probs), target != ignore_index
     labels = np.where(counts, target, 0)
     check_indices(labels, classes, "class labels")
@@ -126,14 +118,13 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Any:
     """`input` is logits with the classes on axis 1. `target` is labels, or probabilities."""
-    if not 0 <= label_smoothing <= 1:
-        raise ValueError(f"label_smoothing is between 0 and 1, not {label_smoothing}")
+    check_fraction(label_smoothing, "label_smoothing")
     log_probs, target = log_softmax(_classes_last(input), -1), np.asarray(target)
     if target.dtype.kind != "f":
         return _of_labels(log_probs, target, weight, ignore_index, reduction, label_smoothing)
     if ignore_index >= 0:
         raise ValueError("ignore_index needs a target of class labels, not of probabilities")
-    target = _classes_last(_of_shape(target, input.shape))
+    target = _classes_last(of_shape(target, input.shape, "target"))
     shares = (1 - label_smoothing) * target + label_smoothing / log_probs.shape[-1]
     losses = -np.sum(shares * _class_weights(weight, log_probs) * log_probs, axis=-1)
     return reduced(losses, reduction)
