@@ -207,6 +207,11 @@ for _kind in (dict, collections.OrderedDict, collections.Counter, collections.de
     implements(f"{_kind.__module__}.{_kind.__name__}")(_mapping(_kind))
 
 
+@implements("builtins:dict.fromkeys")
+def fromkeys(keys: Any, value: Any = None) -> Any:
+    return {key: value for key in keys}  # noqa: C420
+
+
 @implements("collections.deque")
 @native
 def deque(items: Any = (), maxlen: Any = None) -> Any:

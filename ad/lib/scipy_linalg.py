@@ -291,6 +291,19 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
     return np.linalg.solve(np.eye(np.size(a)) - np.kron(a, a), np.ravel(q)).reshape(np.shape(q))
 
 
+@implements("scipy.linalg.solve_discrete_are")
+def solve_discrete_are(a: Any, b: Any, q: Any, r: Any) -> Any:
+    """Anderson, "Second-order convergent algorithms for the steady-state Riccati equation", 1978."""
+    a, b, x, r = [np.atleast_2d(np.asarray(m, float)) for m in (a, b, q, r)]
+    g = b @ np.linalg.solve(r, b.T)
+    for _ in range(60):
+        w = np.linalg.inv(np.eye(len(a)) + g @ x)
+        x, g, a = x + a.T @ x @ w @ a, g + a @ w @ g @ a.T, a @ w @ a
+        if np.all(np.abs(a) < 1e-12):
+            return (x + x.T) / 2
+    raise LinAlgError("Failed to find a finite solution.")
+
+
 @implements("scipy.linalg.toeplitz")
 def toeplitz(c: Any, r: Any = None) -> Any:
     c = np.asarray(c)

@@ -176,3 +176,32 @@ for _name in ("mean", "var", "std"):
     _masking(_name)
 _extreme("max", -np.inf)
 _extreme("min", np.inf)
+
+
+def _centred(a: Any, axis: Any) -> Any:
+    return np.asarray(a) - np.mean(a, axis, keepdims=True)
+
+
+def _standard_moment(a: Any, axis: Any, order: int) -> tuple[Any, Any]:
+    """Also the number of samples."""
+    moment = np.mean(_centred(a, axis) ** order, axis) / np.var(a, axis) ** (order / 2)
+    return moment, np.size(a, axis)
+
+
+@implements("scipy.stats.skew")
+def skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
+    g, n = _standard_moment(a, axis, 3)
+    return g if bias or n < 3 else g * (n * (n - 1.0)) ** 0.5 / (n - 2)
+
+
+@implements("scipy.stats.kurtosis")
+def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> Any:
+    g, n = _standard_moment(a, axis, 4)
+    if not bias and n > 3:
+        g = ((n * n - 1) * g - 3 * (n - 1) ** 2) / ((n - 2) * (n - 3)) + 3
+    return g - 3 if fisher else g
+
+
+@implements("scipy.stats.zscore")
+def zscore(a: Any, axis: Any = 0, ddof: Any = 0) -> Any:
+    return _centred(a, axis) / np.std(a, axis, ddof=ddof, keepdims=True)

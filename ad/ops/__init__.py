@@ -11,6 +11,7 @@ from ad.ops import (
     products,
     reduction,
     solving,
+    sparse,
     special,
     spectral,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "products",
     "reduction",
     "solving",
+    "sparse",
     "special",
     "spectral",
 ]

@@ -160,7 +160,7 @@ def _swap(x: Value, k: Size, pivot: Value) -> Value:
     return put(x, (k,), top)
 
 
-def _rows(order: Value, shape: Any) -> Window:
+def rows_at(order: Value, shape: Any) -> Window:
     return Window.of([spread(order, [1], shape), 0], [(0, 0), (0, 1)], shape)
 
 
@@ -199,7 +199,7 @@ class _LU(Dense):
 
     def jvp(self, op: Op, tangents: list[Any]) -> Value:
         (factors, order, _), (d,) = op.results, tangents
-        half = substitute(factors, read(d, _rows(order, d.shape)), lower=True, unit=True)
+        half = substitute(factors, read(d, rows_at(order, d.shape)), lower=True, unit=True)
         inner = swap_last(substitute(factors, swap_last(half), lower=False, transposed=True))
         lower = triangle(factors, True, strict=True) + identity(d)
         upper = triangle(factors, False)
@@ -217,7 +217,7 @@ def factored(a: Value) -> list[Value]:
 
 
 def solve_factored(factors: Value, order: Value, b: Value, transposed: bool = False) -> Value:
-    rows = _rows(order, b.shape)
+    rows = rows_at(order, b.shape)
     if not transposed:
         return substitute(factors, substitute(factors, read(b, rows), True, unit=True), False)
     half = substitute(factors, b, False, transposed=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+from collections import deque
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
@@ -39,7 +40,7 @@ FOLD_LIMIT = 100_000  # A larger constant result is computed by the kernel inste
 
 def is_plain(x: Any) -> bool:
     """Whether untraced code can be given `x`: it holds nothing that is traced."""
-    if isinstance(x, (tuple, list, set)):
+    if isinstance(x, (tuple, list, set, deque)):
         return not lists.is_packed(x) and all(map(is_plain, x))
     if isinstance(x, (dict, slice)):
         return is_plain(tuple(x.values()) if isinstance(x, dict) else (x.start, x.stop, x.step))

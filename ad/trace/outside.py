@@ -232,6 +232,7 @@ class Outside:
             entries, source = x.tocoo(), self.fetch("{}.tocoo()", name)
             keys = "row", "col", "data", "shape"
             parts = [self.lift(getattr(entries, key), "{}." + key, source) for key in keys]
+            parts.append(cls.__name__.endswith("_matrix"))
             return self._remember(x, name, dispatch(IMPLEMENTATIONS["<sparse>"], *parts))
         is_data = hasattr(cls, "__array__") and not lookup(cls.__call__)
         if is_data and (is_foreign(cls) or isinstance(x, np.ndarray)):
