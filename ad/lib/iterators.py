@@ -68,6 +68,7 @@ def next_(items: Any, *default: Any) -> Any:
     return default[0]
 
 
+@implements("<first>")
 @native
 def first_of(items: Any) -> Any:
     if not isinstance(items, Cursor):

@@ -12,11 +12,12 @@ from ad.ir.builder import decided, splice
 from ad.ir.control import arm, close_cond
 from ad.ops.effects import host, ordered_host
 from ad.ops.elementwise import equal, not_equal
-from ad.trace.context import Signal, current, journal
+from ad.trace.context import Restart, Signal, current, journal
 from ad.trace.deferred import defer
 from ad.trace.journal import MISSING, Poison, Region
 from ad.trace.merge import Merge
 from ad.trace.registry import dispatch
+from ad.trace.repeats import only_raises, shared
 from ad.trace.specs import Case, Choice
 from ad.trace.static import retry_knowing
 from ad.trace.values import Scalar, wrap
@@ -83,7 +84,8 @@ def branch(
     for path in (first, second):
         with building(path.block):
             path.block.results = flat(merge.lower(path.case))
-    merge.lift(close_cond(value, first.block, second.block), lambda: retry_knowing(value))
+    merged = shared(lambda: close_cond(value, first.block, second.block))
+    merge.lift(merged, lambda: retry_knowing(value))
     return result.get("<value>", MISSING)
 
 
@@ -160,7 +162,7 @@ class Catcher:
 
 def _unconditional(ops: Iterable[Any]) -> Iterable[Any]:
     for op in ops:
-        if not getattr(op.attrs.get("function"), "raises", False):
+        if not only_raises(op):
             yield op
         for block in op.blocks:
             yield from _unconditional(block.ops)
@@ -177,6 +179,10 @@ def _rule_out(test: Value, dead: Path, blocks: tuple[Block, Block]) -> None:
             if catcher.can_rewind():
                 # The outermost test is the one that the `try` can see.
                 raise _Rewind(catcher, next((t for arm in catcher.arms() for t in arm.facts), test))
+            loops = {current().loops[b].site for b in catcher.arms() if b in current().loops}
+            if not loops <= current().lessons.left:
+                current().lessons.left |= loops
+                raise Restart
             break
     close_cond(test, *blocks)
 

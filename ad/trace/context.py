@@ -34,6 +34,8 @@ class Lessons:
         self.peeled: Counter[Any] = Counter()  # Per loop, the trips to take before keeping it.
         self.unrolled: dict[Any, TraceError] = {}  # With the reason, should that fail too.
         self.kept: set[Any] = set()  # Short loops that proved too large to unroll.
+        self.resumed: set[Any] = set()  # Generators that go on after their consumer has stopped.
+        self.left: set[Any] = set()  # Loops that are left by a raise which a handler catches.
         self.unpacked: set[str] = set()  # Outside lists whose items must stay apart.
         self.integers: set[Any] = set()  # Ints under `grad` that must stay ints.
 

@@ -13,7 +13,7 @@ from ad.ops.effects import require
 from ad.ops.elementwise import equal, minimum, select
 from ad.trace import lists
 from ad.trace.branches import branch, truth
-from ad.trace.context import MAX_UNROLLED, Signal, current, journal
+from ad.trace.context import MAX_UNROLLED, Restart, Signal, current, journal
 from ad.trace.journal import Region
 from ad.trace.loops import Body, LoopSite, keep
 from ad.trace.objects import Opaque, is_record
@@ -63,10 +63,15 @@ class Cursor(Series):
 
 
 class Stream(Opaque):
-    """A generator: `run(consume)` hands over its items until told to stop."""
+    """A generator: `run(consume)` hands over its items until told to stop.
 
-    def __init__(self, run: Callable[[Consumer], Any]) -> None:
-        self.run = run
+    One that `resumes` keeps its own place. Otherwise `source` is the function, if any, that would.
+    """
+
+    def __init__(
+        self, run: Callable[[Consumer], Any], source: Any = None, resumes: bool = False
+    ) -> None:
+        self.run, self.source, self.resumes = run, source, resumes
         self.progress: Any = "new"
         journal().new(self)
 
@@ -178,9 +183,14 @@ def _most_trips(site: LoopSite, count: Size) -> int:
 
 
 def _run(stream: Stream, consume: Consumer) -> None:
+    if stream.resumes:
+        return stream.run(consume)
     if stream.progress == "done":
         return
     if stream.progress != "new":
+        if stream.source:
+            current().lessons.resumed.add(stream.source)
+            raise Restart
         raise TraceError("A generator cannot be resumed once stopped.", "Make a list of it first.")
     stopped = False
 

@@ -14,10 +14,12 @@ from ad.ops import indexing
 from ad.ops.elementwise import select
 from ad.ops.integers import at_most
 from ad.ops.window import elements
-from ad.trace.branches import branch, flat, truth
+from ad.trace.branches import branch, flat, guarded, raise_if_caught, truth
 from ad.trace.context import Restart, current, journal
+from ad.trace.deferred import defer
 from ad.trace.journal import Poison, Region
 from ad.trace.merge import Merge
+from ad.trace.repeats import shared
 from ad.trace.specs import Case, Maybe, Rows
 from ad.trace.values import number_value, wrap, wrap_size
 
@@ -59,7 +61,31 @@ class LoopSite:
         self.unroll(reason or TraceError("Arrays that may share memory are changed in this loop."))
 
 
-def keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
+def keep(site: LoopSite, count: Size, body: Body) -> None:
+    """Emit a loop. A raise that a handler waits for stops it, and is made again after it."""
+    if site.site not in current().lessons.left:
+        return _keep(site, count, body)
+    outcome, errors = journal().new({"error": -1, "stop": False}), {}
+
+    def note(error: Exception | None) -> None:
+        if error is not None:
+            if defer((error.args, vars(error)))[0]:  # Such values do not outlive their trip.
+                error.args = (f"raised at {state.line}",)
+                vars(error).clear()
+            number, _ = errors.setdefault((type(error), state.line), (len(errors), error))
+            journal().write(outcome, "error", number)
+            journal().write(outcome, "stop", True)
+
+    def watched(k: Any) -> Any:
+        guarded(state.caught, lambda: journal().write(outcome, "stop", truth(body(k))), note)
+        return outcome["stop"]
+
+    _keep(site, count, watched)
+    for number, error in errors.values():
+        raise_if_caught(number_value(outcome["error"] == number), error)
+
+
+def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
     """Emit a loop of up to `count` trips, whose indices start at `first`."""
     site.note("kept")
     if count == 0:
@@ -68,7 +94,7 @@ def keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
 
         def peel() -> None:
             stop = number_value(truth(body(first)))
-            keep(site, as_size(select(stop, 0, as_value(count) - 1)), body, first + 1)
+            _keep(site, as_size(select(stop, 0, as_value(count) - 1)), body, first + 1)
 
         branch(wrap(as_value(count) > 0), peel, lambda: None, lenient=True)
         return
@@ -154,7 +180,7 @@ def _close(
     with building(block):
         nexts = lower(end)
         rows = [indexing.concatenate(c, 0) for new in stacked.values() for c in zip(*new.added)]
-    loop = close_loop(block, flat(inits), Step(flat(nexts), rows, go_on))
+    loop = shared(lambda: close_loop(block, flat(inits), Step(flat(nexts), rows, go_on)))
 
     finals, results = iter(loop.finals), []
     for at, values in nexts.items():

@@ -17,15 +17,16 @@ from ad.errors import TraceError
 from ad.trace import lists
 from ad.trace.attributes import get_attribute, set_attribute
 from ad.trace.branches import branch, guarded, truth, when
-from ad.trace.context import journal
+from ad.trace.context import current, journal
 from ad.trace.expressions import Expressions, operate, unsupported
 from ad.trace.functions import Closure, Frame
 from ad.trace.iteration import Managed, Stream, iterate, negation, repeat_while
 from ad.trace.journal import MISSING
 from ad.trace.patterns import matches
 from ad.trace.registry import dispatch
+from ad.trace.resuming import AT, ITEM, LEAST, resumable
 from ad.trace.source import scope_of
-from ad.trace.values import Optional
+from ad.trace.values import Optional, passable
 
 SKIP, STOP, RETURNED, RESULT = "<skip>", "<stop>", "<returned>", "<result>"
 _FALL_OFF = ast.Return(None)
@@ -54,7 +55,37 @@ def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
         # Every path has returned by now, even if the merges could not tell.
         return result.value if type(result) is Optional and result.other is MISSING else result
 
-    return Stream(run) if scope.is_generator else run()
+    if node in current().lessons.resumed:
+        return _resumable_stream(function, arguments)
+    return Stream(run, node) if scope.is_generator else run()
+
+
+def _resumable_stream(function: Closure, arguments: dict[str, Any]) -> Stream:
+    code, scope = resumable(function.node), scope_of(function.node)
+    frame = Frame(scope.bound | code.names, function.find, function, scope.globals)
+    variables, book = frame.variables, journal()
+    variables.update(arguments, **dict.fromkeys((SKIP, STOP, RETURNED), False))
+
+    def run_from(place: int) -> None:
+        book.write(variables, AT, place)
+        with frame:
+            Walker(frame).block(code.body)
+            Walker(frame).flags()
+
+    def resume(place: int) -> None:
+        """A branch for each `yield`, in which it is known what to skip. At 0 all is over."""
+        if place:
+            is_here = branch(variables[LEAST] <= place, lambda: variables[AT] == place, bool)
+            branch(is_here, lambda: run_from(place), lambda: resume(place - 1))
+
+    def trip(consume: Any) -> Any:
+        least = variables[LEAST]
+        branch(least, lambda: resume(code.count), lambda: run_from(0))
+        when(least <= code.once, lambda: book.write(variables, LEAST, least + 1))
+        return branch(variables[AT] == 0, lambda: True, lambda: consume(passable(variables[ITEM])))
+
+    variables[AT] = variables[LEAST] = 0
+    return Stream(lambda consume: repeat_while(lambda: True, lambda: trip(consume)), resumes=True)
 
 
 class Walker(Expressions):
