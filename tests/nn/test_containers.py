@@ -133,7 +133,6 @@ def test_clipping_refuses_what_it_cannot_change(clip, wrap):
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda x: F.linear(x, x.T), ValueError, "does not end in 4"),
         (lambda x: F.embedding(np.arange(2), x, 7), IndexError, "padding_idx"),
         (lambda x: F.layer_norm(x, (3,), np.ones(1)), ValueError, "the weight has shape"),
         (lambda x: F.batch_norm(x, None, None), ValueError, "running_mean"),

@@ -65,9 +65,9 @@ def gelu(input: Any, approximate: str = "none") -> Any:
 def log_one_plus_exp(x: Any) -> Any:
     """`log(1 + exp(x))` with one exponential. Each side of zero has every derivative right."""
     positive = x > 0
-    # This cannot overflow, so `abs` keeps the slope `1 / (1 + small)` from becoming an `expit`.
-    small = np.abs(np.exp(np.where(positive, -x, x)))
-    return np.where(positive, x, 0) + np.log1p(small)
+    small = np.exp(np.where(positive, -x, x))
+    # The clip never acts. It stops the slope `1 / (1 + exp)` being rewritten to a second `exp`.
+    return np.where(positive, x, 0) + np.log1p(np.where(small > 1, 1, small))
 
 
 def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:

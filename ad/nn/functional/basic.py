@@ -19,8 +19,6 @@ def _affine(x: Any, weight: Any, bias: Any) -> Any:
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:
-    if np.shape(input)[-1:] != weight.shape[-1:]:
-        raise ValueError(f"the input of shape {np.shape(input)} does not end in {weight.shape[-1]}")
     return _affine(input @ weight.T, None, bias)
 
 
