@@ -173,10 +173,11 @@ def _outer_tile(p: _Product) -> tuple[float, int, int]:
     """The estimated cycles, rows and vectors of the best tile of outer products."""
     m, n, k = map(_guess, p.sizes)
     lanes, options = p.lanes, []
-    for vectors in range(
-        1, min(ceil_divide(n, lanes), 8 if isinstance(p.sizes[1], int) else 4) + 1
-    ):
-        spare = p.e.target.registers - vectors - 1
+    # A single row uses each vector of `b` once. Its sums get the registers, and `b` streams by.
+    streams = m == 1 and p.b.strides[1] == 1
+    widest = 4 if not isinstance(p.sizes[1], int) else p.e.target.registers - 4 if streams else 8
+    for vectors in range(1, min(ceil_divide(n, lanes), widest) + 1):
+        spare = p.e.target.registers - (0 if streams else vectors) - 1
         for rows in range(1, min(m, 12, spare // vectors) + 1):
             tiles = ceil_divide(m, rows) * ceil_divide(n, vectors * lanes)
             step = max(rows * vectors / 2, (rows + vectors) / 1.7, 4) + (rows + vectors) / 16
@@ -191,7 +192,9 @@ def _outer_tile(p: _Product) -> tuple[float, int, int]:
 
 def _depth(p: _Product, width: int) -> int:
     """The rows of `b` in a panel: near what the cache allows, and equal from panel to panel."""
-    k, limit = p.sizes[2], min(_PANEL_BYTES // (width * p.out.dtype.itemsize), 256)
+    k, limit = p.sizes[2], 256
+    if p.sizes[0] != 1:
+        limit = min(_PANEL_BYTES // (width * p.out.dtype.itemsize), limit)
     return ceil_divide(k, ceil_divide(k, limit)) if isinstance(k, int) and k else limit
 
 

@@ -33,6 +33,8 @@ class _Preparer(RowCarrier):
             simpler = self._add_to_product(op)
         elif op.prim is matmul:
             simpler = matmul(*_pack_weights(*self.all(op.args[:2])), *self.all(op.args[2:]))
+        elif op.prim is reader:
+            simpler = self._transposed_product(op)
         elif op.prim is writer and op.attrs["mode"] == "set":
             simpler = self._assemble_in_place(op)
         return super().op(op) if simpler is None else [simpler]
@@ -46,6 +48,17 @@ class _Preparer(RowCarrier):
                     if all(map(is_intact, product.args)):
                         return matmul(*product.args, addend)
         return None
+
+    def _transposed_product(self, op: Op) -> Value | None:
+        """`(a @ b).T` is `b.T @ a.T`, whose rows are contiguous."""
+        x = op.args[0]
+        product = made_by(self[x], matmul) if x.block is op.result.block else None
+        if not (product and x.ndim == 2 and len(self.users[x]) == 1 and len(product.args) == 2):
+            return None
+        if 1 in x.shape or window_of(op) != Window.along([1, 0], x.shape[::-1]):
+            return None
+        a, b = product.args
+        return swap_last(b) @ swap_last(a) if is_intact(a) and is_intact(b) else None
 
     def _assemble_in_place(self, op: Op) -> Value | None:
         """An array that is put together from pieces, and then stored, is put together there."""
