@@ -13,11 +13,13 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from ad.backends import Backend, Entry, can_write, evaluator, kernel
-from ad.errors import Recompile
+from ad.errors import Recompile, Stretching
+from ad.ops.effects import ordered_host
 from ad.pickling import find_by_name, restore_name, sources_within
 from ad.trace.boundary import Traced, trace
 from ad.trace.context import History, active
 from ad.trace.functions import Transformed
+from ad.trace.repeats import only_raises
 from ad.trace.source import receive, remember
 from ad.transforms.budget import BOUNDED, settle_bets
 
@@ -178,9 +180,13 @@ class Compiled(Transformed, Generic[P, R]):
 
     def _recompile(self, reason: Recompile, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The kernel met a case that it had bet against, before having any effect."""
+        if isinstance(reason, Stretching):
+            ops = (op for version in self.versions for op in version.traced.block.walk())
+            if any(op.prim is ordered_host and not only_raises(op) for op in ops):
+                raise reason
         with compiling:
-            if reason.args[0] not in self.modes:
-                self.modes, self.versions = self.modes | {reason.args[0]}, []
+            if reason.mode not in self.modes:
+                self.modes, self.versions = self.modes | {reason.mode}, []
         return self._miss(args, kwargs)
 
 

@@ -45,3 +45,13 @@ def located(error: BaseException, line: Line | None) -> BaseException:
 
 class Recompile(Exception):
     """A kernel, before any effect, asks to be traced again in the mode `args[0]`."""
+
+    @property
+    def mode(self) -> str:
+        return self.args[0]
+
+
+class Stretching(Recompile, TraceError):
+    """A length of 1 was met at run time. This stays an error if the kernel may have had effects."""
+
+    mode = "stretching"

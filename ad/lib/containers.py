@@ -14,6 +14,7 @@ from ad.ir import as_size, as_value
 from ad.lib import subscripts
 from ad.lib.convert import to_array
 from ad.ops import indexing
+from ad.ops.effects import checked_index
 from ad.ops.elementwise import maximum
 from ad.ops.window import elements
 from ad.trace import lists
@@ -28,7 +29,7 @@ from ad.trace.objects import is_record
 from ad.trace.packing import MAX_OPTIONS
 from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements, is_foreign, native
 from ad.trace.specs import Rows
-from ad.trace.static import as_extent, depends_on_data, present, static
+from ad.trace.static import as_extent, as_index, depends_on_data, present, static
 from ad.trace.values import (
     Array,
     Optional,
@@ -109,6 +110,8 @@ def get_item(x: Any, index: Any) -> Any:
             if item is not found:
                 journal().write(x, key, item)
         return x[key]
+    if type(x) is Series and x.keepable and not isinstance(index, slice):
+        return x.item(wrap(checked_index(as_value(as_index(index)), x.length), weak=True))
     if isinstance(x, (range, Series)) and not (isinstance(x, range) and is_plain(index)):
         return get_item(to_list(x), index)
     if hasattr(type(x), "__getitem__") and not isinstance(x, (str, bytes, range, Tracer)):
@@ -138,6 +141,19 @@ def _splice(x: list[Any], part: slice, items: Any) -> None:
     call_method(edited, "extend", _slice(x, slice(wrap(as_value(start) + size, weak=True), None)))
     journal().inherit(x, edited)
     journal().write(x, WHOLE, lists.contents(edited))
+
+
+def _is_inner(x: Any, index: Any) -> bool:
+    """Whether `index` picks an item of the list `x` that is not known to be at one of its ends."""
+    is_end = isinstance(index, int) and index in (0, -1)
+    return is_number(index) and not is_end and _is_cut(x, slice(index, index))
+
+
+def _pop_inner(x: list[Any], index: Any) -> Any:
+    item = lists.item_at(x, index)
+    at = checked_index(as_value(as_index(index)), lists.length(x))
+    _splice(x, slice(wrap(at, weak=True), wrap(at + 1, weak=True)), ())
+    return item
 
 
 @implements("operator.setitem")
@@ -173,7 +189,10 @@ def delete_item(x: Any, index: Any) -> None:
         return dispatch(method, x, index)
     if _is_cut(x, index):
         return _splice(x, index, ())
-    call_method(x, "__delitem__", _static_slice(index))
+    if type(x) is list and is_number(index):
+        call_method(x, "pop", index)
+    else:
+        call_method(x, "__delitem__", _static_slice(index))
 
 
 @implements("operator.contains")
@@ -282,6 +301,10 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             return journal().write(x, WHOLE, lists.contents(_slice(x, slice(None, None, -1))))
         if name == "insert" and _is_cut(x, place := slice(args[0], args[0])):
             return _splice(x, place, args[1:])
+        if name == "remove" and isinstance(x, list) and not is_plain((x, args)):
+            return delete_item(x, call_method(x, "index", *args))
+        if name == "pop" and args and _is_inner(x, args[0]):
+            return _pop_inner(x, args[0])
         if lists.is_packed(x) and name in ("pop", "popleft"):
             where = 0 if name == "popleft" else static(args[0]) if args else -1
             if where in (0, -1):

@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
-from ad.ir import FLOAT, Shape, Size, Value, as_size, constant
+from ad.errors import Stretching, TraceError
+from ad.ir import FLOAT, INT, Shape, Size, Value, as_size, as_value, constant, state
 from ad.ops import indexing
-from ad.ops.effects import Failure, check, fit, require, stop_gradient
-from ad.ops.elementwise import cast
+from ad.ops.effects import Failure, check, fit, require, stop_gradient, unequal
+from ad.ops.elementwise import cast, equal, select
 from ad.ops.integers import at_most
 from ad.ops.reduction import reduction
+from ad.ops.searching import lane_window
 from ad.ops.window import Window
 from ad.trace import lists
 from ad.trace.iteration import Series, items_of, to_list
@@ -168,12 +169,34 @@ def _stretches(m: Size, n: Size) -> bool:
     return m == 1 or (m is not n and at_most(m, 1) and m != 0 and not at_most(n, 1))
 
 
+def _may_stretch(m: Size, n: Size) -> bool:
+    """Asking at run time costs a gather, so it is only done once a call has shown the need."""
+    return Stretching.mode in state.modes and isinstance(m, Value) and m is not n
+
+
+def _must_stretch(m: int, n: int) -> Exception:
+    return unequal(m, n, Stretching)
+
+
+def _stretched(x: Value, axis: int, n: Size) -> Value:
+    m, shape = as_value(x.shape[axis]), [n if k == axis else s for k, s in enumerate(x.shape)]
+    fits = equal(m, 1) | equal(m, n)
+    step = check(cast(~equal(m, 1), INT), fits, m, n, failure=Failure(_no_broadcast))
+    return indexing.read(x, lane_window(x.shape, indexing.iota(shape, axis) * step, axis))
+
+
+def _no_broadcast(m: int, n: int) -> Exception:
+    return ValueError(f"could not broadcast an axis of length {m} to length {n}")
+
+
 @native
 def broadcast_shape(*shapes: Shape) -> Shape:
     def merge(a: Size, b: Size) -> Size:
         if isinstance(a, int) and isinstance(b, int) and 1 not in (a, b) and a != b:
             listed = " ".join(map(show_shape, shapes))
             raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+        if _may_stretch(a, b) and isinstance(b, Value):
+            return as_size(select(equal(as_value(a), 1), b, a))
         return b if _stretches(a, b) or (isinstance(b, int) and b != 1) else a
 
     rank = max(map(len, shapes), default=0)
@@ -197,7 +220,10 @@ def broadcast(x: Value, shape: Shape) -> Value:
             f"could not broadcast input array from shape {show_shape(x.shape)} "
             f"into shape {show_shape(shape)}"
         )
-    x = fit(x, [1 if _stretches(m, n) else n for m, n in pairs])
+    for axis, (m, n) in enumerate(pairs):
+        x = _stretched(x, axis, n) if _may_stretch(m, n) else x
+    sizes = [1 if _stretches(m, n) else n for m, n in zip(x.shape, shape[lead:])]
+    x = fit(x, sizes, unequal if Stretching.mode in state.modes else _must_stretch)
     return indexing.read(
         x, Window.along([None if m == 1 else lead + k for k, m in enumerate(x.shape)], shape)
     )

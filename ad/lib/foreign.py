@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import operator
 import types
 from typing import Any
 
@@ -29,7 +28,7 @@ from ad.trace.values import Array, Tracer, adopt, solid, wrap_size
 
 #: These only hold their arguments, so they may be given tracers.
 _HOLDERS = (
-    slice, functools.partial, types.SimpleNamespace, operator.itemgetter, dataclasses.fields,
+    slice, functools.partial, types.SimpleNamespace, dataclasses.fields,
     dataclasses.is_dataclass, collections.namedtuple, dataclasses.dataclass, dataclasses.field,
     property, staticmethod, classmethod, callable, issubclass, id,
 )  # fmt: skip

@@ -5,6 +5,7 @@ Over sequences they keep random access, so that one kept loop serves; otherwise 
 
 from __future__ import annotations
 
+import ast
 import itertools
 import operator
 from collections.abc import Iterator
@@ -86,6 +87,8 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
         return dispatch(
             _zip_generator, sources[at], zip_(*sources[:at], *sources[at + 1 :], count()), at
         )
+    if series.count(None) > 1 and not strict and all(map(_can_step, sources, series)):
+        return dispatch(_zip_stepping, tuple(map(iter_, sources)))
     parts: list[Any] = [s or as_series(to_list(x)) for s, x in zip(series, sources)]
     length = as_value(parts[0].length if parts else 0)
     for part in parts[1:]:
@@ -103,6 +106,26 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
     return Cursor(
         as_size(length), lambda k: tuple(p.item(k) for p in parts), all(p.keepable for p in parts)
     )
+
+
+def _can_step(source: Any, series: Series | None) -> bool:
+    """Generators with a `while` may not end, so they cannot be made into lists."""
+    if series is not None or not isinstance(source, Stream):
+        return series is not None
+    parts = ast.walk(source.source) if source.source else ()
+    return source.resumes or any(isinstance(part, ast.While) for part in parts)
+
+
+def _zip_stepping(iterators: tuple[Any, ...]) -> Iterator[Any]:
+    while True:
+        row: Any = ()
+        for items in iterators:
+            for item in first_of(items):
+                row = (*row, item)
+                break
+            else:
+                return
+        yield row
 
 
 def _zip_generator(generator: Any, others: Any, at: int) -> Iterator[Any]:
@@ -385,3 +408,9 @@ def _lexical(keys: Any, reverse: bool) -> Any:
     table = np.array(keys)
     table = table[:, None] if table.ndim == 1 else table
     return np.lexsort((-table if reverse else table).T[::-1])
+
+
+@implements("itertools.tee")
+def tee(items: Any, n: Any = 2) -> Any:
+    pool = reusable(items)
+    return tuple([iter(pool) for _ in tuple(range(n))])

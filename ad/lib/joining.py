@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import Value, as_value
+from ad.ir import Value, as_size, as_value
+from ad.lib.containers import MANY
 from ad.lib.convert import fresh, to_array, to_axis, to_value
 from ad.lib.ufuncs import deliver
 from ad.ops import indexing
@@ -15,10 +16,10 @@ from ad.ops.effects import fit, require
 from ad.ops.elementwise import cast
 from ad.ops.window import elements
 from ad.trace import lists
-from ad.trace.iteration import items_of
-from ad.trace.registry import implements, native
+from ad.trace.iteration import Series, items_of
+from ad.trace.registry import dispatch, implements, native
 from ad.trace.static import static
-from ad.trace.values import Array, solid
+from ad.trace.values import Array, solid, wrap_size
 
 
 def _mismatch(m: int, n: int) -> ValueError:
@@ -142,6 +143,9 @@ def along(a: Any, axis: int, index: Any) -> Any:
 
 @native
 def _pieces(a: Any, axis: int, cuts: Any) -> Any:
+    if isinstance(cuts, Array) and not (isinstance(count := cuts.sizes[0], int) and count <= MANY):
+        edges = dispatch(np.concatenate, ([0], cuts, [wrap_size(to_value(a).shape[axis])]))
+        return Series(as_size(count + 1), lambda k: along(a, axis, slice(edges[k], edges[k + 1])))
     ends = [None, *items_of(cuts), None]
     return lists.holding(tuple(along(a, axis, slice(*pair)) for pair in zip(ends, ends[1:])))
 

@@ -57,3 +57,23 @@ def brentq(
     else:
         raise _unsettled(maxiter)
     return float(_as_root(f, best, args))
+
+
+@implements("scipy.optimize.newton")
+def newton(
+    func: Any, x0: Any, fprime: Any = None, args: Any = (), tol: Any = 1.48e-8, maxiter: Any = 50
+) -> Any:
+    """Without `fprime`, the secant method. Each element of `x0` has its own equation."""
+    last = x = detached(x0) * 1.0
+    at_last = at_x = _probe(func, x, args)
+    if fprime is None:
+        x = last * (1 + 1e-4) + np.where(last >= 0, 1e-4, -1e-4)[()]
+        at_x = _probe(func, x, args)
+    for _ in range(maxiter):
+        slope = (at_x - at_last) / (x - last) if fprime is None else _probe(fprime, x, args)
+        step = np.where((at_x == 0) | ((x == last) & (fprime is None)), 0, at_x / slope)[()]
+        last, at_last, x = x, at_x, x - step
+        if np.all(np.abs(step) <= tol):
+            return _as_root(func, x, args)
+        at_x = _probe(func, x, args)
+    raise _unsettled(maxiter)

@@ -293,7 +293,7 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
 
 @implements("scipy.linalg.solve_discrete_are")
 def solve_discrete_are(a: Any, b: Any, q: Any, r: Any) -> Any:
-    """Anderson, "Second-order convergent algorithms for the steady-state Riccati equation", 1978."""
+    """By doubling: each trip accounts for twice as many steps of the recursion as the last."""
     a, b, x, r = [np.atleast_2d(np.asarray(m, float)) for m in (a, b, q, r)]
     g = b @ np.linalg.solve(r, b.T)
     for _ in range(60):
@@ -312,6 +312,40 @@ def toeplitz(c: Any, r: Any = None) -> Any:
         raise TraceError("`toeplitz` takes only vectors here.", "Call it for each in a loop.")
     line = np.concatenate([c[::-1], r[1:]])
     return np.lib.stride_tricks.sliding_window_view(line, len(r))[::-1].copy()
+
+
+@implements("scipy.linalg.hankel")
+def hankel(c: Any, r: Any = None) -> Any:
+    return toeplitz(np.flip(c), np.zeros_like(c) if r is None else r)[::-1]
+
+
+@implements("scipy.linalg.solve_toeplitz")
+def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
+    matrix = toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr)
+    return solve(matrix, b, check_finite=check_finite)
+
+
+@implements("scipy.linalg.solveh_banded")
+def solveh_banded(ab: Any, b: Any, *, lower: bool = False, check_finite: bool = True) -> Any:
+    near = np.asarray(ab) if lower else np.asarray(ab)[::-1]
+    width = static(len(near)) - 1
+    far = [np.roll(near[k], k if lower else -k) for k in tuple(range(width, 0, -1))]
+    band = np.vstack([*far, near])
+    return solve_banded((width, width), band if lower else band[::-1], b, check_finite=check_finite)
+
+
+@implements("scipy.linalg.sqrtm")
+def sqrtm(A: Any) -> Any:
+    """The iteration of Denman and Beavers. One trip after the root settles, so has its slope."""
+    root = np.asarray(A) * 1.0
+    inverse, is_settled = np.eye(len(root), dtype=root.dtype), False
+    for _ in range(100):
+        step = (np.linalg.inv(inverse) - root) / 2
+        root, inverse = root + step, (inverse + np.linalg.inv(root)) / 2
+        if is_settled:
+            return root
+        is_settled = np.max(np.abs(step)) <= np.finfo(root.dtype).eps ** 0.6 * np.max(np.abs(root))
+    raise LinAlgError("when compiled, a matrix must be regular and have a real square root")
 
 
 @implements("scipy.linalg.circulant")

@@ -19,6 +19,13 @@ _BOUNDARIES: dict[str, Any] = {
 }
 
 
+def extended(x: Any, widths: Any, boundary: str, value: Any) -> Any:
+    """`x` padded as SciPy's name for a boundary says."""
+    if boundary in ("fill", "constant"):
+        return np.pad(x, widths, constant_values=value)
+    return np.pad(x, widths, _BOUNDARIES[boundary])
+
+
 def _span(mode: str, n: Any, m: Any) -> tuple[Any, Any]:
     """The first position that `mode` keeps of a full convolution, and how many."""
     if mode not in ("full", "same", "valid"):
@@ -91,11 +98,7 @@ def convolve2d(
     a, v = np.asarray(in1), np.asarray(in2)
     if a.ndim != 2 or v.ndim != 2:
         raise ValueError("convolve2d inputs must both be 2-D arrays")
-    widths = [(m - 1, m - 1) for m in v.shape]
-    if boundary == "fill":
-        padded = np.pad(a, widths, constant_values=fillvalue)
-    else:
-        padded = np.pad(a, widths, _BOUNDARIES[boundary])
+    padded = extended(a, [(m - 1, m - 1) for m in v.shape], boundary, fillvalue)
     spans = [_span(mode, n, m) for n, m in zip(a.shape, v.shape)]
     return _convolved(padded, v, [(at + m - 1, n) for (at, n), m in zip(spans, v.shape)])
 
@@ -194,11 +197,7 @@ def convolve1d(
 ) -> Any:
     x, m = np.moveaxis(np.asarray(input), axis, -1), len(weights)
     widths = [(0, 0)] * (x.ndim - 1) + [((m - 1) // 2, m // 2)]
-    if mode == "constant":
-        padded = np.pad(x, widths, constant_values=cval)
-    else:
-        padded = np.pad(x, widths, _BOUNDARIES[mode])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, m, axis=-1)
+    windows = np.lib.stride_tricks.sliding_window_view(extended(x, widths, mode, cval), m, axis=-1)
     return np.moveaxis(np.sum(windows * np.flip(weights), -1), -1, axis).astype(x.dtype)
 
 

@@ -205,3 +205,25 @@ def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> A
 @implements("scipy.stats.zscore")
 def zscore(a: Any, axis: Any = 0, ddof: Any = 0) -> Any:
     return _centred(a, axis) / np.std(a, axis, ddof=ddof, keepdims=True)
+
+
+@implements("scipy.stats.entropy")
+def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Any:
+    p = pk / np.sum(pk, axis, keepdims=True)
+    ratio = p if qk is None else p * np.sum(qk, axis, keepdims=True) / qk
+    total = np.sum(p * np.log(np.where(p == 0, 1, ratio)), axis) * (-1 if qk is None else 1)
+    return total if base is None else total / float(np.log(base))
+
+
+@implements("scipy.stats.rankdata")
+def rankdata(a: Any, method: str = "average") -> Any:
+    a = np.ravel(a)
+    order = np.argsort(a, kind="stable")
+    if method == "ordinal":
+        ranks = np.argsort(order) + 1
+    elif method == "dense":
+        ranks = np.searchsorted(np.unique(a), a) + 1
+    else:
+        low, high = np.searchsorted(a[order], a) + 1, np.searchsorted(a[order], a, side="right")
+        ranks = {"average": (low + high) / 2, "min": low, "max": high}[method]
+    return np.where(np.any(a != a), np.nan, ranks) if method == "average" else ranks

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,22 @@ def bisect_right(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None
     return _bisect(lambda item: x < item, a, lo, hi, key)
 
 
-def _settle(heap: Any, item: Any, at: Any) -> None:
-    """Put `item` in the hole `at`, or as far towards the root as it belongs."""
-    while at > 0 and item < heap[(at - 1) // 2]:
+def _settle(heap: Any, item: Any, at: Any, top: Any = 0) -> None:
+    """Put `item` in the hole `at`, or as far towards `top` as it belongs."""
+    while at > top and item < heap[(at - 1) // 2]:
         heap[at] = heap[(at - 1) // 2]
         at = (at - 1) // 2
     heap[at] = item
+
+
+def _sink(heap: Any, item: Any, top: Any) -> None:
+    """Put `item` in the hole `top`, or as far below it as it belongs."""
+    hole = top
+    while (child := 2 * hole + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[hole], hole = heap[child], child
+    _settle(heap, item, hole, top)
 
 
 @implements("heapq.heappush")
@@ -53,14 +64,60 @@ def heappush(heap: Any, item: Any) -> None:
 
 @implements("heapq.heappop")
 def heappop(heap: Any) -> Any:
-    smallest, last, hole = heap[0], heap.pop(), 0
+    smallest, last = heap[0], heap.pop()
     if heap:
-        while (child := 2 * hole + 1) < len(heap):
-            if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
-                child += 1
-            heap[hole], hole = heap[child], child
-        _settle(heap, last, hole)
+        _sink(heap, last, 0)
     return smallest
+
+
+@implements("heapq.heapreplace")
+def heapreplace(heap: Any, item: Any) -> Any:
+    smallest = heap[0]
+    _sink(heap, item, 0)
+    return smallest
+
+
+@implements("heapq.heappushpop")
+def heappushpop(heap: Any, item: Any) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+@implements("heapq.heapify")
+def heapify(heap: Any) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, heap[top], top)
+
+
+@implements("heapq.nsmallest")
+def nsmallest(n: Any, iterable: Any, key: Any = None) -> Any:
+    return sorted(iterable, key=key)[: max(n, 0)]
+
+
+@implements("heapq.nlargest")
+def nlargest(n: Any, iterable: Any, key: Any = None) -> Any:
+    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
+
+
+def _insort(find: Any) -> Any:
+    def insort(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> None:
+        a.insert(find(a, x if key is None else key(x), lo, hi, key=key), x)
+
+    return insort
+
+
+implements("bisect.insort_left")(_insort(bisect_left))
+implements("bisect.insort_right")(_insort(bisect_right))
+
+
+def _getter(get: Any) -> Any:
+    def getter(*keys: Any) -> Any:
+        return lambda x: tuple([get(x, key) for key in keys]) if keys[1:] else get(x, keys[0])
+
+    return getter
+
+
+implements("operator.itemgetter")(_getter(lambda x, key: x[key]))
+implements("operator.attrgetter")(_getter(lambda x, path: reduce(getattr, path.split("."), x)))
 
 
 def index_of(items: Any, wanted: Any) -> Any:

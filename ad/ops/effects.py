@@ -97,16 +97,16 @@ def checked_index(index: Value, size: Size) -> Value:
     return check(wrapped, inside, index, size, failure=Failure(_out_of_bounds, "IndexError"))
 
 
-def _unequal(m: int, n: int) -> Exception:
+def unequal(m: int, n: int, kind: type[TraceError] = TraceError) -> Exception:
     if 1 in (m, n):
-        return TraceError(
+        return kind(
             "A length that is only known at run time turned out to be 1, and would broadcast.",
             "Index that axis away, or give it a constant length of 1 with `[None]` or `reshape`.",
         )
     return ValueError(f"operands could not be broadcast together: axes have lengths {m} and {n}")
 
 
-def fit(x: Value, shape: Sequence[Size], make: Callable[..., Exception] = _unequal) -> Value:
+def fit(x: Value, shape: Sequence[Size], make: Callable[..., Exception] = unequal) -> Value:
     """`x` typed as `shape`, checking at run time the sizes not known to be equal."""
     proof = TRUE
     for m, n in zip(x.shape, shape, strict=True):

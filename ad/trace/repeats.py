@@ -30,7 +30,7 @@ def _tokens(op: Op, numbers: dict[Value, int]) -> Iterator[Any]:
 
 
 def shared(close: Callable[[], Any]) -> Any:
-    """`close()` emits a loop or a cond. Give the result of an equal earlier call, if there is one."""
+    """`close()` emits a loop or a cond. Give the result of an equal earlier call, if any."""
     if not state.caught:
         return close()
     block = state.stack[-1]

@@ -1,11 +1,9 @@
 """The parts of SciPy that models are assembled from: sparse matrices, roots and rotations."""
 
-from collections import deque
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy import stats
+from scipy import fft, linalg, ndimage, optimize, signal, stats
 from scipy.linalg import solve_discrete_are
 from scipy.optimize import brentq
 from scipy.sparse.linalg import spsolve
@@ -58,12 +56,39 @@ def moments(x):
     return shapes + np.sum(stats.kurtosis(x.reshape(6, 2))) + stats.zscore(x, ddof=1)[0]
 
 
-def containers(x):
-    costs, recent = dict.fromkeys("ab", 0.0), deque(maxlen=3)
-    for v in x:
-        recent.append(v)
-        costs["a"] += np.mean(recent) ** 2
-    return sum(costs.values())
+def image_filters(x):
+    image, kernel = x.reshape(3, 4), x[:6].reshape(2, 3)
+    parts = [
+        ndimage.convolve(image, kernel, mode="wrap"),
+        ndimage.correlate(image, kernel),
+        ndimage.correlate1d(image, x[:2], 0, mode="constant", cval=2.0),
+        ndimage.uniform_filter(image, (2, 3), mode="nearest"),
+        ndimage.laplace(image),
+        signal.correlate2d(image, kernel, "same", "symm"),
+        signal.detrend(image, 0),
+        fft.dct(image) + fft.idct(image, axis=0) + fft.dct(image, norm="ortho"),
+        ndimage.map_coordinates(image, [1 + image, 1 - image], order=1, cval=3.0),
+        ndimage.map_coordinates(image, [1 + image, 1 - image], order=1, mode="nearest"),
+    ]
+    return np.sum(np.sin(parts) * image)
+
+
+def structured_matrices(x):
+    a, band = x[:9].reshape(3, 3), np.array([x / 9, x[::-1] / 9, 3 + x * x])
+    solved = linalg.solveh_banded(band, x) + linalg.solveh_banded(band[::-1], x * x, lower=True)
+    root = linalg.sqrtm(a @ a.T + np.eye(3)) * linalg.hankel(x[:3], x[5:8])
+    return x @ solved + root.sum() + linalg.solve_toeplitz(np.r_[9, x[:4]], x[5:10]).sum()
+
+
+def newton_roots(x):
+    many = optimize.newton(lambda y: y**3 + y - x, np.ones(12), lambda y: 3 * y * y + 1, tol=1e-12)
+    return many.sum() + optimize.newton(lambda y: y**3 + y - x[0], 0.5, tol=1e-12)
+
+
+def ranks_and_entropies(x):
+    methods = "average", "min", "max", "dense", "ordinal"
+    ranked = sum(np.sin(stats.rankdata(np.round(x), method)) @ x for method in methods)
+    return ranked + stats.entropy(np.maximum(x, 0), base=2) + stats.entropy(x * x, np.exp(x))
 
 
 @pytest.mark.parametrize(
@@ -77,7 +102,10 @@ def containers(x):
         rotations,
         riccati,
         moments,
-        containers,
+        image_filters,
+        structured_matrices,
+        newton_roots,
+        ranks_and_entropies,
     ],
 )
 def test_matches_scipy(f, rng):
