@@ -215,6 +215,11 @@ class Emitter:
         with self.on_entry():
             return self.assign(f"alloca [{size * dtype.itemsize} x i8], align 16", PTR).to(dtype)
 
+    def shared_stack(self, nbytes: int) -> Pointer:
+        """Room that other threads read. Its cache lines hold nothing else."""
+        with self.on_entry():
+            return self.assign(f"alloca [{-(-nbytes // 64) * 64} x i8], align 64", PTR).to(I8)
+
     def cell(self, initial: Operand) -> Cell:
         value = self.value(initial)
         cell = self.empty_cell(value.dtype, value.lanes)
@@ -424,7 +429,7 @@ class Emitter:
 
     def close(self, function: Function) -> Value:
         """Gather what a closure has captured; the result is for its `closure` parameter."""
-        record = self.stack(I8, function.closure_bytes)
+        record = self.shared_stack(function.closure_bytes)
         for value, offset, _ in function.captured.values():
             (record + offset).to(value.dtype).store(value)
         return record.address

@@ -30,7 +30,7 @@ RUN = "ad_pool_run"
 # Words of the pool, and of each thread's record after it. Busy words have cache lines of their own.
 _THREADS, _STARTED, _BUSY = 0, 1, 2
 _TASK, _CLOSURE, _COUNT, _CONTEXT, _SHARERS = range(8, 13)
-_MAILBOX, _ASLEEP, _LOCK, _NEXT_CHUNK = 0, 1, 2, 16
+_MAILBOX, _ASLEEP, _LOCK, _HINT, _NEXT_CHUNK = 0, 1, 2, 3, 16
 _RECORD = 32
 _IDLE, _OFFERED, _ACCEPTED = range(3)
 
@@ -103,6 +103,7 @@ class _Pool:
             self.record(thread)[_NEXT_CHUNK] = 0
         with e.loop(sharers, 1) as thread:
             record = self.record(thread)
+            record.to(PTR)[_HINT] = closure
             e.atomic("xchg", record + _MAILBOX, _OFFERED)
             with e.when(e.atomic("xchg", record + _ASLEEP, 0).ne(0)):
                 e.run("PyThread_release_lock", record.to(PTR)[_LOCK])
@@ -164,6 +165,10 @@ class _Pool:
         with e.forever():
             since.set(cpython.clock(e))
             self.wait(mailbox, _OFFERED, doze)
+            # Each of these lines is in the caller's cache. Fetching them together saves the waits.
+            closure = record.to(PTR)[_HINT].to(I64)
+            for line in (self.words + _TASK, record + _NEXT_CHUNK, closure, closure + 8):
+                e.run("llvm.prefetch.p0", line.address, *map(np.int32, (0, 3, 1)))
             with e.when(e.compare_exchange(mailbox, _OFFERED, _ACCEPTED)):
                 e.helper(self.drain, thread)
                 e.atomic("xchg", mailbox, _IDLE)

@@ -20,7 +20,7 @@ _POLL_NANOSECONDS = 100_000_000
 
 def new_context(state: Value, host: Value) -> Pointer:
     e = host.e
-    context = e.stack(PTR, _WORDS)
+    context = e.shared_stack(8 * _WORDS).to(PTR)
     e.fill(context.address, 8 * _WORDS)
     context[STATE], context[HOST] = state, host
     context.to(I64)[FAILED_RANK] = NO_FAILURE

@@ -126,12 +126,6 @@ class Slicing(Carries):
         covered = [self._along(op) for op in (*links, *self.users[carry]) if op]
         return self._pick([a for a in range(carry.ndim) if all(a in axes for axes in covered)])
 
-    def carry_of(self, op: Op) -> Value | None:
-        """The carry that `op` updates, or the shared one that it reads."""
-        if op in self.links:
-            return self.op.carries[self.links[op][0]]
-        return op.args[0] if op.args and op.args[0] in self.shared else None
-
     def _visit(self, op: Op) -> None:
         carry, known = self.carry_of(op), [self.axes.get(x) for x in op.args]
         if carry is not None and op.prim in (reader, writer):

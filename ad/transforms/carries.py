@@ -52,6 +52,12 @@ class Carries:
         skipped = self.links[op][1] if op in self.links else None
         return [x for k, x in enumerate(self.inputs[op]) if k != skipped]
 
+    def carry_of(self, op: Op) -> Value | None:
+        """The carry that `op` updates, or the row-wise one that it reads."""
+        if op in self.links:
+            return self.op.carries[self.links[op][0]]
+        return op.args[0] if op.args and op.args[0] in self.row_wise else None
+
     def _follow(self, k: int) -> None:
         carry = x = self.op.carries[k]
         if open_axes(carry) or carry.dtype == BOOL:

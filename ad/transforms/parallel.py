@@ -24,14 +24,20 @@ from ad.ir import (
     eliminate_dead_code,
     loop,
     state,
+    undefined,
 )
+from ad.ir.analysis import users_of
 from ad.ops.elementwise import minimum
 from ad.ops.indexing import (
+    compose,
+    empty,
     expand,
     read,
     reader,
     reshape,
     reshaper,
+    transpose,
+    uniform,
     window_of,
     write,
     writer,
@@ -64,7 +70,7 @@ def share_loops(block: Block) -> Block:
             plans[op] = found
         else:
             pending += [each for inner in op.blocks for each in inner.ops]
-    return eliminate_dead_code(_Sharer(plans).function(block)) if plans else block
+    return eliminate_dead_code(_Sharer(block, plans).function(block)) if plans else block
 
 
 def _plan(op: Loop) -> tuple[Carries, int] | None:
@@ -95,9 +101,25 @@ def _plan(op: Loop) -> tuple[Carries, int] | None:
 
 
 class _Sharer(RowCarrier):
-    def __init__(self, plans: dict[Op, tuple[Carries, int]]) -> None:
+    def __init__(self, block: Block, plans: dict[Op, tuple[Carries, int]]) -> None:
         super().__init__()
-        self.plans = plans
+        self.plans, self.users = plans, users_of(block)
+        #: For an array, an axis and a number of tasks: its slices, one after the other.
+        self.tapes: dict[tuple[Value, int, int], Value] = {}
+
+    def _is_tape(self, final: Value, init: Value, plan: Slicing, tasks: int) -> bool:
+        """Whether only loops that are sliced alike read an array that starts blank.
+
+        Each task's slice of it is then kept in one piece. Interleaved slices would have every core
+        prefetching lines that another is writing.
+        """
+        alike = {
+            other.body
+            for other, count in self.plans.values()
+            if isinstance(other, Slicing) and (other.size, count) == (plan.size, tasks)
+        }
+        reads = (op and op.prim is reader and op.result.block in alike for op in self.users[final])
+        return uniform(init) is undefined(init.dtype) and all(reads)
 
     def loop(self, op: Loop) -> Sequence[Value]:
         if op not in self.plans:
@@ -107,11 +129,20 @@ class _Sharer(RowCarrier):
         axes = plan.axes if isinstance(plan, Slicing) else dict.fromkeys(op.carries, SUMMED)
         summed = [x for x in op.carries if x not in plan.row_wise and axes[x] == SUMMED]
         shared = [x for x in op.carries if x not in summed]
+        total, tapes = as_size(count), {}
+        if isinstance(plan, Slicing):
+            total = self.shape([plan.size])[0]
+            for x, final in zip(op.carries, op.finals):
+                if x in plan.shared and len(plan.users[x]) == 1:
+                    if self._is_tape(final, inits[x], plan, tasks):
+                        tapes[x] = final, plan.shared[x], tasks
+                        shape = _replaced(inits[x].shape, plan.shared[x], _longest(total, tasks))
+                        inits[x] = empty((tasks, *shape), x.dtype)
 
         def body(number: Value, *params: Value) -> Step:
             values = dict(zip(shared, params)) | {x: zeros_like(inits[x]) for x in summed}
-            total = self.shape([plan.size])[0] if isinstance(plan, Slicing) else as_size(count)
-            part = _Part(self.env, *_share(total, tasks, task(number)))
+            part = _Part(self, total, tasks, task(number))
+            part.taping = {x: tapes[c][1] for x in plan.links if (c := plan.carry_of(x)) in tapes}
             run = part.slices if isinstance(plan, Slicing) else part.trips
             finals = dict(zip(op.carries, run(plan, [values[x] for x in op.carries])))
             return Step([finals[x] for x in shared], [finals[x] for x in summed])
@@ -119,25 +150,42 @@ class _Sharer(RowCarrier):
         new = loop(tasks, [inits[x] for x in shared], body)
         finals = dict(zip(shared, new.finals))
         finals.update((x, inits[x] + reduce_sum(s, [0])) for x, s in zip(summed, new.stacks))
+        for x, key in tapes.items():
+            self.tapes[key] = finals[x]
+            finals[x] = _joined(finals[x], key[1], total)
         return [count, *(finals[x] for x in op.carries)]
 
 
-def _share(total: Size, tasks: int, number: Value) -> tuple[Value, Size]:
-    """Where a task's part starts, and how long it is."""
-    if isinstance(total, int) and total % tasks == 0:
-        return number * (total // tasks), total // tasks
-    each = (total + tasks - 1) // tasks
-    start = minimum(number * each, total)
-    return start, minimum(total - start, each)
+def _longest(total: Size, tasks: int) -> Size:
+    return (total + tasks - 1) // tasks
+
+
+def _replaced(shape: Sequence[Size], axis: int, size: Size) -> list[Size]:
+    return [size if a == axis else n for a, n in enumerate(shape)]
+
+
+def _joined(slices: Value, axis: int, total: Size) -> Value:
+    """The array that has these slices along `axis`."""
+    tasks, *shape = slices.shape
+    order = *range(1, axis + 1), 0, *range(axis + 1, slices.ndim)
+    whole = reshape(transpose(slices, order), _replaced(shape, axis, tasks * shape[axis]))
+    return read(whole, Window.part(whole.shape, axis, 0, total))
 
 
 class _Part(Rewriter):
     """Emits one task: `size` trips from `start`, or that slice of every trip."""
 
-    def __init__(self, env: dict[Value, Value], start: Value, size: Size) -> None:
-        super().__init__(env)
-        self.start, self.size = start, size
+    def __init__(self, sharer: _Sharer, total: Size, tasks: int, number: Value) -> None:
+        super().__init__(sharer.env)
+        self.tapes, self.tasks, self.number = sharer.tapes, tasks, number
+        self.size = _longest(total, tasks)
+        self.start = number * self.size
+        if not isinstance(total, int) or total % tasks:
+            self.start = minimum(self.start, total)
+            self.size = minimum(total - self.start, self.size)
         self.parts: dict[tuple[Value, int], Value] = {}
+        #: The writes to tapes, and the axis along which each tape is sliced.
+        self.taping: dict[Op, int] = {}
 
     def trips(self, plan: Carries, inits: list[Value]) -> list[Value]:
         def body(offset: Value, *params: Value) -> Step:
@@ -165,7 +213,11 @@ class _Part(Rewriter):
         return Window.part(x.shape, axis, self.start, self.size)
 
     def _narrowed(self, shape: Sequence[Size], axis: int) -> list[Size]:
-        return [self.size if a == axis else n for a, n in enumerate(self.shape(shape))]
+        return _replaced(self.shape(shape), axis, self.size)
+
+    def _own(self, slices: Value, axis: int) -> Window:
+        """This task's slice of a tape."""
+        return Window.row((self.tasks, *_replaced(slices.shape[1:], axis, self.size)), self.number)
 
     def _op(self, plan: Slicing, op: Op) -> None:
         if op not in plan.operands:
@@ -181,7 +233,9 @@ class _Part(Rewriter):
             return self[x]
         if (x, axis) not in self.parts:
             inside = x.op and x.block and x.block.is_loop and self[x].block is state.stack[-1]
-            if inside and fuel and not x.op.blocks and (axes := operand_axes(x.op, axis)):  # type: ignore[union-attr,arg-type]
+            if (slices := self.tapes.get((x, axis, self.tasks))) is not None:
+                self.parts[x, axis] = read(slices, self._own(slices, axis))
+            elif inside and fuel and not x.op.blocks and (axes := operand_axes(x.op, axis)):  # type: ignore[union-attr,arg-type]
                 self.parts[x, axis] = self._emit(x.op, axes, axis, fuel - 1)  # type: ignore[arg-type]
             else:
                 self.parts[x, axis] = read(self[x], self._window(self[x], axis))
@@ -196,7 +250,12 @@ class _Part(Rewriter):
             return reshape(args[0], self._narrowed(op.result.shape, axis))
         if op.prim is not reader and op.prim is not writer:
             return expand(bind(op.prim, args, op.attrs)[0], self._narrowed(op.result.shape, axis))
-        old, starts = window_of(op), args[1 + (op.prim is writer) :][: args[0].ndim]
+        old = window_of(op)
+        starts = args[1 + (op.prim is writer) :][: len(old.starts)]
+        if op in self.taping:
+            window = Window.of(starts, old.steps, self._narrowed(old.shape, axis))
+            own = self._own(args[0], self.taping[op])
+            return write(args[0], compose(own, window), args[1], op.attrs["mode"])
         if axes[0] is None:
             starts = [x + row[axis] * self.start for x, row in zip(starts, old.steps)]
         elif op.prim is writer:
