@@ -16,7 +16,7 @@ from ad.errors import Stretching, TraceError
 from ad.ir import FLOAT, INT, Shape, Size, Value, as_size, as_value, constant, state
 from ad.ops import indexing
 from ad.ops.effects import Failure, check, fit, require, stop_gradient, unequal
-from ad.ops.elementwise import cast, equal, select
+from ad.ops.elementwise import cast, equal, maximum, select
 from ad.ops.integers import at_most
 from ad.ops.reduction import reduction
 from ad.ops.searching import lane_window
@@ -25,7 +25,7 @@ from ad.trace import lists
 from ad.trace.iteration import Series, items_of, to_list
 from ad.trace.objects import describe
 from ad.trace.registry import native
-from ad.trace.specs import Listed, Maybe, Pair, Record, Rows, Same
+from ad.trace.specs import Listed, Maybe, Padded, Pair, Record, Rows, Same
 from ad.trace.static import as_extent, static
 from ad.trace.values import (
     Array,
@@ -69,6 +69,12 @@ def _columns_as_array(element: Any, columns: Any, depth: int) -> Value:
         complete = reduction(flags, kind="minimum", axes=tuple(range(flags.ndim)))
         require(complete, Optional(complete, None, element.other).error)
         return _columns_as_array(element.inner, columns, depth)
+    if isinstance(element, Padded):
+        data, lengths = next(columns), next(columns)
+        axes = tuple(range(depth))
+        width = maximum(reduction(lengths, kind="maximum", axes=axes), 0)
+        proof = require(reduction(equal(lengths, width), kind="minimum", axes=axes), _ragged)
+        return indexing.read(data, Window.part(data.shape, depth, 0, select(proof, width, 0)))
     if isinstance(element, Pair):
         raise TraceError("Expected real numbers, but got complex ones.", "Take their parts.")
     if isinstance(element, Same):

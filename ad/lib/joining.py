@@ -17,7 +17,9 @@ from ad.ops.elementwise import cast
 from ad.ops.window import elements
 from ad.trace import lists
 from ad.trace.iteration import Series, items_of
+from ad.trace.journal import WHOLE
 from ad.trace.registry import dispatch, implements, native
+from ad.trace.specs import Padded, Record
 from ad.trace.static import static
 from ad.trace.values import Array, solid, wrap_size
 
@@ -42,10 +44,30 @@ def _packed(arrays: Any) -> Value | None:
     return rows
 
 
+def _ragged_columns(arrays: Any) -> list[Value]:
+    """The padded parts and their lengths, if that is how they are held."""
+    if not lists.is_packed(arrays):
+        return []
+    element = (rows := lists.contents(arrays)).element
+    if isinstance(element, Record) and element.keys == (WHOLE,):
+        (element,) = element.parts
+    return rows.read() if isinstance(element, Padded) else []
+
+
+def _end_to_end(padded: Any, lengths: Any) -> Any:
+    return padded[np.arange(padded.shape[1]) < lengths[:, None]]
+
+
 @native
 def join(arrays: Any, widen: Callable[[Any], Any], axis: Any, dtype: Any = None) -> Value:
     """Concatenate `arrays`, each given the shape `widen(shape)` by adding or merging axes."""
-    if (rows := _packed(arrays := solid(arrays))) is not None:
+    if ragged := _ragged_columns(arrays := solid(arrays)):
+        shape = ragged[0].shape[1:]
+        if tuple(widen(shape)) == shape and _joining_axis(axis, shape) == 0:
+            require(as_value(ragged[0].shape[0]) > 0, _nothing_to_join)
+            return to_value(dispatch(_end_to_end, *map(fresh, ragged)), dtype)
+        arrays = items_of(arrays)
+    if (rows := _packed(arrays)) is not None:
         count, shape = rows.shape[0], tuple(widen(rows.shape[1:]))
         axis = _joining_axis(axis, shape)
         order = [*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1)]

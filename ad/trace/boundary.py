@@ -79,6 +79,10 @@ def trace(
             except Exception as error:
                 context.settle()
                 context.outside.unpack()
+                if context.has_padded:
+                    lessons = Lessons()
+                    lessons.pads = False
+                    continue
                 raise located(error, state.line)  # noqa: B904
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +31,20 @@ OPERATORS: dict[type, str] = {
     ast.Invert: "invert", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq",
     ast.NotEq: "ne",
 }  # fmt: skip
+
+
+_EDITS = {"append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"}
+
+
+def _edit_item(owner: list[Any], index: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    results = []
+    lists.update_item(
+        owner, index, lambda x: results.append(dispatch(get_attribute(x, name), *args, **kwargs))
+    )
+    return results[0]
+
+
+_edit_item.keeps_none = True  # type: ignore[attr-defined]
 
 
 def operate(op: ast.AST, *args: Any, prefix: str = "") -> Any:
@@ -238,8 +253,18 @@ class Expressions:
             return result
         return branch(result, lambda: self.Compare(node, at + 1, right), lambda: result)
 
+    def _callee(self, node: ast.expr) -> Any:
+        """As in `change`, a method that edits an item of a list must see that item put back."""
+        match node:
+            case ast.Attribute(ast.Subscript(source, place), name) if name in _EDITS:
+                owner, index = self.value(source), self.value(place)
+                if isinstance(owner, list) and not isinstance(index, slice):
+                    return functools.partial(_edit_item, owner, index, name)
+                return get_attribute(dispatch(operator.getitem, owner, index), name)
+        return self.value(node)
+
     def Call(self, node: ast.Call) -> Any:
-        function, args = self.value(node.func), self._items(node.args)
+        function, args = self._callee(node.func), self._items(node.args)
         kwargs = self._mapping((k.arg or MISSING, k.value) for k in node.keywords)
         if function is super:
             return Super(*(args or self._implicit_super()))

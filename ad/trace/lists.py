@@ -13,7 +13,7 @@ from ad.ops.elementwise import minimum
 from ad.ops.window import Window
 from ad.trace.context import current, journal
 from ad.trace.journal import WHOLE, Poison, clock
-from ad.trace.specs import NOW, Broken, Listed, Rows, enlist
+from ad.trace.specs import NOW, Broken, Listed, Rows, enlist, evened
 from ad.trace.static import as_index, retry_knowing, static
 from ad.trace.unify import Unifier
 from ad.trace.values import solid, wrap_size
@@ -124,7 +124,7 @@ def set_item(x: Any, index: Any, item: Any) -> None:
     at = checked_index(as_value(position), rows.length)
     columns = [
         indexing.write(column, Window.row(column.shape, at), indexing.row(one, 0))
-        for column, one in zip(rows.read(), new.columns)
+        for column, one in map(evened, rows.read(), new.columns)
     ]
     journal().write(x, WHOLE, Rows(rows.element, columns))
 

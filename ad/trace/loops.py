@@ -166,7 +166,8 @@ def _close(
         after = end.load(*merge.places[at])
         if isinstance(after, Rows) and after.base is before and after.added:
             sizes = [chunk[0].shape[0] for chunk in after.added]
-            if all(isinstance(n, int) or is_open(n) for n in sizes):
+            is_even = all(None not in t.shape for t in after.element.types())
+            if is_even and all(isinstance(n, int) or is_open(n) for n in sizes):
                 growth[at] = after, sizes
     stacked = {at: rows for at, (rows, _) in growth.items() if not rows.base.was_read}
 

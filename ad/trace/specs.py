@@ -7,12 +7,28 @@ lifts those back to one value that stands for any of them.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, FALSE, INT, TRUE, Size, Step, Type, Value, constant, loop
+from ad.errors import TraceError
+from ad.ir import (
+    BOOL,
+    FALSE,
+    INT,
+    TRUE,
+    Size,
+    Step,
+    Type,
+    Value,
+    as_size,
+    as_value,
+    cond,
+    constant,
+    loop,
+)
 from ad.ops import indexing
 from ad.ops.elementwise import cast, maximum
 from ad.ops.window import Window
@@ -287,9 +303,34 @@ class Rows(Packed):
         return is_mutable(self.element)
 
     def extended(self, chunk: Sequence[Value]) -> Rows:
-        longer = Rows(self.element, list(map(indexing.append, self.columns, chunk)))
+        pairs = map(evened, self.columns, chunk)
+        longer = Rows(self.element, [indexing.append(*pair) for pair in pairs])
         longer.base, longer.added = self.base, [*self.added, chunk]
         return longer
+
+
+def _widened(column: Value, width: Size) -> Value:
+    if column.shape[1] == width:
+        return column
+    shape = (column.shape[0], width, *column.shape[2:])
+    place = Window.part(shape, 1, 0, column.shape[1])
+    return indexing.write(indexing.zeros(shape, column.dtype), place, column)
+
+
+def evened(old: Value, new: Value) -> tuple[Value, Value]:
+    """Two columns of `Padded` items at one width. `old` is only copied if it is the narrower."""
+    if old.shape[1:2] == new.shape[1:2]:
+        return old, new
+    width, narrow = as_value(new.shape[1]), old
+    (old,) = cond(width > old.shape[1], lambda: [_widened(narrow, new.shape[1])], lambda: [narrow])
+    return old, _widened(new, old.shape[1])
+
+
+def _stacked(rows: Sequence[Value]) -> Value:
+    if len({row.shape[:1] for row in rows}) == 1:
+        return indexing.stack(rows)
+    width = as_size(functools.reduce(maximum, (as_value(row.shape[0]) for row in rows)))
+    return indexing.concatenate([_widened(indexing.stack([row]), width) for row in rows], 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -307,9 +348,14 @@ class Listed(Spec):
             if x.element == self.element:
                 return x
             widen = loop(x.length, [], lambda i: Step([], self.element.lower(x.item(i), NOW)))
+            if any(n.block is widen.body for row in widen.rows for n in map(as_value, row.shape)):
+                raise TraceError(
+                    "This list's items differ in length, and change their type.",
+                    "Give them one dtype from the start.",
+                )
             return Rows(self.element, widen.stacks)
         rows = [self.element.lower(item, case) for item in x]
-        columns = [indexing.stack(column) for column in zip(*rows)]
+        columns = [_stacked(column) for column in zip(*rows)]
         return Rows(self.element, columns or Listed(self.element, 0).blank())
 
     def lower(self, x: Any, case: Case) -> list[Value]:
@@ -327,6 +373,10 @@ class Padded(Spec):
 
     def types(self) -> list[Type]:
         return [*self.inner.types(), Type(INT)]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        (value,) = self.inner.lower(x, case)
+        return [value, as_value(value.shape[0])]
 
     def lift(self, values: Iterator[Value]) -> Any:
         padded, length = next(values), maximum(next(values), 0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import FALSE, Size, Type, Value
+from ad.ir import BOOL, FALSE, Size, Type, Value
 from ad.ir.builder import is_open
 from ad.trace.context import current, journal
 from ad.trace.functions import Closure
@@ -28,6 +28,7 @@ from ad.trace.specs import (
     Maybe,
     Number,
     OneOf,
+    Padded,
     Pair,
     Record,
     Rows,
@@ -94,6 +95,8 @@ class Unifier:
         contents = [x for _, x in xs]
         if key is not WHOLE or any(type(x) is Poison for x in contents):
             return self(xs, packed, depth)
+        if packed and all(type(x) is tuple and not x for x in contents) and _may_pad():
+            return Listed(Number(BOOL, weak=True), 0)  # Any number will widen it.
         if all(type(x) is tuple and len(x) == len(contents[0]) for x in contents):
             if not (packed and contents[0] and all(map(is_number, contents[0]))):
                 return self(xs, packed, depth)
@@ -110,6 +113,9 @@ class Unifier:
             [x.columns[0].shape[0] if isinstance(x, Rows) else len(x) for _, x in xs]
         )
         is_new = element not in known
+        if packed and length is None and isinstance(element, Number):
+            if any(isinstance(x, Rows) for _, x in xs) and _may_pad():
+                return Padded(Listed(element, None))
         if not element.types() or (is_new and _is_broken(element)) or (packed and length is None):
             return Broken(self.fail("is a list whose items are not numbers or arrays of one shape"))
         return Listed(element, length)
@@ -148,6 +154,9 @@ class Unifier:
         if len(set(map(len, shapes))) > 1:
             return self._mismatch(values)
         shape = tuple(map(self._size, zip(*shapes)))
+        if packed and shape[:1] == (None,) and None not in shape[1:]:
+            if any(_varies(sizes[0]) for sizes in shapes) and _may_pad():
+                return Padded(Dense(Type(promoted(*values), shape), boxed=True))
         for size, sizes in zip(shape, zip(*shapes)):
             if size is None and (packed or (self.is_loop and sizes[0] == 1)):
                 _pin_if_equal(sizes)
@@ -162,6 +171,8 @@ class Unifier:
         if not all(isinstance(x, Array) or is_number(x) for x in values):
             return self._mismatch(values)
         part = self._dense(reals, packed)
+        if isinstance(part, Padded):
+            return self._mismatch(values)
         return part if isinstance(part, Broken) else Pair(part)
 
     def _mismatch(self, values: list[Any]) -> Spec:
@@ -169,6 +180,16 @@ class Unifier:
         return Broken(
             self.fail(f"is either {' or '.join(kinds if kinds[1:] else [kinds[0], 'another'])}")
         )
+
+
+def _varies(size: Size) -> bool:
+    return isinstance(size, Value) and size not in current().outside.pins
+
+
+def _may_pad() -> bool:
+    """Whether to pack items of unequal lengths. Should the trace then fail, it is tried without."""
+    current().has_padded |= current().lessons.pads
+    return current().lessons.pads
 
 
 def _pin_if_equal(sizes: Sequence[Any]) -> None:
