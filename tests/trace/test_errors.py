@@ -1,6 +1,6 @@
 """Bad input: the right exception, naming the user's line, with nothing changed."""
 
-import abc
+import enum
 import inspect
 import types
 import zlib
@@ -52,7 +52,7 @@ def enormous_unrolling(x):
 
 
 def class_inside(x):
-    class Inner(metaclass=abc.ABCMeta):  # here
+    class Inner(metaclass=enum.EnumType):  # here
         pass
 
 
