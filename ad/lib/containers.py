@@ -29,7 +29,7 @@ from ad.trace.objects import is_record
 from ad.trace.packing import MAX_OPTIONS
 from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements, is_foreign, native
 from ad.trace.specs import Rows
-from ad.trace.static import as_extent, as_index, depends_on_data, present, static
+from ad.trace.static import as_extent, as_index, as_key, depends_on_data, present, static
 from ad.trace.values import (
     Array,
     Optional,
@@ -53,10 +53,6 @@ def special(x: Any, name: str) -> Any:
         if found is not MISSING and found is not None and not hasattr(found, "__objclass__"):
             return found
     return None
-
-
-def _key(x: Any) -> Any:
-    return static(x, "A key")
 
 
 def _for_each_key(x: dict[Any, Any], key: Any, run: Callable[[Any], Any], absent: Any) -> Any:
@@ -100,7 +96,7 @@ def get_item(x: Any, index: Any) -> Any:
     if _is_searched(x, index):
         return _for_each_key(x, index, lambda k: passable(x[k]), lambda: _raise_missing(index))
     if isinstance(x, dict):
-        key = _key(index)
+        key = as_key(x, index)
         if isinstance(x, defaultdict) and x.default_factory:
             found = journal().load(x, key)
             present = (
@@ -133,7 +129,7 @@ def _is_cut(x: Any, part: Any) -> bool:
     return lists.is_packed(x) or (not is_plain(part) and lists.can_pack(x))
 
 
-def _splice(x: list[Any], part: slice, items: Any) -> None:
+def _splice(x: Any, part: slice, items: Any) -> None:
     """`x[part] = items`."""
     start, _, size = subscripts.slice_bounds(part, lists.length(x))
     edited = _slice(x, slice(None, wrap(as_value(start), weak=True)))
@@ -149,7 +145,7 @@ def _is_inner(x: Any, index: Any) -> bool:
     return is_number(index) and not is_end and _is_cut(x, slice(index, index))
 
 
-def _pop_inner(x: list[Any], index: Any) -> Any:
+def _pop_inner(x: Any, index: Any) -> Any:
     item = lists.item_at(x, index)
     at = checked_index(as_value(as_index(index)), lists.length(x))
     _splice(x, slice(wrap(at, weak=True), wrap(at + 1, weak=True)), ())
@@ -168,7 +164,7 @@ def set_item(x: Any, index: Any, value: Any) -> None:
         new_key = TraceError("A key that depends on the data is new to this dict.", "Add it first.")
         _for_each_key(x, index, lambda k: journal().write(x, k, value), lambda: emit_raise(new_key))
     elif isinstance(x, dict):
-        journal().write(x, _key(index), value)
+        journal().write(x, as_key(x, index), value)
     elif not isinstance(x, (list, deque)):
         raise TypeError(f"{python_type(x).__name__!r} object does not support item assignment")
     elif _is_cut(x, index):
@@ -203,7 +199,7 @@ def contains(x: Any, item: Any) -> Any:
     if _is_searched(x, item):
         return _for_each_key(x, item, lambda k: contains(x, k), lambda: False)
     if isinstance(x, dict):
-        found = journal().load(x, _key(item))
+        found = journal().load(x, as_key(x, item))
         is_unsure = isinstance(found, Optional) and found.other is MISSING
         return wrap(found.flag, weak=True) if is_unsure else found is not MISSING
     if isinstance(x, Array):
@@ -315,7 +311,7 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     copy = x.copy()
     poke(copy, WHOLE, before := tuple(items_of(x)))
     args = tuple(items_of(a) if isinstance(a, (Series, Stream)) else a for a in args)
-    result = getattr(copy, name)(*(static(args) if isinstance(x, set) else args), **kwargs)
+    result = getattr(copy, name)(*(as_key(x, args) if isinstance(x, set) else args), **kwargs)
     if list(map(id, before)) != list(map(id, copy)):
         journal().write(x, WHOLE, tuple(copy))
     return x if result is copy else adopt(result)
@@ -328,14 +324,14 @@ def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
             x, args[0], lambda k: call_method(x, name, k, default), lambda: default
         )
     if name in ("get", "pop", "setdefault"):
-        args = (_key(args[0]), *args[1:])
+        args = (as_key(x, args[0]), *args[1:])
         found = journal().load(x, args[0])
         if name == "get" and isinstance(found, Optional) and found.other is MISSING:
             return branch(wrap(found.flag), lambda: found.value, lambda: (*args, None)[1])
     elif name == "update" and args and isinstance(x, Counter):
         args = (args[0] if isinstance(args[0], dict) else static(items_of(args[0])),)
     elif name == "update" and args and not isinstance(args[0], dict):
-        args = ([(_key(key), value) for key, value in map(items_of, items_of(args[0]))],)
+        args = ([(as_key(x, key), value) for key, value in map(items_of, items_of(args[0]))],)
     elif name in ("keys", "values", "items"):
         x = present(x)
     copy = x.copy()
