@@ -25,6 +25,7 @@ from ad.trace.context import journal
 from ad.trace.deferred import text
 from ad.trace.iteration import Series, Stream, items_of, iterate, negation, to_list
 from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.keys import retry_hashed
 from ad.trace.objects import is_record
 from ad.trace.packing import MAX_OPTIONS
 from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements, is_foreign, native
@@ -161,6 +162,7 @@ def set_item(x: Any, index: Any, value: Any) -> None:
     elif method := special(x, "setitem"):
         dispatch(method, x, index, value)
     elif _is_searched(x, index) and depends_on_data(index.value):
+        retry_hashed(x)
         new_key = TraceError("A key that depends on the data is new to this dict.", "Add it first.")
         _for_each_key(x, index, lambda k: journal().write(x, k, value), lambda: emit_raise(new_key))
     elif isinstance(x, dict):

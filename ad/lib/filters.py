@@ -67,7 +67,7 @@ def map_coordinates(
         for _, weight in corner:
             term = term * weight
         total = total + term
-    return (np.where(is_outside, cval, total) if mode == "constant" else total).astype(image.dtype)
+    return np.where(is_outside & (mode == "constant"), cval, total).astype(image.dtype)
 
 
 @implements("scipy.signal.correlate2d")

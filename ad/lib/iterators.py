@@ -405,9 +405,33 @@ def _order(keys: Any, reverse: bool) -> Any:
 
 
 def _lexical(keys: Any, reverse: bool) -> Any:
-    table = np.array(keys)
+    is_cut = _is_cut(keys)
+    table = np.array([_leading(key)[0] for key in keys] if is_cut else keys)
     table = table[:, None] if table.ndim == 1 else table
-    return np.lexsort((-table if reverse else table).T[::-1])
+    order = np.lexsort((-table if reverse else table).T[::-1])
+    if is_cut and np.any(np.all(table[order[1:]] == table[order[:-1]], axis=1)):
+        raise NotImplementedError("when compiled, only numbers can settle a tie in `sorted`")
+    return order
+
+
+@native
+def _is_cut(keys: Any) -> bool:
+    """Whether the keys are tuples that start with numbers, but hold other things too."""
+    key = lists.contents(keys).sample() if lists.is_packed(keys) else keys[0]
+    return isinstance(key, tuple) and not all(map(is_number, key)) and bool(_leading(key)[0])
+
+
+@native
+def _leading(key: Any) -> tuple[tuple[Any, ...], bool]:
+    """The numbers that a key starts with, and whether that is all of it."""
+    if not isinstance(key, tuple):
+        return ((key,), True) if is_number(key) else ((), False)
+    numbers: tuple[Any, ...] = ()
+    for more, is_whole in map(_leading, key):
+        numbers += more
+        if not is_whole:
+            return numbers, False
+    return numbers, True
 
 
 @implements("itertools.tee")

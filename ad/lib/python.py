@@ -26,6 +26,7 @@ from ad.trace.context import journal
 from ad.trace.deferred import defer, text
 from ad.trace.iteration import Cursor, Series, items_of, negation, to_list
 from ad.trace.journal import MISSING, poke
+from ad.trace.keys import made_keyed
 from ad.trace.objects import empty_like, is_holder
 from ad.trace.registry import dispatch, implements, native
 from ad.trace.static import as_index, static
@@ -190,7 +191,7 @@ implements("builtins.delattr")(native(lambda x, name: set_attribute(x, name, MIS
 implements("builtins.vars")(native(lambda x: get_attribute(x, "__dict__")))
 implements("builtins.list")(native(lambda items=(): to_list(items)))
 implements("builtins.tuple")(native(lambda items=(): tuple(items_of(items))))
-implements("builtins.set")(native(lambda items=(): journal().new(set(static(items_of(items))))))
+implements("builtins.set")(native(lambda items=(): made_keyed(set(static(items_of(items))))))
 
 
 def _mapping(kind: Any) -> Any:
@@ -198,7 +199,7 @@ def _mapping(kind: Any) -> Any:
         leading = 1 if kind is collections.defaultdict else 0
         made = journal().new(kind(*args[:leading]))
         call_method(made, "update", *map(solid, args[leading:]), **entries)
-        return made
+        return made_keyed(made) if kind in (dict, collections.defaultdict) else made
 
     return _keeps_none(make)
 

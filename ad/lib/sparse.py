@@ -135,8 +135,8 @@ def _entries(source: Any, shape: Any) -> tuple[Any, Any, Any, Any]:
         return source._row, source._col, source._data, source.shape
     if not isinstance(source, tuple):
         dense = np.atleast_2d(source)
-        row, col = np.indices(dense.shape)  # A zero has a derivative too.
-        return row.ravel(), col.ravel(), dense.ravel(), dense.shape
+        places = np.indices(dense.shape)  # A zero has a derivative too.
+        return places[0].ravel(), places[1].ravel(), dense.ravel(), dense.shape
     if len(source) != 2 or np.ndim(source[0]) != 1:
         raise _unsupported("This way to give the entries")
     data, (row, col) = np.asarray(source[0]), source[1]

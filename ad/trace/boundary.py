@@ -79,9 +79,9 @@ def trace(
             except Exception as error:
                 context.settle()
                 context.outside.unpack()
-                if context.has_padded:
+                if context.has_packed_boldly:
                     lessons = Lessons()
-                    lessons.pads = False
+                    lessons.is_bold = False
                     continue
                 raise located(error, state.line)  # noqa: B904
 

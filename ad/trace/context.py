@@ -37,7 +37,8 @@ class Lessons:
         self.resumed: set[Any] = set()  # Generators that go on after their consumer has stopped.
         self.left: set[Any] = set()  # Loops that are left by a raise which a handler catches.
         self.unpacked: set[str] = set()  # Outside lists whose items must stay apart.
-        self.pads = True  # Lists may be packed though their items differ in length.
+        self.is_bold = True  # Ragged lists may be packed, and dicts hashed.
+        self.hashed: set[Any] = set()  # Where dicts and sets with traced keys are made.
         self.integers: set[Any] = set()  # Ints under `grad` that must stay ints.
 
 
@@ -70,7 +71,8 @@ class Context:
         self.calls = 0
         self.memos: dict[Any, dict] = {}  # What `functools.cache` has kept in this trace.
         self.catchers: list[Any] = []
-        self.has_padded = False
+        self.has_packed_boldly = False
+        self.origins: dict[int, Any] = {}  # Where each dict and set was made, by its id.
         self.order = 0  # How many derivatives are being taken of the code being traced.
         self.is_stale = False  # A number was pinned after code had been emitted for any value.
         self.notes: dict[Any, str] = {}  # What became of each loop, by line, for `explain`.

@@ -20,6 +20,7 @@ from ad.trace.deferred import text
 from ad.trace.functions import Closure, Frame
 from ad.trace.iteration import Consumer, Stream, items_of, iterate, negation, to_list
 from ad.trace.journal import MISSING
+from ad.trace.keys import located_item, made_keyed
 from ad.trace.registry import dispatch
 from ad.trace.static import static
 from ad.trace.values import Optional, adopt, passable, solid, wrap
@@ -127,7 +128,7 @@ class Expressions:
         if not isinstance(node, ast.Subscript):
             mutate(self.value(node))
             return
-        owner, index = self.value(node.value), self.value(node.slice)
+        owner, index = located_item(self.value(node.value), self.value(node.slice))
         if isinstance(owner, list) and not isinstance(index, slice):
             lists.update_item(owner, index, mutate)
         else:
@@ -194,7 +195,7 @@ class Expressions:
         return made
 
     def Set(self, node: ast.Set) -> set:
-        return journal().new(set(static(self._items(node.elts))))
+        return made_keyed(set(static(self._items(node.elts))), node)
 
     def _mapping(self, pairs: Any) -> dict:
         made = {}
@@ -209,7 +210,7 @@ class Expressions:
 
     def Dict(self, node: ast.Dict) -> dict:
         keys = (MISSING if key is None else static(self.value(key), "A key") for key in node.keys)
-        return journal().new(self._mapping(zip(keys, node.values)))
+        return made_keyed(self._mapping(zip(keys, node.values)), node)
 
     def BinOp(self, node: ast.BinOp) -> Any:
         return operate(node.op, self.value(node.left), self.value(node.right))
@@ -255,12 +256,21 @@ class Expressions:
 
     def _callee(self, node: ast.expr) -> Any:
         """As in `change`, a method that edits an item of a list must see that item put back."""
-        match node:
-            case ast.Attribute(ast.Subscript(source, place), name) if name in _EDITS:
-                owner, index = self.value(source), self.value(place)
+        if not (isinstance(node, ast.Attribute) and node.attr in _EDITS):
+            return self.value(node)
+        match node.value:
+            case ast.Subscript(source, place):
+                owner, index = located_item(self.value(source), self.value(place))
                 if isinstance(owner, list) and not isinstance(index, slice):
-                    return functools.partial(_edit_item, owner, index, name)
-                return get_attribute(dispatch(operator.getitem, owner, index), name)
+                    return functools.partial(_edit_item, owner, index, node.attr)
+                return get_attribute(dispatch(operator.getitem, owner, index), node.attr)
+            case ast.Call(ast.Attribute(source, "setdefault"), [place, default], []):
+                mapping, key = self.value(source), self.value(place)
+                item = dispatch(get_attribute(mapping, "setdefault"), key, self.loose(default))
+                owner, index = located_item(mapping, key)
+                if owner is not mapping:
+                    return functools.partial(_edit_item, owner, index, node.attr)
+                return get_attribute(item, node.attr)
         return self.value(node)
 
     def Call(self, node: ast.Call) -> Any:
@@ -344,4 +354,4 @@ class Expressions:
         pairs = self.GeneratorExp(
             node, lambda inner: (inner.value(node.key), inner.loose(node.value))
         )
-        return journal().new({static(key, "A key"): value for key, value in items_of(pairs)})
+        return made_keyed({static(key, "A key"): value for key, value in items_of(pairs)}, node)

@@ -83,8 +83,8 @@ def poke(holder: Any, key: Any, value: Any) -> None:
 class Region:
     """A stretch of the trace that may be undone. Objects made in it need no undoing."""
 
-    def __init__(self) -> None:
-        self.start = next(clock)
+    def __init__(self, is_loop: bool = False) -> None:
+        self.start, self.is_loop = next(clock), is_loop
         self.saved: Changes = {}
 
 

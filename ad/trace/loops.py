@@ -65,7 +65,7 @@ def keep(site: LoopSite, count: Size, body: Body) -> None:
     """Emit a loop. A raise that a handler waits for stops it, and is made again after it."""
     if site.site not in current().lessons.left:
         return _keep(site, count, body)
-    outcome, errors = journal().new({"error": -1, "stop": False}), {}
+    outcome, errors = journal().new({"error": -1, "stop": False}), dict[Any, Any]()
 
     def note(error: Exception | None) -> None:
         if error is not None:
@@ -107,7 +107,7 @@ def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
         current().loops[block] = site
         sharing, writes = merge.sharing(start), book.writes
         try:
-            with building(block), book.undone(Region()) as changes:
+            with building(block), book.undone(Region(is_loop=True)) as changes:
                 merge.lift(block.params[1:], site.retry)
                 _hide_unset(merge, entry)
                 carried = {at: book.load(*place) for at, place in merge.places.items()}

@@ -55,7 +55,7 @@ class Resumable:
 
     def _block(self, body: Sequence[ast.stmt]) -> tuple[list[ast.stmt], range]:
         """Also the numbers of its yields."""
-        start, made = self.count + 1, []
+        start, made = self.count + 1, list[ast.stmt]()
         for node in body:
             first = self.count + 1
             inner = self._statement(node) if _yields(node) else [node]

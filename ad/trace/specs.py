@@ -399,7 +399,7 @@ def enlist(
         book = journal()
         members = [m for item in contents for _, m in contents_spec.element.holders(item, case)]
         # An object from before the loop that is being traced goes in on every trip.
-        since = book.regions[-1].start if added and book.regions else -1
+        since = max((r.start for r in book.regions if added and r.is_loop), default=-1)
         held = set(book.members[id(holder)]) if added else set()
         for member in members:
             same = {id(member): member, **book.peers.get(id(member), {})}

@@ -22,6 +22,7 @@ from ad.trace.expressions import Expressions, operate, unsupported
 from ad.trace.functions import Closure, Frame
 from ad.trace.iteration import Managed, Stream, iterate, negation, repeat_while
 from ad.trace.journal import MISSING
+from ad.trace.keys import located_item
 from ad.trace.patterns import matches
 from ad.trace.registry import dispatch
 from ad.trace.resuming import AT, ITEM, LEAST, resumable
@@ -201,7 +202,7 @@ class Walker(Expressions):
             return operate(node.op, old, self.value(node.value), prefix="i")
 
         def update_item(owner: Any) -> None:
-            index = self.value(target.slice)
+            owner, index = located_item(owner, self.value(target.slice))
             if isinstance(owner, list) and not isinstance(index, slice):
                 return lists.update_item(owner, index, updated, rebind=True)
             dispatch(

@@ -15,9 +15,12 @@ from ad.ops.elementwise import cast
 from ad.ops.indexing import known
 from ad.trace.context import Restart, current
 from ad.trace.journal import MISSING
+from ad.trace.keys import retry_hashed
 from ad.trace.registry import implements
 from ad.trace.specs import Choice
 from ad.trace.values import Array, Optional, Tracer, python_type, solid, wrap
+
+FEW_KEYS = 16  # A loop of more trips than this is not unrolled just to know its keys.
 
 
 def _origins(value: Value) -> tuple[list[Op], list[Value]]:
@@ -100,9 +103,23 @@ def static(x: Any, what: str = "This value") -> Any:
     return np.array(data) if isinstance(x, Array) else data.item() if x.weak else data
 
 
+def as_key(container: Any, key: Any) -> Any:
+    """`key` as Python can hash it, unless that is impossible or would unroll a long loop."""
+    key, loops = solid(key), current().loops
+    if type(key) is tuple:
+        return tuple(as_key(container, part) for part in key)
+    if isinstance(key, Tracer):
+        counts = [v.block.count.const for v in _origins(key.value)[1] if v.block in loops]  # type: ignore[union-attr]
+        if depends_on_data(key.value) or any(n is None or n > FEW_KEYS for n in counts):
+            retry_hashed(container)
+    return static(key, "A key")
+
+
 def present(entries: dict[Any, Any]) -> dict[Any, Any]:
     """`entries` without the keys that only another path has set. Which those are must be known."""
     unsure = {k: x for k, x in entries.items() if isinstance(x, Optional) and x.other is MISSING}
+    if any(depends_on_data(x.flag) for x in unsure.values()):
+        retry_hashed(entries)
     absent = {k for k, x in unsure.items() if not static(wrap(x.flag), "The set of a dict's keys")}
     return {k: x for k, x in entries.items() if k not in absent} if absent else entries
 

@@ -114,7 +114,7 @@ class Unifier:
         )
         is_new = element not in known
         if packed and length is None and isinstance(element, Number):
-            if any(isinstance(x, Rows) for _, x in xs) and _may_pad():
+            if any(isinstance(x, Rows) or not x for _, x in xs) and _may_pad():
                 return Padded(Listed(element, None))
         if not element.types() or (is_new and _is_broken(element)) or (packed and length is None):
             return Broken(self.fail("is a list whose items are not numbers or arrays of one shape"))
@@ -188,8 +188,8 @@ def _varies(size: Size) -> bool:
 
 def _may_pad() -> bool:
     """Whether to pack items of unequal lengths. Should the trace then fail, it is tried without."""
-    current().has_padded |= current().lessons.pads
-    return current().lessons.pads
+    current().has_packed_boldly |= current().lessons.is_bold
+    return current().lessons.is_bold
 
 
 def _pin_if_equal(sizes: Sequence[Any]) -> None:

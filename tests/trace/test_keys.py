@@ -1,0 +1,122 @@
+"""Dicts and sets whose keys depend on the data, or on the index of a long loop."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from support import check, check_value, interpreted
+
+import ad
+
+
+def totals_in_order_of_arrival(x):
+    totals = defaultdict(float)
+    for v in x:
+        totals[int(v * 9)] += v
+    return sum(k * key * total**2 for k, (key, total) in enumerate(totals.items())) / len(totals)
+
+
+def totals_by_name(x):
+    totals = {}
+    for v in x:
+        name = "high" if v > 0.5 else "low" if v > -9 else "never"
+        totals[name] = totals.get(name, 0.0) + v
+    return sum(k * total**2 for k, total in enumerate(totals.values()))
+
+
+def cell_lists(x):
+    points, cells = x.reshape(20, 2), defaultdict(list)
+    for i, (a, b) in enumerate(points):
+        cells[int(a), int(b)].append(i)
+    return sum(
+        points[i] @ points[j]
+        for (a, b), members in cells.items()
+        for i in members
+        for j in cells.get((a + 1, b), [])
+    )
+
+
+def groups(x):
+    found = {}
+    for v in x:
+        found.setdefault(round(v), []).append(v)
+    return sum(key * np.var(members) for key, members in sorted(found.items()))
+
+
+def nearest_unvisited(x):
+    seen, length, here = {0}, 0.0, 0
+    while len(seen) < len(x):
+        rest = [k for k in range(len(x)) if k not in seen]
+        there = rest[np.argmin(abs(x[rest] - x[here]))]
+        length, here = length + (x[there] - x[here]) ** 2, there
+        seen.add(there)
+    return length
+
+
+def table_of_a_recurrence(x):
+    worth = {(0, 0): x[0]}
+    for i in range(1, 20):
+        for j in range(i + 1):
+            worth[i, j] = (worth.get((i - 1, j), 0) + worth.get((i - 1, j - 1), 0)) / 2 + x[j] * x[
+                i
+            ]
+    return worth[19, 7]
+
+
+def opened_and_closed(x):
+    waiting, total = {}, 0.0
+    for v in x:
+        if (key := round(v * 2)) in waiting:
+            total += waiting.pop(key) @ [v, 1]
+        else:
+            waiting[key] = np.array([v, v * v])
+            waiting[key][0] += 1
+    return total + sum(waiting[key].sum() * k for k, key in enumerate(waiting))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        totals_in_order_of_arrival,
+        totals_by_name,
+        cell_lists,
+        groups,
+        nearest_unvisited,
+        table_of_a_recurrence,
+        opened_and_closed,
+    ],
+)
+def test_matches_python(f, rng):
+    check(f, rng.normal(size=40))
+
+
+def test_a_dict_that_is_returned_is_a_plain_one(rng):
+    def f(x):
+        found = {}
+        for k in range(len(x)):
+            found[k] = x[k] ** 2
+        return found
+
+    check_value(f, rng.normal(size=40))
+
+
+def test_a_missing_key_raises(rng):
+    def f(x):
+        found = {}
+        for v in x:
+            found[int(v)] = v
+        return found[99]
+
+    with pytest.raises(KeyError):
+        interpreted(ad.jit(f))(rng.normal(size=40))
+
+
+def test_the_order_of_a_set_is_not_guessed(rng):
+    def f(x):
+        seen = set()
+        for v in x:
+            seen.add(int(v))
+        return next(iter(seen))
+
+    with pytest.raises(ad.TraceError):
+        interpreted(ad.jit(f))(rng.normal(size=40))
