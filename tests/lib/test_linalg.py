@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import scipy.linalg
 from library_cases import prepared
-from support import assert_same, interpreted
+from support import assert_same, check_gradient, interpreted
 
 import ad
 from ad.backends import kernel
 from ad.ops.matrices import INLINED, UNROLLED
+from ad.ops.solving import HALVED
 
 
 def everything(a, b):
@@ -106,3 +107,9 @@ def test_equal_eigenvalues_have_a_gradient():
         )
 
     assert_same(interpreted(ad.grad(f))(np.eye(3)), 2 * np.eye(3))
+
+
+def test_a_large_cholesky_factor_is_differentiated_by_blocks(rng):
+    a, weights = rng.normal(size=(2, HALVED + 1, HALVED + 1))
+    a = a @ a.T / len(a) + np.eye(len(a))
+    check_gradient(lambda a: np.sum(np.linalg.cholesky(a) * weights), a, compile=True)
