@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import as_size, as_value
+from ad.ir import Value, as_size, as_value
 from ad.lib import subscripts
 from ad.lib.convert import to_array
 from ad.ops import indexing
@@ -23,7 +23,7 @@ from ad.trace.branches import branch, emit_raise, truth
 from ad.trace.calls import is_plain
 from ad.trace.context import journal
 from ad.trace.deferred import text
-from ad.trace.iteration import Series, Stream, items_of, iterate, negation, to_list
+from ad.trace.iteration import Series, Stream, as_series, items_of, iterate, negation, to_list
 from ad.trace.journal import MISSING, WHOLE, poke
 from ad.trace.keys import retry_hashed
 from ad.trace.objects import is_record
@@ -280,6 +280,8 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(x, str):
         args = tuple(to_list(a) if isinstance(a, (Series, Stream)) else a for a in args)
         return text(lambda a, k: getattr(x, name)(*a, **k), args, kwargs)
+    if name == "update" and args and isinstance(x, (dict, set)) and not isinstance(args[0], dict):
+        args = (_new_keys(x, args[0]), *args[1:])
     if isinstance(x, dict):
         return _dict_method(x, name, args, kwargs)
     if name in ("index", "count") and len(args) == 1 and not is_plain((x, args)):
@@ -319,6 +321,18 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return x if result is copy else adopt(result)
 
 
+def _new_keys(x: Any, items: Any) -> list[Any]:
+    """What `x.update(items)` adds, with keys that Python can hash."""
+    items = to_list(items) if isinstance(items, Stream) else items
+    if (series := as_series(items)) and isinstance(series.length, Value):
+        if depends_on_data(series.length):
+            retry_hashed(x)
+    items = series or items
+    if isinstance(x, (set, Counter)):
+        return [as_key(x, key) for key in items_of(items)]
+    return [(as_key(x, key), value) for key, value in map(items_of, items_of(items))]
+
+
 def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
     if name == "get" and _is_searched(x, args[0]):
         default = (*args, None)[1]
@@ -330,10 +344,6 @@ def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
         found = journal().load(x, args[0])
         if name == "get" and isinstance(found, Optional) and found.other is MISSING:
             return branch(wrap(found.flag), lambda: found.value, lambda: (*args, None)[1])
-    elif name == "update" and args and isinstance(x, Counter):
-        args = (args[0] if isinstance(args[0], dict) else static(items_of(args[0])),)
-    elif name == "update" and args and not isinstance(args[0], dict):
-        args = ([(as_key(x, key), value) for key, value in map(items_of, items_of(args[0]))],)
     elif name in ("keys", "values", "items"):
         x = present(x)
     copy = x.copy()

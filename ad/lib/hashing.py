@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -81,6 +81,12 @@ class _Table:
     def __contains__(self, key: Any) -> Any:
         return self._find(key) >= 0
 
+    def keys(self) -> list[Any]:
+        return [key for key, is_alive in zip(self._keys, self._alive) if is_alive]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.keys())
+
     def __len__(self) -> int:
         return self._count
 
@@ -106,12 +112,14 @@ class Members(_Table):
         if key in self:
             self._remove(key)
 
-    def __iter__(self) -> Any:
-        _refuse("Looping in the order of Python's hashes")
+    def fill(self, keys: Any) -> Members:
+        for key in keys:
+            self.add(key)
+        return self
 
 
 class Entries(_Table):
-    stands_for = dict
+    stands_for: type = dict
     __delitem__ = _Table._remove
 
     def __init__(self, factory: Any) -> None:
@@ -138,6 +146,13 @@ class Entries(_Table):
             self._add(key, copy.deepcopy(value))  # Stored twice, it would count as shared.
         self._values[at] = value
 
+    def fill(self, source: Any = (), /, **more: Any) -> Entries:
+        for key, value in source.items() if isinstance(source, dict) else source:
+            self[key] = value
+        for key, value in more.items():
+            self[key] = value
+        return self
+
     def get(self, key: Any, default: Any = None) -> Any:
         return self._values[at] if (at := self._find(key)) >= 0 else default
 
@@ -156,24 +171,31 @@ class Entries(_Table):
     def items(self) -> list[Any]:
         return list(zip(self.keys(), self.values()))
 
-    def keys(self) -> list[Any]:
-        return [key for key, is_alive in zip(self._keys, self._alive) if is_alive]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.keys())
-
     def values(self) -> list[Any]:
         return [value for value, is_alive in zip(self._values, self._alive) if is_alive]
+
+
+class Counts(Entries):
+    stands_for = Counter
+
+    def place_of(self, key: Any) -> tuple[list[Any], Any]:
+        self.setdefault(key, 0)
+        return super().place_of(key)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.get(key, 0)
+
+    def fill(self, source: Any = (), /, **more: Any) -> Entries:
+        if isinstance(source, dict):
+            return super().fill(source, **more)
+        for key in source:
+            self[key] += 1
+        return super().fill(**more)
 
 
 @implements("<hashed>")
 def hashed(container: Any) -> Any:
     if isinstance(container, set):
-        members = Members()
-        for key in container:
-            members.add(key)
-        return members
-    entries = Entries(container.default_factory if isinstance(container, defaultdict) else None)
-    for key, value in container.items():
-        entries[key] = value
-    return entries
+        return Members().fill(container)
+    factory = container.default_factory if isinstance(container, defaultdict) else None
+    return (Counts if isinstance(container, Counter) else Entries)(factory).fill(container)

@@ -6,6 +6,7 @@ Over sequences they keep random access, so that one kept loop serves; otherwise 
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import operator
 from collections.abc import Iterator
@@ -84,9 +85,11 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
     series = [as_series(x) for x in sources]
     if (series.count(None) == 1) and not strict:
         at = series.index(None)
-        return dispatch(
-            _zip_generator, sources[at], zip_(*sources[:at], *sources[at + 1 :], count()), at
+        most = functools.reduce(
+            minimum, (as_value(s.length) for s in series[:at] if s), as_value(FOREVER)
         )
+        others = zip_(*sources[:at], *sources[at + 1 :], count())
+        return dispatch(_zip_generator, sources[at], others, at, wrap_size(as_size(most)))
     if series.count(None) > 1 and not strict and all(map(_can_step, sources, series)):
         return dispatch(_zip_stepping, tuple(map(iter_, sources)))
     parts: list[Any] = [s or as_series(to_list(x)) for s, x in zip(series, sources)]
@@ -128,12 +131,33 @@ def _zip_stepping(iterators: tuple[Any, ...]) -> Iterator[Any]:
         yield row
 
 
-def _zip_generator(generator: Any, others: Any, at: int) -> Iterator[Any]:
+def _zip_generator(generator: Any, others: Any, at: int, most: Any) -> Iterator[Any]:
+    """The sources ahead of the generator end after `most` items, and it is then not advanced."""
+    if most == 0:
+        return
     for item in generator:
         row = next(others, None)
         if row is None:
             return
         yield (*row[:at], item, *row[at:-1])
+        if most != FOREVER and row[-1] + 1 == most:
+            return
+
+
+@implements("<unzip>")
+@native
+def unzip(rows: Any) -> Any:
+    """`zip(*rows)`. The columns of a packed list of tuples are lists, so that they stay packed."""
+    rows = to_list(rows) if isinstance(rows, Stream) else rows
+    if not (lists.is_packed(rows) and isinstance(first := lists.contents(rows).sample(), tuple)):
+        return zip_(*items_of(rows))
+    return dispatch(_columns, rows, tuple(range(len(first))))
+
+
+def _columns(rows: Any, places: tuple[int, ...]) -> Any:
+    if not rows:
+        raise ValueError("when compiled, `zip(*rows)` needs at least one row")
+    return iter(tuple([[row[k] for row in rows] for k in places]))
 
 
 @implements("itertools.count")

@@ -191,15 +191,30 @@ implements("builtins.delattr")(native(lambda x, name: set_attribute(x, name, MIS
 implements("builtins.vars")(native(lambda x: get_attribute(x, "__dict__")))
 implements("builtins.list")(native(lambda items=(): to_list(items)))
 implements("builtins.tuple")(native(lambda items=(): tuple(items_of(items))))
-implements("builtins.set")(native(lambda items=(): made_keyed(set(static(items_of(items))))))
+
+
+@implements("<filled>")
+@native
+def filled(made: Any, items: Any) -> Any:
+    """A new set given its members, or a new dict its pairs."""
+    if not isinstance(made, (set, dict)):
+        return dispatch(type(made).fill, made, items)
+    call_method(made, "update", items)
+    return made
+
+
+implements("builtins.set")(native(lambda items=(): filled(made_keyed(set()), items)))
 
 
 def _mapping(kind: Any) -> Any:
     def make(*args: Any, **entries: Any) -> Any:
         leading = 1 if kind is collections.defaultdict else 0
-        made = journal().new(kind(*args[:leading]))
+        made = kind(*args[:leading])
+        made = journal().new(made) if kind is collections.OrderedDict else made_keyed(made)
+        if not isinstance(made, dict):
+            return dispatch(type(made).fill, made, *args[leading:], **entries)
         call_method(made, "update", *map(solid, args[leading:]), **entries)
-        return made_keyed(made) if kind in (dict, collections.defaultdict) else made
+        return made
 
     return _keeps_none(make)
 

@@ -21,7 +21,8 @@ from ad.trace.functions import Closure, Frame
 from ad.trace.iteration import Consumer, Stream, items_of, iterate, negation, to_list
 from ad.trace.journal import MISSING
 from ad.trace.keys import located_item, made_keyed
-from ad.trace.registry import dispatch
+from ad.trace.registry import IMPLEMENTATIONS, dispatch
+from ad.trace.specs import Choice
 from ad.trace.static import static
 from ad.trace.values import Optional, adopt, passable, solid, wrap
 
@@ -45,7 +46,11 @@ def _edit_item(owner: list[Any], index: Any, name: str, /, *args: Any, **kwargs:
     return results[0]
 
 
-_edit_item.keeps_none = True  # type: ignore[attr-defined]
+def _edit_entry(owner: Any, key: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return dispatch(get_attribute(dispatch(operator.getitem, owner, key), name), *args, **kwargs)
+
+
+_edit_item.keeps_none = _edit_entry.keeps_none = True  # type: ignore[attr-defined]
 
 
 def operate(op: ast.AST, *args: Any, prefix: str = "") -> Any:
@@ -263,6 +268,8 @@ class Expressions:
                 owner, index = located_item(self.value(source), self.value(place))
                 if isinstance(owner, list) and not isinstance(index, slice):
                     return functools.partial(_edit_item, owner, index, node.attr)
+                if isinstance(index, Choice):  # The edit must be made in the branch for each key.
+                    return functools.partial(_edit_entry, owner, index, node.attr)
                 return get_attribute(dispatch(operator.getitem, owner, index), node.attr)
             case ast.Call(ast.Attribute(source, "setdefault"), [place, default], []):
                 mapping, key = self.value(source), self.value(place)
@@ -274,7 +281,10 @@ class Expressions:
         return self.value(node)
 
     def Call(self, node: ast.Call) -> Any:
-        function, args = self._callee(node.func), self._items(node.args)
+        match function := self._callee(node.func), node.args:
+            case _, [ast.Starred(rows)] if function is zip and not node.keywords:
+                return dispatch(IMPLEMENTATIONS["<unzip>"], self.value(rows))
+        args = self._items(node.args)
         kwargs = self._mapping((k.arg or MISSING, k.value) for k in node.keywords)
         if function is super:
             return Super(*(args or self._implicit_super()))
@@ -348,10 +358,12 @@ class Expressions:
         return to_list(self.GeneratorExp(node))
 
     def SetComp(self, node: ast.SetComp) -> set:
-        return journal().new(set(static(items_of(self.GeneratorExp(node)))))
+        return dispatch(
+            IMPLEMENTATIONS["<filled>"], made_keyed(set(), node), self.GeneratorExp(node)
+        )
 
     def DictComp(self, node: ast.DictComp) -> dict:
         pairs = self.GeneratorExp(
             node, lambda inner: (inner.value(node.key), inner.loose(node.value))
         )
-        return made_keyed({static(key, "A key"): value for key, value in items_of(pairs)}, node)
+        return dispatch(IMPLEMENTATIONS["<filled>"], made_keyed({}, node), pairs)

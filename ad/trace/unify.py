@@ -37,7 +37,7 @@ from ad.trace.specs import (
     is_same,
     presence,
 )
-from ad.trace.values import Array, Optional, Tracer, is_number, is_weak, promoted
+from ad.trace.values import Array, Optional, Tracer, is_number, is_weak, number_dtype, promoted
 
 
 @dataclasses.dataclass
@@ -98,7 +98,7 @@ class Unifier:
         if packed and all(type(x) is tuple and not x for x in contents) and _may_pad():
             return Listed(Number(BOOL, weak=True), 0)  # Any number will widen it.
         if all(type(x) is tuple and len(x) == len(contents[0]) for x in contents):
-            if not (packed and contents[0] and all(map(is_number, contents[0]))):
+            if not (packed and _is_vector(contents[0])):
                 return self(xs, packed, depth)
         return self.listed(xs, packed, depth)
 
@@ -180,6 +180,13 @@ class Unifier:
         return Broken(
             self.fail(f"is either {' or '.join(kinds if kinds[1:] else [kinds[0], 'another'])}")
         )
+
+
+def _is_vector(items: tuple[Any, ...]) -> bool:
+    """A few numbers of different kinds, such as `[mean, count]`, are a record instead."""
+    if not (items and all(map(is_number, items))):
+        return False
+    return len(items) > 4 or len({number_dtype(x).kind for x in items}) == 1
 
 
 def _varies(size: Size) -> bool:

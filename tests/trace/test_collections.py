@@ -107,9 +107,27 @@ def either_side_broadcasts(x):
     return total @ x
 
 
+def unzipped(x):
+    a, b = zip(*[(v, v * v) for v in x if v > 0])
+    return np.dot(a, b)
+
+
+def pooled_blocks(x):
+    bl = []
+    for v in x:
+        bl.append([v, 1])
+        while len(bl) > 1 and bl[-2][0] > bl[-1][0]:
+            m, n = bl.pop()
+            bl[-1][0] = (bl[-1][0] * bl[-1][1] + m * n) / (bl[-1][1] + n)
+            bl[-1][1] += n
+    return np.repeat([b[0] for b in bl], [b[1] for b in bl]) @ x
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        unzipped,
+        pooled_blocks,
         removed_by_value,
         popped_by_position,
         event_queue,

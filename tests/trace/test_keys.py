@@ -1,6 +1,6 @@
 """Dicts and sets whose keys depend on the data, or on the index of a long loop."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -74,9 +74,61 @@ def opened_and_closed(x):
     return total + sum(waiting[key].sum() * k for k, key in enumerate(waiting))
 
 
+def counted_one_by_one(x):
+    c = Counter()
+    for v in x:
+        c[int(v)] += 1
+    return sum(v * c[int(v)] for v in x)
+
+
+def counted_at_once(x):
+    c = Counter((x > 0).astype(int).tolist())
+    return x.sum() * c[1]
+
+
+def zipped_pairs(x):
+    d = dict(zip(np.argsort(x), x))
+    return d[3] * d[7]
+
+
+def inverse_order(x):
+    idx = {k: i for i, k in enumerate(np.argsort(x))}
+    return sum(x[idx[k]] * k for k in range(len(x)))
+
+
+def membership(x):
+    s = set(np.round(x).astype(int).tolist())
+    return sum(v * v for i, v in enumerate(x) if i in s) * len(s)
+
+
+def sorted_labels(x):
+    lab = np.round(x).astype(int)
+    return sum(x[lab == k].mean() ** 2 * k for k in sorted(set(lab)))
+
+
+def each_label(x):
+    lab = np.round(x).astype(int)
+    return sum(x[lab == k].mean() ** 2 for k in set(lab))
+
+
+def lists_by_name(x):
+    log = defaultdict(list)
+    for v in x:
+        log["pos" if v > 0 else "neg"].append(v)
+    return sum(np.var(a) for a in log.values())
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        counted_one_by_one,
+        counted_at_once,
+        zipped_pairs,
+        inverse_order,
+        membership,
+        sorted_labels,
+        each_label,
+        lists_by_name,
         totals_in_order_of_arrival,
         totals_by_name,
         cell_lists,
@@ -108,15 +160,4 @@ def test_a_missing_key_raises(rng):
         return found[99]
 
     with pytest.raises(KeyError):
-        interpreted(ad.jit(f))(rng.normal(size=40))
-
-
-def test_the_order_of_a_set_is_not_guessed(rng):
-    def f(x):
-        seen = set()
-        for v in x:
-            seen.add(int(v))
-        return next(iter(seen))
-
-    with pytest.raises(ad.TraceError):
         interpreted(ad.jit(f))(rng.normal(size=40))

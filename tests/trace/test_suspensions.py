@@ -1,5 +1,7 @@
 """Control that leaves a loop from the side: generators that are resumed, and caught raises."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 from support import check
@@ -110,9 +112,20 @@ def raises_in_nested_loops(x):
     return y @ x
 
 
+def sliced_again_and_again(x):
+    def g(a):
+        while True:
+            a = np.cos(a)
+            yield a
+
+    s = g(x[0])
+    return sum(sum(islice(s, 3)) * v for v in x)
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        sliced_again_and_again,
         next_in_a_loop,
         next_of_an_endless_generator,
         next_past_the_end,
