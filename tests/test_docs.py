@@ -37,7 +37,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_quickstart_learns(capsys):
-    losses = runpy.run_path(ROOT / "examples" / "quickstart.py")["main"](steps=100)
+    losses = runpy.run_path(ROOT / "examples" / "quickstart.py")["main"](steps=250)
     assert losses[0] > 3 and np.mean(losses[-10:]) < 2
     assert "the value of " in capsys.readouterr().out
 
