@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import inspect
 import types
 from typing import Any
 
@@ -123,3 +124,27 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         f"`{'.'.join(filter(None, [home_of(function).lstrip('_'), name]))}` cannot be traced.",
         "Call it through `ad.callback`, or move it outside the compiled function.",
     )
+
+
+def _accepts(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+@implements("<other options>")
+def call_with_other_options(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Have SciPy run a call with options that its stand-in lacks. None for any other call."""
+    is_scipy = isinstance(function, types.FunctionType) and home_of(function).startswith("scipy.")
+    if not is_scipy or not is_mathematical(function) or _accepts(lookup(function), args, kwargs):
+        return None
+    data, options = _concrete(tuple(args)), {key: _concrete(x) for key, x in kwargs.items()}
+    if not all(map(_is_data, leaves((data, options)))):
+        return None
+    # An error about the missing derivative should blame the options, not the function.
+    named: Any = functools.partial(function)
+    spelled = ["_"] * len(args) + [f"{key}=_" for key in kwargs]
+    named.__name__ = f"{function.__name__}({', '.join(spelled)})"
+    return hosted_call(named, *data, **options)

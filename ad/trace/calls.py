@@ -94,6 +94,8 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                     result = function(*args, **kwargs)
                 if getattr(result, "size", 0) <= FOLD_LIMIT:
                     return adopt(result)
+        if (found := IMPLEMENTATIONS["<other options>"](function, args, kwargs)) is not None:
+            return found
         function, kind = stand_in, type(stand_in)
     if kind is MethodType and (not is_foreign(function.__func__) or is_record(function.__self__)):
         return call(function.__func__, (function.__self__, *args), kwargs)
