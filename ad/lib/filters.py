@@ -1,7 +1,8 @@
-"""Linear filters and transforms of signals and images, in terms of convolution and the FFT."""
+"""Filters and transforms of signals and images, in terms of convolution and the FFT."""
 
 from __future__ import annotations
 
+import importlib
 import itertools
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.lib.signals import convolve1d, convolve2d, convolve_any_rank, extended
-from ad.trace.registry import implements
+from ad.trace.registry import implements, native
 from ad.trace.static import static
+from ad.trace.values import adopt
 
 
 @implements("scipy.ndimage.convolve")
@@ -45,6 +47,77 @@ def uniform_filter(input: Any, size: Any = 3, **options: Any) -> Any:
 def laplace(input: Any, **options: Any) -> Any:
     axes = tuple(range(np.ndim(input)))
     return sum([convolve1d(input, np.array([1, -2, 1]), axis, **options) for axis in axes])
+
+
+def _edge_filter(name: str, smoothing: tuple[int, ...]) -> None:
+    @implements(f"scipy.ndimage.{name}")
+    def edges(input: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
+        y = correlate1d(input, np.array([-1, 0, 1]), axis, mode=mode, cval=cval)
+        for other in tuple(range(y.ndim)):
+            if other != axis % y.ndim:
+                y = correlate1d(y, np.array(smoothing), other, mode=mode, cval=cval)
+        return y
+
+
+_edge_filter("sobel", (1, 2, 1))
+_edge_filter("prewitt", (1, 1, 1))
+
+
+def _ranked(input: Any, size: Any, mode: str, cval: Any) -> Any:
+    """The neighbours of each element, in order along a new last axis."""
+    x = np.asarray(input)
+    sizes = tuple(size) if np.ndim(size) else (size,) * x.ndim
+    padded = extended(x, [(m // 2, (m - 1) // 2) for m in sizes], mode, cval)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, sizes)
+    return np.sort(windows.reshape(*x.shape, -1))
+
+
+@implements("scipy.ndimage.median_filter")
+def median_filter(input: Any, size: Any, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
+    ranked = _ranked(input, size, mode, cval)
+    return ranked[..., ranked.shape[-1] // 2].copy()
+
+
+@implements("scipy.signal.medfilt")
+def medfilt(volume: Any, kernel_size: Any = None) -> Any:
+    size = 3 if kernel_size is None else kernel_size
+    if np.any(np.asarray(size) % 2 == 0):
+        raise ValueError("Each element of kernel_size should be odd.")
+    return median_filter(volume, size, mode="constant")
+
+
+@native
+def _savgol_weights(*design: Any) -> Any:
+    """SciPy's weights for the interior, and the matrix that fits a window at either end."""
+    signal, (length, *rest) = importlib.import_module("scipy.signal"), static(design)
+    ends = signal.savgol_filter(np.eye(length), length, *rest, axis=0)
+    return adopt((signal.savgol_coeffs(length, *rest), ends))
+
+
+@implements("scipy.signal.savgol_filter")
+def savgol_filter(
+    x: Any,
+    window_length: Any,
+    polyorder: Any,
+    deriv: Any = 0,
+    delta: Any = 1.0,
+    axis: int = -1,
+    mode: str = "interp",
+    cval: Any = 0.0,
+) -> Any:
+    if mode not in ("mirror", "constant", "nearest", "interp", "wrap"):
+        raise ValueError("mode must be 'mirror', 'constant', 'nearest', 'wrap' or 'interp'.")
+    x = np.moveaxis(np.asarray(x), axis, -1)
+    x = x if x.dtype == np.float32 else x.astype(float)
+    weights, ends = _savgol_weights(window_length, polyorder, deriv)
+    y = convolve1d(x, weights, mode="constant" if mode == "interp" else mode, cval=cval)
+    if mode == "interp":
+        n, m, half = x.shape[-1], len(ends), len(ends) // 2
+        if m > n:
+            raise ValueError("If mode is 'interp', window_length must not exceed the size of x.")
+        y[..., :half] = x[..., :m] @ ends[:half].T
+        y[..., n - half :] = x[..., n - m :] @ ends[m - half :].T
+    return np.moveaxis((y / delta**deriv).astype(x.dtype), -1, axis)
 
 
 @implements("scipy.ndimage.map_coordinates")

@@ -348,6 +348,15 @@ def sqrtm(A: Any) -> Any:
     raise LinAlgError("when compiled, a matrix must be regular and have a real square root")
 
 
+@implements("scipy.linalg.orthogonal_procrustes")
+def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
+    a, b = _finite(A, check_finite), _finite(B, check_finite)
+    if a.ndim != 2 or a.shape != b.shape:
+        raise ValueError("A and B must be matrices of the same shape")
+    u, s, vh = np.linalg.svd(a.T @ b, full_matrices=False)
+    return u @ vh, np.sum(s)
+
+
 @implements("scipy.linalg.circulant")
 def circulant(c: Any) -> Any:
     return toeplitz(c, np.roll(np.flip(c), 1))

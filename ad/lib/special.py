@@ -14,7 +14,16 @@ from ad.lib.convert import detached, to_value
 from ad.lib.ufuncs import ufunc
 from ad.ops import elementwise as e
 from ad.ops.elementwise import cast, equal, select
-from ad.ops.special import HOSTED, gamma, gamma_sign, gammaln, horner, polygamma, rounded
+from ad.ops.special import (
+    HOSTED,
+    faddeeva_real,
+    gamma,
+    gamma_sign,
+    gammaln,
+    horner,
+    polygamma,
+    rounded,
+)
 from ad.trace.registry import dispatch, implements, native
 from ad.trace.static import static
 from ad.trace.values import wrap
@@ -97,6 +106,24 @@ def _box_cox_logarithm(y: Value, power: Value) -> Value:
     return y * _ratio_to_zero(e.log1p, y * power, [(-1) ** k / (k + 1) for k in range(9)])
 
 
+def _voigt(x: Value, sigma: Value, width: Value) -> Value:
+    """Far from the Gaussian core, a series in `sigma`: there the slope of `w` would cancel."""
+    square = x * x + width * width
+    is_far = square > 1600 * sigma * sigma
+    scale = _ROOT_HALF / select(is_far, 1, sigma)
+    near = faddeeva_real(select(is_far, 0, x) * scale, select(is_far, 0, width) * scale)
+    square = select(is_far, square, 1)
+    a, b = x / square, -width / square
+    c, d = sigma * sigma * (a * a - b * b), 2 * sigma * sigma * a * b
+    real, imag = a, b
+    for k in range(13, 0, -2):
+        real, imag = a + k * (real * c - imag * d), b + k * (real * d + imag * c)
+    far = select(square < math.inf, -imag / math.pi, 0)
+    y = select(is_far, far, near * scale / math.sqrt(math.pi))
+    y = select(equal(sigma, 0) & equal(width, 0) & equal(x, 0), math.inf, y)
+    return select((sigma < 0) | (width < 0), math.nan, y)
+
+
 _FORMULAS: dict[str, Callable[..., Value]] = {
     "gammaln": gammaln,
     "loggamma": lambda x: select(x < 0, math.nan, gammaln(x)),
@@ -139,6 +166,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "pseudo_huber": lambda d, r: select(
         d < 0, math.inf, e.mul0(r * r, 1 / (1 + e.sqrt(1 + (r / d) ** 2)))
     ),
+    "voigt_profile": _in_double(_voigt),
     **HOSTED,
 }
 for _name, _formula in _FORMULAS.items():

@@ -151,3 +151,27 @@ _DERIVATIVES: dict[str, Any] = {
     "ellipe": lambda m, y: (y - HOSTED["ellipk"](m)) / (2 * m),
 }
 HOSTED |= {name: _hosted(name, rule, domain=(0.1, 0.9)) for name, rule in _DERIVATIVES.items()}
+
+
+def _faddeeva_slope(x: Value, y: Value) -> tuple[Value, Value]:
+    """The parts of the complex derivative, `2i / sqrt(pi) - 2 z w(z)`."""
+    u, v = faddeeva_real(x, y), faddeeva_imag(x, y)
+    return 2 * (y * v - x * u), 1 / _HALF_ROOT_PI - 2 * (x * v + y * u)
+
+
+def _faddeeva(part: str, *derivatives: Any) -> Elementwise:
+    """A part of `w(x + iy)`."""
+
+    def reference(x: Any, y: Any) -> Any:
+        return getattr(from_scipy("wofz")(x + 1j * y), part)
+
+    rules = map(slope, derivatives)
+    return Elementwise(f"faddeeva_{part}", *rules, cost=200, domain=POSITIVE, reference=reference)
+
+
+faddeeva_real = _faddeeva(
+    "real", lambda x, y, _: _faddeeva_slope(x, y)[0], lambda x, y, _: -_faddeeva_slope(x, y)[1]
+)
+faddeeva_imag = _faddeeva(
+    "imag", lambda x, y, _: _faddeeva_slope(x, y)[1], lambda x, y, _: _faddeeva_slope(x, y)[0]
+)

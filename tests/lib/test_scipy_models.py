@@ -122,3 +122,16 @@ def test_a_root_has_a_second_derivative():
 def test_a_bracket_must_hold_a_root():
     with pytest.raises(ValueError, match="different signs"):
         interpreted(ad.jit(lambda c: brentq(lambda y: y * y + c, 0, 9)))(1.0)
+
+
+def robust_scale(x, data):
+    return np.sum(x * x) / stats.iqr(data, nan_policy="omit")
+
+
+def test_an_option_that_is_not_compiled_serves_for_data():
+    check(robust_scale, np.arange(3.0), np.array([1, np.nan, 4, 2, 8]))
+
+
+def test_an_option_that_is_not_compiled_is_named_when_a_derivative_needs_it():
+    with pytest.raises(ad.TraceError, match="nan_policy"):
+        ad.grad(robust_scale, 1)(np.arange(3.0), np.arange(5.0))
