@@ -63,6 +63,9 @@ class Trial:
         args = program.arguments()
         self.direction = tuple(rng.normal(size=np.shape(args[k]) or None) for k in VARIED)
         self.want = self.plain()
+        # Where `math.sin(inf)` raises, compiled code gives NaN by design.
+        if isinstance(self.want, ValueError) and re.search("domain|finite input", str(self.want)):
+            raise Unstable
 
     def plain(self, step=0.0):
         args = list(self.program.arguments())
