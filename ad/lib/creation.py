@@ -12,7 +12,7 @@ from ad.lib.convert import broadcast, fresh, to_array, to_dtype, to_shape, to_si
 from ad.ops import indexing
 from ad.ops.effects import require
 from ad.ops.elementwise import cast, ceil, equal, maximum, not_equal, select
-from ad.ops.window import estimate
+from ad.ops.window import estimate, is_static
 from ad.trace.calls import unfolded
 from ad.trace.registry import implements, native
 from ad.trace.static import as_extent, as_index, static
@@ -166,7 +166,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
 @native
 def counting(size: Any) -> Value:
     """0, 1, ... A short one is a constant, so that what is made of it folds too."""
-    is_short = estimate([size], FOLD_LIMIT + 1) <= FOLD_LIMIT
+    is_short = isinstance(size, int) and size <= FOLD_LIMIT
     return constant(np.arange(size)) if is_short else indexing.iota([size])
 
 
@@ -225,7 +225,7 @@ def geomspace(
 
 def _banded(compare: Any, rows: Any, columns: Any, k: Any, dtype: Any) -> Array:
     shape = to_shape((rows, rows if columns is None else columns))
-    if estimate(shape, FOLD_LIMIT + 1) <= FOLD_LIMIT:
+    if is_static(shape) and estimate(shape) <= FOLD_LIMIT:
         i, j = map(constant, np.indices(shape))  # type: ignore[arg-type]
     else:
         i, j = indexing.iota(shape, 0), indexing.iota(shape, 1)

@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 import pytest
-from support import assert_same, check, check_value
+from support import assert_same, check, check_value, interpreted
 
 import ad
 
@@ -230,3 +230,13 @@ def test_items_of_a_long_list_can_be_changed_and_differentiated(rng):
 
     check_value(shrink, trials(rng, 20))
     check(lambda rows: sum(np.sum(r * r) for r in rows), [t.samples for t in trials(rng, 20)])
+
+
+def test_a_length_that_is_capped_by_a_constant_is_still_open():
+    def f(x):
+        n = len(x[:6])
+        return np.arange(n) @ np.eye(n) @ np.tri(n) @ x[:6]
+
+    fast = interpreted(ad.jit(f))
+    for n in (8, 9, 10, 4):
+        assert fast(np.arange(n + 0.0)) == f(np.arange(n + 0.0))
