@@ -7,21 +7,8 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.lib.convert import detached
 from ad.trace.registry import implements
 from ad.trace.static import static
-
-
-def _places(xp: Any, x: Any) -> Any:
-    """How many of `xp` are at most `x`. Many points in order take one pass, not a search each."""
-    if np.ndim(x) != 1 or 2 * len(x) < len(xp) or not np.all(x[1:] >= x[:-1]):
-        return np.searchsorted(xp, x, side="right")
-    places, passed, fenced = np.empty(len(x), int), 0, np.append(xp, np.nan)
-    for k, point in enumerate(x):
-        while fenced[passed] <= point:
-            passed += 1
-        places[k] = passed
-    return places
 
 
 @implements("numpy.interp")
@@ -40,7 +27,7 @@ def interp(
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     # Outside the samples both ends are the same one, so the slope does not matter.
-    after = _places(detached(xp), detached(x))
+    after = np.searchsorted(xp, x, side="right")
     low, high = np.maximum(after - 1, 0), np.minimum(after, len(xp) - 1)
     start, base = xp[low], fp[low]
     inner = base + (fp[high] - base) / (xp[high] - start) * (x - start)
