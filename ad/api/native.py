@@ -147,7 +147,7 @@ def _is_plain(x: np.ndarray) -> bool:
 
 
 def _guard(traced: Any, names: list[str], function: Any) -> Callable[[], Any]:
-    """A function that gives the captured inputs, or None if the trace no longer holds."""
+    """A function that gives the captured inputs, or None if the trace does not hold."""
     lines = [*traced.before, f"return [{', '.join(names)}]"]
     source = "def guard(args=(), kwargs={}):\n" + "".join(f"    {line}\n" for line in lines)
     namespace = traced.constants | {"function": function, "first": False, "miss": lambda *_: None}
