@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import ad.lib  # noqa: F401  (registers what stands in for NumPy under a trace)
 from ad.api.callback import callback
-from ad.api.checking import check_grads
 from ad.api.checkpoint import checkpoint
-from ad.api.custom import custom_jvp, custom_vjp
-from ad.api.debugging import debug_nans
-from ad.api.explain import explain
-from ad.api.gradients import grad, jit, value_and_grad
-from ad.api.implicit import fixed_point
-from ad.api.mapping import vmap
-from ad.api.matrices import hessian, jacobian
-from ad.api.native import c_callback
-from ad.api.products import hvp, jvp, stop_gradient, vjp
-from ad.api.vectors import ravel
+from ad.api.custom_rules import custom_jvp, custom_vjp
+from ad.api.debug.check_grads import check_grads
+from ad.api.debug.debug_nans import debug_nans
+from ad.api.debug.explain import explain
+from ad.api.fixed_point import fixed_point
+from ad.api.grad import grad, jit, value_and_grad
+from ad.api.jacobian import hessian, jacobian
+from ad.api.jvp_vjp import hvp, jvp, stop_gradient, vjp
+from ad.api.ravel import ravel
+from ad.api.vmap import vmap
+from ad.driver.raw_calls import c_callback
 from ad.errors import TraceError
 
 if TYPE_CHECKING:

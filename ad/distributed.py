@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ad.api import gradients
-from ad.api.modules import is_setting
-from ad.pickling import sources_within
-from ad.trace.source import receive
-from ad.trace.trees import in_module, leaves, map_leaves
+from ad.api import grad
+from ad.api.arguments.module_protocol import is_setting
+from ad.driver.pickling import sources_within
+from ad.trace.python.source import receive
+from ad.trace.values.trees import in_module, leaves, map_leaves
 
 __all__ = ["Sharded", "value_and_grad"]
 ATTEMPTS = 6  # At one step, before concluding that the shards themselves kill the workers.
@@ -28,7 +28,7 @@ def value_and_grad(
     function: Callable[..., Any],
     shards: Iterable[Any],
     client: Any = None,
-    memory: int | str = gradients.MEMORY,
+    memory: int | str = grad.MEMORY,
 ) -> Sharded:
     """Sum `function(params, shard, *rest)` and its gradient in `params` over `shards`.
 
@@ -40,7 +40,7 @@ def value_and_grad(
         import distributed
     except ImportError as error:
         raise ImportError("ad.distributed needs `pip install 'jitgrad[distributed]'`") from error
-    compiled = gradients.value_and_grad(function, memory=memory)
+    compiled = grad.value_and_grad(function, memory=memory)
     return Sharded(compiled, list(shards), client or distributed.get_client())
 
 

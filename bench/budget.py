@@ -34,7 +34,7 @@ def energy(c, pulses):
 
 def ours(megabytes):
     import ad
-    from ad.transforms import budget
+    from ad.transforms.remat import budget
 
     if megabytes == BUDGETS[-1]:  # Left alone, the compiler recomputes this loop at any budget.
         budget.CACHED = megabytes << 20

@@ -25,7 +25,7 @@ import ad
 
 ROOT = Path(__file__).parent.parent
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
-from library_cases import Case, inputs, read_cases  # noqa: E402
+from helpers.library_cases import Case, inputs, read_cases  # noqa: E402
 
 #: The length of the vectors, and the shape of the matrices.
 SIZES = {"small": (8, 4, 6), "large": (240_000, 400, 600)}

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from codegen import boundary, pool, workspace
-from codegen.canaries import GuardedRuntime
+from codegen.entry import python
 from codegen.loopir import Program
-from codegen.runtime import Runtime
+from codegen.runtime import thread_pool, workspace
+from codegen.runtime.canaries import GuardedRuntime
+from codegen.runtime.frame import Runtime
 
 
 @dataclass(eq=False)
@@ -29,24 +30,24 @@ class Compiled:
 
     def llvm(self) -> str:
         """The optimised LLVM IR."""
-        from codegen import numba_bridge
+        from codegen.jit import numba_bridge
 
         return numba_bridge.optimised(self.source)
 
     def assembly(self) -> str:
-        from codegen import numba_bridge
+        from codegen.jit import numba_bridge
 
         return numba_bridge.assembly(self.source)
 
 
 def compile_program(program: Program) -> Compiled:
     """Compile a program for this processor. Equal programs share their machine code."""
-    from codegen import native  # Loading LLVM is slow, so it waits until it is needed.
+    from codegen.jit import loader  # Loading LLVM is slow, so it waits until it is needed.
 
     guarded = os.environ.get("AD_CANARIES", "0") not in ("", "0")
-    e = (GuardedRuntime if guarded else Runtime)(native.host_target())
-    boundary.emit_entry(e, program)
+    e = (GuardedRuntime if guarded else Runtime)(loader.host_target())
+    python.emit_entry(e, program)
     if e.uses_threads:
-        pool.install()
+        thread_pool.install()
     source = e.text()
-    return Compiled(native.load(source).function, workspace.new_state(), source)
+    return Compiled(loader.load(source).function, workspace.new_state(), source)

@@ -217,7 +217,7 @@ class Table:
 
 @dataclass
 class Kernel:
-    """A tuned routine of `codegen.kernels.KERNELS`. Its outputs are C-contiguous."""
+    """A tuned routine of `codegen.kernels.table.KERNELS`. Its outputs are C-contiguous."""
 
     name: str
     outputs: list[View]

@@ -9,10 +9,10 @@ import pytest
 import scipy.optimize
 from distributed import Client, LocalCluster
 from fuzz.oracle import load
-from support import assert_same
+from helpers.support import assert_same
 
 import ad
-from codegen.pool import thread_count
+from codegen.runtime.thread_pool import thread_count
 
 # As in a notebook, the workers can import neither the function nor the class of its parameters.
 loss = load("""

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import assert_same, check, check_gradient
+from helpers.support import assert_same, check, check_gradient
 
 import ad
 

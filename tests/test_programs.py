@@ -4,7 +4,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from support import check_gradient, check_value
+from helpers.support import check_gradient, check_value
 
 PROGRAMS = sorted((Path(__file__).parent / "programs").glob("*.py"))
 

@@ -1,1 +1,4 @@
-"""The public transforms."""
+"""The public transforms, one to a module.
+
+They may import `ad.driver` and every stage of the compiler.
+"""

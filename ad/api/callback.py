@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.structure import Flat, aligned, is_numeric
-from ad.compiled import Compiled
+from ad.api.arguments.flatten import Flat, aligned, is_numeric
+from ad.driver.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import Type, Value
 from ad.ops.effects import host
-from ad.trace.calls import names_in, unchanged
 from ad.trace.context import active, current, journal
-from ad.trace.deferred import assemble, defer
-from ad.trace.functions import Closure, Transformed
 from ad.trace.journal import MISSING, peek
-from ad.trace.lists import is_packed
-from ad.trace.objects import is_holder, is_record
-from ad.trace.trees import leaves, refill
-from ad.trace.values import Array, Tracer, solid
+from ad.trace.python.calls import names_in, unchanged
+from ad.trace.values.deferred import assemble, defer
+from ad.trace.values.functions import Closure, Transformed
+from ad.trace.values.lists import is_packed
+from ad.trace.values.objects import is_holder, is_record
+from ad.trace.values.tracers import Array, Tracer, solid
+from ad.trace.values.trees import leaves, refill
 
 Builder = Callable[[Iterator[Any]], Any]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from ad.compiled import Compiled
+from ad.driver.compiled import Compiled
 from ad.ir import bind
 from ad.trace.registry import dispatch
-from ad.transforms.checkpoint import bracket
+from ad.transforms.remat.checkpoint import bracket
 
 P = ParamSpec("P")
 R = TypeVar("R")

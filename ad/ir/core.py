@@ -50,7 +50,7 @@ class Value:
         self.serial = next(_serials)
         #: Set once something may reuse this value's memory: reads must not move past that point.
         self.overwritten = False
-        self.form: Any = None  # Cache for `ad.ops.integers`.
+        self.form: Any = None  # Cache for `ad.ops.bounds`.
 
     @property
     def ndim(self) -> int:
@@ -155,7 +155,7 @@ class Primitive:
     total = True
     #: Repeating it on the same arguments gives the same results and has no further effect.
     repeatable = True
-    #: Its name in `codegen.kernels.KERNELS`; the op's attributes are the kernel's options.
+    #: Its name in `codegen.kernels.table.KERNELS`; the op's attributes are the kernel's options.
     kernel: str | None = None
 
     def __init__(self, name: str) -> None:

@@ -15,19 +15,19 @@ import numpy as np
 from ad.errors import Stretching, TraceError
 from ad.ir import FLOAT, INT, Shape, Size, Value, as_size, as_value, constant, state
 from ad.ops import indexing
+from ad.ops.bounds import at_most
 from ad.ops.effects import Failure, check, fit, require, stop_gradient, unequal
 from ad.ops.elementwise import cast, equal, maximum, select
-from ad.ops.integers import at_most
 from ad.ops.reduction import reduction
-from ad.ops.searching import lane_window
+from ad.ops.sorting import lane_window
 from ad.ops.window import Window
-from ad.trace import lists
-from ad.trace.iteration import Series, items_of, to_list
-from ad.trace.objects import describe
+from ad.trace.control.iteration import Series, items_of, to_list
 from ad.trace.registry import native
-from ad.trace.specs import Listed, Maybe, Padded, Pair, Record, Rows, Same
-from ad.trace.static import as_extent, static
-from ad.trace.values import (
+from ad.trace.values import lists
+from ad.trace.values.merge_types import Listed, Maybe, Padded, Pair, Record, Rows, Same
+from ad.trace.values.objects import describe
+from ad.trace.values.specialise import as_extent, static
+from ad.trace.values.tracers import (
     Array,
     Box,
     Optional,

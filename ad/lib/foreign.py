@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.lib.containers import call_method
-from ad.lib.grids import vectorize
 from ad.lib.hosted import hosted_call
-from ad.lib.python import on_host
+from ad.lib.numpy.grids import vectorize
+from ad.lib.python.builtins import on_host
+from ad.lib.python.containers import call_method
 from ad.ops.indexing import known
-from ad.trace import lists
-from ad.trace.attributes import set_plainly
-from ad.trace.calls import is_mathematical, is_plain
 from ad.trace.context import journal
-from ad.trace.iteration import Managed
+from ad.trace.control.iteration import Managed
+from ad.trace.python.attributes import set_plainly
+from ad.trace.python.calls import is_mathematical, is_plain
 from ad.trace.registry import IMPLEMENTATIONS, dispatch, home_of, implements, lookup, native
-from ad.trace.static import as_extent
-from ad.trace.trees import leaves
-from ad.trace.values import Array, Tracer, adopt, solid, wrap_size
+from ad.trace.values import lists
+from ad.trace.values.specialise import as_extent
+from ad.trace.values.tracers import Array, Tracer, adopt, solid, wrap_size
+from ad.trace.values.trees import leaves
 
 #: These only hold their arguments, so they may be given tracers.
 _HOLDERS = (

@@ -13,10 +13,10 @@ from ad.errors import TraceError
 from ad.ir import Type, Value
 from ad.lib.convert import fresh
 from ad.ops.effects import host
-from ad.trace.deferred import defer
 from ad.trace.registry import native
-from ad.trace.trees import leaves, map_leaves
-from ad.trace.values import WEAK_DTYPES, is_supported, wrap
+from ad.trace.values.deferred import defer
+from ad.trace.values.tracers import WEAK_DTYPES, is_supported, wrap
+from ad.trace.values.trees import leaves, map_leaves
 
 PROBE = 3  # The value of an int, and the length of an axis, that is only known at run time.
 _ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.isfortran  # The host is given copies.

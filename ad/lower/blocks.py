@@ -8,11 +8,11 @@ from typing import Any
 
 from ad.ir import INT, Value
 from ad.ir.builder import open_axes
+from ad.lower.fusion import schedule
 from ad.lower.graph import Facts, Graph, Node, Storage
 from ad.lower.host import evaluator, expected_sizes
 from ad.lower.nests import NestWriter, is_undefined, strided
 from ad.lower.ownership import MAPS, kernel_of
-from ad.lower.schedule import schedule
 from ad.lower.writer import Counting, Pool, Writer
 from ad.ops.indexing import counting, window_of
 from codegen import loopir as ir

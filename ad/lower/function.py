@@ -12,8 +12,8 @@ from ad.errors import Line
 from ad.ir import Block, Value, eliminate_dead_code
 from ad.lower.blocks import BlockWriter
 from ad.lower.graph import Facts, Graph
-from ad.lower.prepare import prepare
-from ad.transforms import pipeline
+from ad.lower.peepholes import prepare
+from ad.transforms.optimise import pipeline
 from codegen import compile_program
 from codegen import loopir as ir
 

@@ -12,7 +12,7 @@ from ad.errors import Line
 from ad.ir import Block, Cond, Loop, Op, Shape, Value
 from ad.lower.ownership import MAPS, Ownership, is_virtual, kind_of
 from ad.ops.indexing import window_of
-from ad.ops.layout import task
+from ad.ops.lowering_hints import task
 from ad.ops.window import Window, estimate, is_static
 from codegen.loopir import TINY
 

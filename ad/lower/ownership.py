@@ -10,8 +10,8 @@ from ad.ir.builder import dim
 from ad.ops.effects import barrier, check, ordered_host
 from ad.ops.elementwise import Elementwise
 from ad.ops.indexing import conformer, counting, reader, reshaper, resize, window_of, writer
-from ad.ops.layout import packed, padded, task
-from ad.ops.products import matmul
+from ad.ops.linalg.matmul import matmul
+from ad.ops.lowering_hints import packed, padded, task
 from ad.ops.reduction import reduction
 from codegen.loopir import OPERATIONS
 

@@ -17,7 +17,7 @@ import numpy as np
 from ad.nn import random
 from ad.nn.state import check_state, copy_state, state_of
 from ad.nn.structure import is_array, refuse_loose_floats, walk
-from ad.trace.objects import is_holder
+from ad.trace.values.objects import is_holder
 
 FORMAT_VERSION = 1
 _VERSION, _CHECKSUMS = "jitgrad.format_version", "jitgrad.checksums"

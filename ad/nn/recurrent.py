@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ad.api.products import stop_gradient
+from ad.api.jvp_vjp import stop_gradient
 from ad.nn.cells import Elman, Gated, LongShortTerm, Recurrent, State
 from ad.nn.functional import basic
 from ad.nn.functional.checks import check_fraction, checked_lengths
 from ad.nn.random import Seed, float_dtype, generator, own_generator
 from ad.trace.registry import native
-from ad.trace.static import static
+from ad.trace.values.specialise import static
 
 _STARTS = "h0", "c0"
 

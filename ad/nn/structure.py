@@ -9,12 +9,12 @@ import numpy as np
 
 from ad.trace.context import active
 from ad.trace.journal import MISSING
-from ad.trace.lists import contents, is_packed
-from ad.trace.objects import is_record
 from ad.trace.registry import native
-from ad.trace.specs import Number
-from ad.trace.trees import any_journal, in_module
-from ad.trace.values import Array, is_number, number_dtype, solid
+from ad.trace.values.lists import contents, is_packed
+from ad.trace.values.merge_types import Number
+from ad.trace.values.objects import is_record
+from ad.trace.values.tracers import Array, is_number, number_dtype, solid
+from ad.trace.values.trees import any_journal, in_module
 
 #: What an attribute of a module is for. A scratch buffer is one that is not saved.
 TRAINED, FROZEN, BUFFER, SCRATCH, SETTING = "trained", "frozen", "buffer", "scratch", "setting"

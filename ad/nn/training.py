@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.gradients import jit, value_and_grad
+from ad.api.grad import jit, value_and_grad
 from ad.nn.module import Module
 from ad.nn.random import Seed, generator
 from ad.nn.structure import BUFFER, FROZEN, SCRATCH, TRAINED, arrays, walk

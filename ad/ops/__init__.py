@@ -1,33 +1,10 @@
-"""The primitives, by family. An op's type rule, meaning, derivative and samples sit together."""
+"""The primitives, by family. An op's type rule, meaning, derivative and samples sit together.
 
-from ad.ops import (
-    algebra,
-    convolution,
-    effects,
-    elementwise,
-    fourier,
-    indexing,
-    pooling,
-    products,
-    reduction,
-    solving,
-    sparse,
-    special,
-    spectral,
-)
+Importing a module registers its ops. They import only `ad.ir`.
+"""
 
-__all__ = [
-    "algebra",
-    "convolution",
-    "effects",
-    "elementwise",
-    "fourier",
-    "indexing",
-    "pooling",
-    "products",
-    "reduction",
-    "solving",
-    "sparse",
-    "special",
-    "spectral",
-]
+import importlib
+import pkgutil
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

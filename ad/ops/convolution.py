@@ -17,7 +17,7 @@ import numpy as np
 
 from ad.ir import Op, Type, Value, as_size
 from ad.ops.indexing import Samples
-from ad.ops.products import Bilinear
+from ad.ops.linalg.matmul import Bilinear
 
 Ints = tuple[int, ...]
 

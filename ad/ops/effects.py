@@ -10,9 +10,9 @@ import numpy as np
 from ad.errors import Line, TraceError, located
 from ad.ir import TRUE, Op, Primitive, Size, Type, Value, as_size, as_value, bind, state
 from ad.ir.builder import decided
+from ad.ops.bounds import at_most
 from ad.ops.elementwise import cast, common_shape, equal, select
 from ad.ops.indexing import Linear, Samples, conform, expand, uniform
-from ad.ops.integers import at_most
 
 
 def escaping(error: BaseException, line: Line | None, caught: tuple[type, ...]) -> BaseException:

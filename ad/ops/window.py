@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ad.ir import Shape, Size, Value, as_size, as_value
-from ad.ops.integers import at_most
+from ad.ops.bounds import at_most
 
 Steps = tuple[tuple[int, ...], ...]
 

@@ -8,7 +8,7 @@ import cloudpickle
 import numpy as np
 import pytest
 import scipy.optimize
-from support import assert_same
+from helpers.support import assert_same
 
 import ad
 

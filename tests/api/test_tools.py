@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.optimize
-from support import assert_same
+from helpers.support import assert_same
 
 import ad
 from ad.trace.context import current
@@ -251,7 +251,7 @@ def test_a_function_that_is_met_twice_keeps_both_stand_ins():
         gc.collect()
         return first() is not None
 
-    assert ad.compiled.Compiled(len, lift_twice)()
+    assert ad.driver.compiled.Compiled(len, lift_twice)()
 
 
 @pytest.mark.parametrize("wrap", [ad.jit, lambda f: f], ids=["jit", "plain"])

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support import assert_same
+from helpers.support import assert_same
 
 import ad
-from ad.api import immediate
+from ad.driver import immediate
 
 
 def differences(f, x, step=1e-6):

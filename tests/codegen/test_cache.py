@@ -3,14 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from loop_builder import elementwise, in_new_process
+from helpers.loop_builder import elementwise, in_new_process
 
-from codegen import cache, native
+from codegen.jit import cache, loader
 
 #: Prints a result, and whether anything had to be compiled.
 SCRIPT = """
     import sys, numpy as np
-    from loop_builder import elementwise
+    from helpers.loop_builder import elementwise
     x = np.full(200_000, 3.0)
     print(elementwise(["hypot"], x, x + 1)[0].mean(), "numba" in sys.modules)
 """
@@ -52,7 +52,7 @@ def test_an_unusable_folder_only_costs_time(folder, monkeypatch):
     folder.write_text("a file in the way")
     assert elementwise(["negative"], np.ones(977))[0].sum() == -977
     # The second time comes from memory.
-    monkeypatch.setattr(native, "_compile", None)
+    monkeypatch.setattr(loader, "_compile", None)
     assert elementwise(["negative"], np.ones(977))[0].sum() == -977
 
 
@@ -70,7 +70,7 @@ def test_the_least_recently_used_entries_go_first(folder, monkeypatch):
 def test_compiling_leaves_numbas_slow_registries_unloaded(folder):
     script = """
         import sys, numpy as np
-        from loop_builder import elementwise
+        from helpers.loop_builder import elementwise
         for n in (1, 2, 3):
             elementwise(["negative"], np.ones(n))
         print("numba" in sys.modules, "numba.np.arraymath" in sys.modules)

@@ -1,5 +1,5 @@
 import pytest
-from loop_builder import I64, Builder
+from helpers.loop_builder import I64, Builder
 
 from codegen import loopir as ir
 

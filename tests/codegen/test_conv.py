@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from loop_builder import F32, F64, Builder, in_new_process
+from helpers.loop_builder import F32, F64, Builder, in_new_process
 
 from ad.ir import PRIMITIVES
 from ad.ops import pooling

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from loop_builder import BOOL, F32, F64, Builder, elementwise
+from helpers.loop_builder import BOOL, F32, F64, Builder, elementwise
 from scipy import special
 
-from codegen import math
 from codegen.loopir import OPERATIONS
+from codegen.maths import elementary
 
 SPECIAL = [0, 0.5, 1, 2, 3, 2.5, 88.7, 89, 103, 709.7, 710, 745, 1e30, np.inf, np.nan]
 
@@ -55,7 +55,7 @@ def serially(name, *arrays):
 
 
 @pytest.mark.parametrize("dtype", [F32, F64])
-@pytest.mark.parametrize("name", math.FUNCTIONS)
+@pytest.mark.parametrize("name", elementary.FUNCTIONS)
 @np.errstate(all="ignore")
 def test_accuracy(name, dtype):
     rng = np.random.default_rng(0)
@@ -86,7 +86,7 @@ def test_every_operation_means_what_numpy_means(code, arity):
     dtype = np.dtype(code)
     edges = np.array(edge_cases(dtype), dtype)
     args = [grid.ravel() for grid in np.meshgrid(edges, edges)][:arity]
-    skipped = {"select", "cast", *(math.FUNCTIONS if dtype.kind == "f" else ["power"])}
+    skipped = {"select", "cast", *(elementary.FUNCTIONS if dtype.kind == "f" else ["power"])}
     expected = {}
     for name in sorted(OPERATIONS - skipped):
         ufunc = np.multiply if name == "mul0" else reference(name)

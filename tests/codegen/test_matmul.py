@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from loop_builder import F32, F64, Builder
+from helpers.loop_builder import F32, F64, Builder
 
 from codegen import loopir as ir
 

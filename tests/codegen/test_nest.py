@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from loop_builder import F32, F64, I64, Builder, raise_index_error
+from helpers.loop_builder import F32, F64, I64, Builder, raise_index_error
 
 from codegen import loopir as ir
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from loop_builder import BOOL, F32, F64, I64, Builder, raise_index_error
+from helpers.loop_builder import BOOL, F32, F64, I64, Builder, raise_index_error
 
 from codegen import loopir as ir
 from codegen.printer import show

@@ -1,7 +1,7 @@
 import pytest
-from loop_builder import in_new_process
+from helpers.loop_builder import in_new_process
 
-from codegen.target import Target
+from codegen.llvm.target import Target
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,17 @@
 import os
 
 import pytest
-from loop_builder import in_new_process
+from helpers.loop_builder import in_new_process
 
-from codegen import pool
+from codegen.runtime import thread_pool
 
 #: Defines `work()`, a checksum of a threaded sum and a threaded product.
 PREAMBLE = """
     import hashlib, os, threading, numpy as np
-    from loop_builder import F32, Builder, ir
-    from codegen import pool
+    from helpers.loop_builder import F32, Builder, ir
+    from codegen.runtime import thread_pool
 
-    pool.thread_count = lambda: int(os.environ["AD_NUM_THREADS"])  # Even beyond the cores.
+    thread_pool.thread_count = lambda: int(os.environ["AD_NUM_THREADS"])  # Even beyond the cores.
     b, x = Builder(), np.random.default_rng(0).normal(size=(5000, 70)).astype(F32)
     source, sums, gram = b.array(x), b.output(F32, (70,)), b.output(F32, (70, 70))
     with b.nest(70):
@@ -70,11 +70,11 @@ def test_thread_count(monkeypatch):
     monkeypatch.setenv("AD_NUM_THREADS", "")
     for limit, expected in [("1", 1), ("2,1", 2), ("0", 3), ("many", 3), ("", 3)]:
         monkeypatch.setenv("OMP_NUM_THREADS", limit)
-        assert pool.thread_count() == expected
+        assert thread_pool.thread_count() == expected
     for limit, expected in [("", 3), ("2", 2), ("100", 3)]:
         monkeypatch.setenv("AD_NUM_THREADS", limit)
-        assert pool.thread_count() == expected
+        assert thread_pool.thread_count() == expected
     for limit in ("0", "many"):
         monkeypatch.setenv("AD_NUM_THREADS", limit)
         with pytest.raises(ValueError, match="AD_NUM_THREADS"):
-            pool.thread_count()
+            thread_pool.thread_count()

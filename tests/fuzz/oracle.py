@@ -8,12 +8,12 @@ import re
 import warnings
 
 import numpy as np
-from support import assert_same
+from helpers.support import assert_same
 
 import ad
-from ad.backends import evaluator, kernel
+from ad.driver.backends import evaluator, kernel
 from ad.trace.context import History
-from ad.transforms.pipeline import optimise
+from ad.transforms.optimise.pipeline import optimise
 
 VARIED = 0, 1, 2, 3, 4  # The arguments that are differentiated.
 BUDGETS = 0, 300, 3000

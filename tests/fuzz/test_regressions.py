@@ -8,12 +8,12 @@ import weakref
 
 import pytest
 from fuzz import grammar, oracle
-from support import interpreted
+from helpers.support import interpreted
 
 import ad
 from ad import TraceError
 from ad.trace.context import current
-from ad.trace.functions import Transformed
+from ad.trace.values.functions import Transformed
 
 ACCEPTED = {
     "a write of no elements": "e[:0] = s",

@@ -4,7 +4,7 @@ import cmath
 
 import numpy as np
 import pytest
-from support import assert_same, check, check_value, interpreted
+from helpers.support import assert_same, check, check_value, interpreted
 
 import ad
 

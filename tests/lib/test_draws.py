@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_same, interpreted
+from helpers.support import assert_same, interpreted
 
 import ad
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from helpers.support import check, check_value, interpreted
 from scipy import special, stats
-from support import check, check_value, interpreted
 
 import ad
 from ad.ops.effects import pure_host

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from library_cases import prepared
-from support import assert_same, check_gradient, interpreted
+from helpers.library_cases import prepared
+from helpers.support import assert_same, check_gradient, interpreted
 
 import ad
-from ad.backends import kernel
-from ad.ops.matrices import INLINED, UNROLLED
-from ad.ops.solving import HALVED
+from ad.driver.backends import kernel
+from ad.ops.linalg.common import INLINED, UNROLLED
+from ad.ops.linalg.triangular import HALVED
 
 
 def everything(a, b):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import scipy.stats
+from helpers.support import assert_same, check, interpreted
 from scipy import interpolate
-from support import assert_same, check, interpreted
 
 import ad
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.support import check, interpreted
 from scipy import fft, linalg, ndimage, optimize, signal, stats
 from scipy.linalg import solve_discrete_are
 from scipy.optimize import brentq
 from scipy.sparse.linalg import spsolve
 from scipy.spatial.transform import Rotation
-from support import check, interpreted
 
 import ad
 

@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from library_cases import check_case, read_cases
+from helpers.library_cases import check_case, read_cases
 
 from ad.trace.registry import IMPLEMENTATIONS
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from random_programs import random_function
+from helpers.random_programs import random_function
 
 from ad.ir import evaluate
 from ad.lower import compile_function

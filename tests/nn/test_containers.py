@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same
+from helpers.support import assert_same
 
 import ad
 from ad import nn, optim

@@ -5,7 +5,7 @@ import pytest
 
 import ad
 from ad import nn
-from ad.trace.trees import leaves, map_leaves
+from ad.trace.values.trees import leaves, map_leaves
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

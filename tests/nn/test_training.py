@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import assert_same
+from helpers.support import assert_same
 
 import ad
 from ad import nn, optim

@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 import pytest
-from support import check, interpreted
+from helpers.support import check, interpreted
 
 import ad
 

@@ -17,7 +17,7 @@ import numba
 import numpy as np
 import pytest
 import scipy.sparse
-from support import check
+from helpers.support import check
 from tqdm import tqdm
 
 PROGRAMS = []

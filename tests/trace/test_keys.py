@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
-from support import check, check_value, interpreted
+from helpers.support import check, check_value, interpreted
 
 import ad
 

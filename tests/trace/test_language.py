@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import pytest
-from support import check, check_value
+from helpers.support import check, check_value
 
 PROGRAMS = []
 program = PROGRAMS.append

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
-from support import check, check_value
+from helpers.support import check, check_value
 
 import ad
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check, check_value, interpreted
+from helpers.support import check, check_value, interpreted
 
 import ad
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.products import stop_gradient
+from ad.api.jvp_vjp import stop_gradient
 from ad.trace.registry import native
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.products import stop_gradient
+from ad.api.jvp_vjp import stop_gradient
 from ad.nn.functional.checks import check_fraction, check_indices, of_shape
 from ad.nn.random import default
 from ad.trace.registry import native

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.products import stop_gradient
+from ad.api.jvp_vjp import stop_gradient
 from ad.nn.functional.activations import log_one_plus_exp, log_softmax
 from ad.nn.functional.checks import check_fraction, check_indices, check_reduction, of_shape
 

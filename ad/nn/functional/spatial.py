@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.gradients import jit
-from ad.lib import convolution
+from ad.api.grad import jit
+from ad.nn.functional import windows
 from ad.trace.context import active
 from ad.trace.registry import native
 
@@ -93,7 +93,7 @@ def conv(
         input = np.pad(input, ((0, 0),) * (input.ndim - rank) + pairs, mode)
         pairs = (0,) * rank
     settings = stride, pairs, dilation, groups
-    return _apply(convolution.convolve, rank, input, (weight, bias), *settings)
+    return _apply(windows.convolve, rank, input, (weight, bias), *settings)
 
 
 def conv_transpose(
@@ -113,7 +113,7 @@ def conv_transpose(
         per_axis(output_padding, rank, "output_padding"),
         per_axis(dilation, rank, "dilation"),
     )
-    return _apply(convolution.convolve_transposed, rank, input, (weight, bias), *settings, groups)
+    return _apply(windows.convolve_transposed, rank, input, (weight, bias), *settings, groups)
 
 
 def _window(rank: int, kernel_size: Sizes, stride: Sizes | None, padding: Sizes) -> Any:
@@ -133,7 +133,7 @@ def max_pool(
 ) -> Any:
     window = _window(rank, kernel_size, stride, padding)
     gaps = per_axis(dilation, rank, "dilation")
-    return _apply(convolution.max_pool, rank, input, (), *window, gaps, ceil_mode)
+    return _apply(windows.max_pool, rank, input, (), *window, gaps, ceil_mode)
 
 
 def avg_pool(
@@ -146,12 +146,12 @@ def avg_pool(
     count_include_pad: bool = True,
 ) -> Any:
     window = _window(rank, kernel_size, stride, padding)
-    return _apply(convolution.average_pool, rank, input, (), *window, ceil_mode, count_include_pad)
+    return _apply(windows.average_pool, rank, input, (), *window, ceil_mode, count_include_pad)
 
 
 def adaptive_avg_pool(rank: int, input: Any, output_size: Any) -> Any:
     sizes = per_axis(output_size, rank, "output_size")
-    return _apply(convolution.adaptive_average_pool, rank, input, (), sizes)
+    return _apply(windows.adaptive_average_pool, rank, input, (), sizes)
 
 
 def _ranks(function: Any) -> list[Any]:

@@ -1,0 +1,4 @@
+"""Between users' containers and the flat lists of IR values that transforms work on.
+
+It imports the tracer and `ad.lib`, and none of the transforms of `ad.api`.
+"""

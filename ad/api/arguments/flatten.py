@@ -1,0 +1,167 @@
+"""Between the containers that users pass and the flat lists of values that transforms take."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad.api.arguments.module_protocol import is_setting
+from ad.errors import TraceError
+from ad.ir import Value
+from ad.lib.convert import to_value
+from ad.ops.effects import fit
+from ad.ops.elementwise import cast
+from ad.trace.context import active, journal
+from ad.trace.control.iteration import items_of
+from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Region
+from ad.trace.values import lists
+from ad.trace.values.merge_types import Rows
+from ad.trace.values.objects import describe, is_holder
+from ad.trace.values.tracers import (
+    Array,
+    Box,
+    is_number,
+    is_weak,
+    number_dtype,
+    number_value,
+    solid,
+    wrap,
+)
+from ad.trace.values.trees import any_journal, leaves, map_leaves, refill
+
+
+def is_numeric(x: Any) -> bool:
+    return isinstance(x, Array) or is_number(x)
+
+
+def is_float(x: Any) -> bool:
+    return is_numeric(x) and number_dtype(x).kind == "f"
+
+
+def holding(value: Value, like: Any) -> Any:
+    """`value` as the same kind of thing as the leaf `like`: an array, or a kind of number."""
+    return Array(Box(value)) if isinstance(like, Array) else wrap(value, is_weak(like))
+
+
+class Flat:
+    """The `values` of those leaves of a tree that `choose` accepts: by default, the floats."""
+
+    def __init__(self, tree: Any, choose: Any = is_float) -> None:
+        self.chosen: list[bool] = []
+        # A copy, as the program may go on to change its own.
+        self.tree = map_leaves(lambda leaf, place: self._note(leaf, place, choose), solid(tree))
+        self.leaves = leaves(self.tree)
+        self.values = [number_value(x) for x, on in zip(self.leaves, self.chosen) if on]
+
+    def _note(self, leaf: Any, place: Any, choose: Any) -> Any:
+        leaf = solid(leaf, keep_none=True)
+        self.chosen.append(bool(choose(leaf)) and not is_setting(leaf, place))
+        return leaf
+
+    def holding(self, items: Sequence[Any], other: Any = lambda leaf: leaf) -> Any:
+        """The tree with `items` for the chosen leaves, and `other(leaf)` for the rest."""
+        rest = iter(items)
+        new = [next(rest) if on else other(leaf) for leaf, on in zip(self.leaves, self.chosen)]
+        return refill(self.tree, iter(new))
+
+    def like(self, values: Sequence[Value], other: Any = lambda leaf: leaf) -> Any:
+        chosen = (leaf for leaf, on in zip(self.leaves, self.chosen) if on)
+        return self.holding([holding(*pair) for pair in zip(values, chosen, strict=True)], other)
+
+    def matching(self, tree: Any, what: str, like: Sequence[Value] = ()) -> list[Any]:
+        return matching(self.tree, self.chosen, like or self.values, tree, what)
+
+
+def nothing(leaf: Any) -> None:
+    """The derivative of a leaf that is not a float."""
+
+
+def matching(
+    template: Any, chosen: Sequence[bool], like: Sequence[Value], tree: Any, what: str
+) -> list[Any]:
+    """The values that `tree` has where `template` has its `chosen` leaves, typed as `like`.
+
+    None stands for zero, in `tree` and in the result.
+    """
+
+    def convert(x: Any, model: Value) -> Value | None:
+        if x is None:
+            return None
+        if x is MISSING:
+            raise TypeError(f"{what} must have every key and attribute that holds floats")
+        value = cast(to_value(x), model.dtype)
+        if value.ndim != model.ndim:
+            raise ValueError(f"{what} must be {_in_words(model)}, not {_in_words(value)}")
+        return fit(value, model.shape, lambda m, n: ValueError(f"{what} has length {m}, not {n}"))
+
+    found = [x for x, on in zip(aligned(template, tree, what), chosen, strict=True) if on]
+    return [convert(x, model) for x, model in zip(found, like, strict=True)]
+
+
+def _in_words(value: Value) -> str:
+    return describe(value) if value.shape else "a number"
+
+
+def aligned(template: Any, tree: Any, what: str, seen: set[int] | None = None) -> Iterator[Any]:
+    """For each leaf of `template` what `tree` has there, whatever the order of its keys."""
+    template, tree = solid(template, keep_none=True), solid(tree, keep_none=True)
+    is_absent, seen = tree is None or tree is MISSING, set() if seen is None else seen
+    if not isinstance(template, tuple):
+        if not is_holder(template) or isinstance(template, set):
+            yield tree
+            return
+        if id(template) in seen:
+            return
+        seen.add(id(template))
+    if isinstance(template, (tuple, *SEQUENCES)):
+        items = (
+            template if isinstance(template, tuple) else solid(any_journal().load(template, WHOLE))
+        )
+        if isinstance(items, Rows):
+            is_packed = lists.is_packed(tree) and len(items.columns) > 1
+            columns = map(wrap, lists.contents(tree).read()) if is_packed else [tree]
+            yield from [tree] * len(items.columns) if is_absent else columns
+            return
+        if not (is_absent or isinstance(tree, (tuple, Array, np.ndarray, *SEQUENCES))):
+            raise TypeError(f"{what} must be a sequence of {len(items)}, not {describe(tree)}")
+        parts = [tree] * len(items) if is_absent else _items(tree, len(items))
+        if len(parts) != len(items):
+            raise TypeError(f"{what} must have {len(items)} items, not {len(parts)}")
+    else:
+        if not (is_absent or is_holder(tree)) or isinstance(tree, SEQUENCES):
+            raise TypeError(f"{what} must be {describe(template)}, not {describe(tree)}")
+        keys = any_journal().keys(template)
+        if isinstance(tree, dict) and (extra := [k for k in tree if k not in keys]):
+            raise TypeError(f"{what} has the unexpected key {extra[0]!r}")
+        items = [any_journal().load(template, key) for key in keys]
+        parts = [tree if is_absent else any_journal().load(tree, key) for key in keys]
+    for item, part in zip(items, parts):
+        yield from aligned(item, part, what, seen)
+
+
+def _items(sequence: Any, count: int) -> list[Any]:
+    return items_of(sequence, count) if active.context else list(sequence)
+
+
+def unpacked(tree: Any) -> Any:
+    """`tree`, where no list is held as one array any more, so that its items can gain axes."""
+    holders: list[Any] = []
+    map_leaves(lambda leaf, _: leaf, solid(tree), lambda original, _: holders.append(original))
+    for x in filter(lists.is_packed, holders):
+        journal().restate(x, WHOLE, tuple(map(unpacked, items_of(x))))
+    return tree
+
+
+@contextlib.contextmanager
+def without_writes(who: str) -> Iterator[None]:
+    """Trace code that will not run exactly once, and so may change nothing outside itself."""
+    with journal().undone(Region()) as changes:
+        yield
+    if changes:
+        raise TraceError(
+            f"{who} changes an array, variable or object that it did not create.",
+            "Change a copy, and return that.",
+        )

@@ -1,0 +1,70 @@
+"""`jacobian` and `hessian`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from ad.api.arguments.flatten import Flat, is_numeric, unpacked
+from ad.api.arguments.variables import Argnums
+from ad.api.grad import MEMORY, Derivative, as_bytes, with_options
+from ad.driver.compiled import Compiled
+from ad.ir import FLOAT, Value
+from ad.lib.convert import to_array
+from ad.ops.elementwise import cast
+from ad.trace.values import lists
+from ad.trace.values.functions import Transformed
+from ad.trace.values.merge_types import Number
+from ad.trace.values.tracers import Array, Box, solid
+from ad.transforms.autodiff.jacobians import jacobians
+
+
+class Jacobian(Derivative):
+    def prepare(self, argument: Any) -> Any:
+        argument = unpacked(solid(argument))
+        if isinstance(argument, Array) and argument.dtype.kind in "iu":
+            # SciPy's `root` passes its first guess on as it came.
+            return Array(Box(cast(argument.value, FLOAT), writeable=False))
+        return argument
+
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def floats(result: Any, arguments: list[Any]) -> tuple[Flat, list[Value]]:
+            # An array of rows is indexed like a list of them, and its length costs no code.
+            if lists.is_packed(result) and is_numeric(self.chosen(arguments)):
+                if isinstance(lists.contents(result).element, Number):
+                    result = to_array(result)
+            flat = Flat(unpacked(result), is_numeric)
+            return flat, [y if y.is_float else cast(y, FLOAT) for y in flat.values]
+
+        block, variables, (flat, outputs), aux = self.trace(function, args, kwargs, floats)
+        rows = jacobians(block, variables.inputs, outputs, self.memory)
+        whole = flat.holding([self.chosen(variables.like(row)) for row in rows])
+        variables.hand_back()
+        return (whole, aux) if self.has_aux else whole
+
+
+@dataclasses.dataclass(frozen=True)
+class _Hessian:
+    jacobian: Jacobian
+
+    def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.jacobian(Transformed(function, self.jacobian), *args, **kwargs)
+
+
+@with_options
+def jacobian(
+    function: Any, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = MEMORY
+) -> Any:
+    """Compile the Jacobian of `function`: the result's axes, followed by the argument's.
+
+    The function runs once. The derivative is then taken by columns or by rows, whichever are fewer.
+    """
+    return Compiled(function, Jacobian(argnums, has_aux, as_bytes(memory)))
+
+
+@with_options
+def hessian(
+    function: Any, argnums: Argnums = 0, has_aux: bool = False, memory: int | str = MEMORY
+) -> Any:
+    """Compile the Hessian of `function`, which is the Jacobian of its Jacobian."""
+    return Compiled(function, _Hessian(Jacobian(argnums, has_aux, as_bytes(memory))))

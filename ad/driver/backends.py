@@ -1,0 +1,77 @@
+"""The two ways to run a trace: as a Numba kernel, and on the IR evaluator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ad.ir import Block, eliminate_dead_code, evaluate, verify
+from ad.trace.guards.outputs import Traced
+from ad.trace.values.tracers import PYTHON_TYPES
+
+
+class Entry(NamedTuple):
+    """`run((*leading, *inputs, *trailing))` gives the results, or None if an input does not fit."""
+
+    run: Callable[[tuple[Any, ...]], Any]
+    leading: tuple[Any, ...] = ()
+    trailing: tuple[Any, ...] = ()
+    optimised: Block | None = None
+    lowered: Any = None
+    compiled: Any = None
+
+
+Backend = Callable[[Traced], Entry]
+
+
+def can_write(inputs: dict[int, Any], k: int) -> bool:
+    """Whether input `k` is writeable, and overlaps no other."""
+    others = (x for j, x in inputs.items() if j != k)
+    return inputs[k].flags.writeable and not any(np.shares_memory(inputs[k], x) for x in others)
+
+
+def lowered(traced: Traced) -> tuple[Block, Any]:
+    """The optimised IR of a trace, and its loop IR."""
+    from ad.lower import lower
+    from ad.transforms.optimise.pipeline import optimise
+
+    block = optimise(traced.block)
+    python_params = [given.is_python for given in traced.inputs]
+    arrays = {k for k, given in enumerate(traced.inputs) if given.box}
+    return block, lower(block, python_params, traced.python_results, traced.stores, arrays)
+
+
+def kernel(traced: Traced) -> Entry:
+    import codegen
+
+    block, loops = lowered(traced)
+    compiled = codegen.compile_program(loops.program)
+    leading = compiled.state, loops.host
+    return Entry(compiled.entry, leading, tuple(loops.constants), block, loops, compiled)
+
+
+def evaluator(traced: Traced, evaluate: Callable[..., list[Any]] = evaluate) -> Entry:
+    """Slow to run but instant to prepare, which suits tests."""
+    block = verify(eliminate_dead_code(traced.block))
+
+    def fits(x: Any, given: Any) -> bool:
+        dtype, shape = given.value.dtype, given.value.shape
+        if given.box is None and not shape:
+            return type(x) is (PYTHON_TYPES[dtype] if given.is_python else dtype.type)
+        if type(x) is not np.ndarray or x.dtype != dtype or x.ndim != len(shape):
+            return False
+        return all(m == n for m, n in zip(x.shape, shape) if isinstance(n, int))
+
+    def run(inputs: tuple[Any, ...]) -> Any:
+        if not all(map(fits, inputs, traced.inputs)):
+            return None
+        if not all(can_write(dict(enumerate(inputs)), k) for k in traced.stores.values()):
+            return None
+        results = [np.array(x)[()] for x in evaluate(block, *inputs)]
+        for position, k in traced.stores.items():
+            inputs[k][...] = results[position]
+        return [x.item() if python else x for x, python in zip(results, traced.python_results)]
+
+    return Entry(run)

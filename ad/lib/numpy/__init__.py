@@ -1,0 +1,4 @@
+"""Overloads of NumPy, for real arrays.
+
+Of `ad.lib` they import only `convert` and `hosted`.
+"""

@@ -1,0 +1,252 @@
+"""Making arrays, and copying them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad.ir import FLOAT, INT, Value, as_size, as_value, constant
+from ad.ir.builder import FOLD_LIMIT
+from ad.lib.convert import broadcast, fresh, to_array, to_dtype, to_shape, to_size, to_value
+from ad.ops import indexing
+from ad.ops.effects import require
+from ad.ops.elementwise import cast, ceil, equal, maximum, not_equal, select
+from ad.ops.window import estimate, is_static
+from ad.trace.python.calls import unfolded
+from ad.trace.registry import implements, native
+from ad.trace.values.specialise import as_extent, as_index, static
+from ad.trace.values.tracers import Array, solid, wrap
+
+
+@implements("numpy.array")
+@native
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Any:
+    is_ready = isinstance(object, Array) and (dtype is None or np.dtype(dtype) == object.dtype)
+    if copy is False and not is_ready:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    made = object if is_ready and not copy else fresh(to_value(object, dtype))
+    missing = static(ndmin) - len(made.sizes)
+    return made.reshaped((1,) * missing + made.sizes) if missing > 0 else made
+
+
+@implements("numpy.asarray", "numpy.asanyarray")
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    return np.array(a, dtype, copy=copy)
+
+
+@implements("numpy.asarray_chkfinite")
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    if not np.all(np.isfinite(a)):
+        raise ValueError("array must not contain infs or NaNs")
+    return np.asarray(a, dtype)
+
+
+@implements("numpy.copy", "ndarray.copy")
+@native
+def copy(a: Any, order: Any = "K") -> Any:
+    return fresh(a.value) if isinstance(a, Array) else wrap(to_value(a))
+
+
+@implements("numpy.astype", "ndarray.astype")
+@native
+def astype(
+    x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Any:
+    np.empty(0, x.dtype).astype(dtype, casting=casting)
+    if isinstance(x, Array):
+        return array(x, dtype, copy=copy or None)
+    return wrap(to_value(x, dtype))
+
+
+@implements("numpy.full")
+@unfolded
+@native
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return fresh(broadcast(to_value(fill_value, dtype), to_shape(shape)))
+
+
+@implements("numpy.zeros")
+@unfolded
+def zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return np.full(shape, 0.0, dtype)
+
+
+@implements("numpy.ones")
+@unfolded
+def ones(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return np.full(shape, 1.0, dtype)
+
+
+@implements("numpy.empty")
+@unfolded
+@native
+def empty(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return fresh(indexing.empty(to_shape(shape), to_dtype(dtype)))
+
+
+def _like(a: Any, dtype: Any, shape: Any) -> tuple[Any, Any]:
+    a = np.asarray(a)
+    return a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+
+
+@implements("numpy.full_like")
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+) -> Any:
+    shape, dtype = _like(a, dtype, shape)
+    return np.full(shape, fill_value, dtype)
+
+
+@implements("numpy.zeros_like")
+def zeros_like(
+    a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> Any:
+    return np.zeros(*_like(a, dtype, shape))
+
+
+@implements("numpy.ones_like")
+def ones_like(
+    a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> Any:
+    return np.ones(*_like(a, dtype, shape))
+
+
+@implements("numpy.empty_like")
+def empty_like(
+    a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> Any:
+    return np.empty(*_like(a, dtype, shape))
+
+
+@implements("ndarray.fill")
+def fill(a: Any, value: Any) -> None:
+    a[...] = value
+
+
+def _zero_step() -> Exception:
+    return ZeroDivisionError("division by zero")
+
+
+@implements("numpy.arange")
+@unfolded
+@native
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    bounds = [to_value(x) for x in (start, stop, 1 if step is None else step)]
+    if any(x.shape for x in bounds):
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    common = FLOAT if any(x.is_float for x in bounds) else INT
+    first, last, stride = (cast(x, common) for x in bounds)
+    require(not_equal(stride, 0), _zero_step)
+    if common == FLOAT:
+        count = cast(ceil((last - first) / stride), INT)
+        stride = (first + stride) - first if stride.const is not None else stride
+    else:
+        count = last - first if stride.const == 1 else -((first - last) // stride)
+    count = select(equal(stride, 0), 0, count)
+    size = as_size(maximum(as_value(as_extent(wrap(count, weak=True))), 0))
+    steps = counting(size)
+    return fresh(cast(first + cast(steps, common) * stride, to_dtype(dtype or common)))
+
+
+@native
+def counting(size: Any) -> Value:
+    """0, 1, ... A short one is a constant, so that what is made of it folds too."""
+    is_short = isinstance(size, int) and size <= FOLD_LIMIT
+    return constant(np.arange(size)) if is_short else indexing.iota([size])
+
+
+@native
+def extent(x: Any) -> Any:
+    """The int `x` for use as a length: a constant if it can be, and not negative."""
+    return wrap(as_value(to_size(x)), weak=True)
+
+
+@implements("numpy.linspace")
+@unfolded
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    num, common = extent(num), np.result_type(number_or_array(start), number_or_array(stop), 0.0)
+    start, stop = np.asarray(start, common), np.asarray(stop, common)
+    gaps = num - 1 if endpoint else num
+    step = (stop - start) / max(gaps, 1)
+    k = np.arange(num).reshape((num,) + (1,) * step.ndim)
+    y = k.astype(common) * step + start
+    if endpoint:
+        y = np.where(k == max(gaps, 1), stop, y)
+    if dtype is not None:
+        y = (np.floor(y) if np.issubdtype(dtype, np.integer) else y).astype(dtype)
+    y = np.moveaxis(y, 0, axis)
+    return (y, np.where(gaps > 0, step, np.nan)[()]) if retstep else y
+
+
+@native
+def number_or_array(x: Any) -> Any:
+    return to_array(x) if isinstance(solid(x), (list, tuple)) else x
+
+
+@implements("numpy.logspace")
+def logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> Any:
+    return np.asarray(np.power(base, np.linspace(start, stop, num, endpoint)), dtype)
+
+
+@implements("numpy.geomspace")
+def geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None
+) -> Any:
+    start, stop = np.asarray(start, float), np.asarray(stop, float)
+    if np.any(start == 0) or np.any(stop == 0):
+        raise ValueError("Geometric sequence cannot include zero")
+    return np.asarray(start * (stop / start) ** np.linspace(start * 0, 1.0, num, endpoint), dtype)
+
+
+def _banded(compare: Any, rows: Any, columns: Any, k: Any, dtype: Any) -> Array:
+    shape = to_shape((rows, rows if columns is None else columns))
+    if is_static(shape) and estimate(shape) <= FOLD_LIMIT:
+        i, j = map(constant, np.indices(shape))  # type: ignore[arg-type]
+    else:
+        i, j = indexing.iota(shape, 0), indexing.iota(shape, 1)
+    return fresh(cast(compare(j, i + as_index(k)), to_dtype(dtype)))
+
+
+@implements("numpy.eye")
+@unfolded
+@native
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
+    return _banded(equal, N, M, k, dtype)
+
+
+@implements("numpy.tri")
+@unfolded
+@native
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return _banded(Value.__le__, N, M, k, dtype)
+
+
+@implements("numpy.identity")
+@unfolded
+def identity(n: Any, dtype: Any = None) -> Any:
+    return np.eye(n, dtype=dtype)

@@ -1,0 +1,104 @@
+"""The attributes of arrays and scalars, their dtypes, and the way back to Python numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad.ir import BOOL, FLOAT, INT
+from ad.lib.convert import to_array, to_value
+from ad.lib.numpy.indexing import Flat
+from ad.ops.window import elements
+from ad.trace.registry import implements, native
+from ad.trace.values.tracers import Array, Tracer, is_number, python_type, wrap, wrap_size
+
+
+def _sizes(x: Any) -> Any:
+    return x.sizes if isinstance(x, Tracer) else to_value(x).shape
+
+
+@implements("numpy.shape", "ndarray@shape")
+@native
+def shape(a: Any) -> tuple[Any, ...]:
+    return tuple(map(wrap_size, _sizes(a)))
+
+
+@implements("numpy.ndim", "ndarray@ndim")
+@native
+def ndim(a: Any) -> int:
+    return len(_sizes(a))
+
+
+@implements("numpy.size", "ndarray@size")
+@native
+def size(a: Any, axis: Any = None) -> Any:
+    return wrap_size(elements(_sizes(a)) if axis is None else _sizes(a)[axis])
+
+
+@implements("ndarray@itemsize")
+def itemsize(a: Any) -> int:
+    return a.dtype.itemsize
+
+
+@implements("ndarray@nbytes")
+def nbytes(a: Any) -> int:
+    return a.size * a.itemsize
+
+
+@implements("ndarray@flat")
+@native
+def flat(a: Any) -> Any:
+    whole = to_array(a).reshaped((elements(a.sizes),))
+    return Flat(whole.box, whole.path, whole)
+
+
+@native
+def _python_number(x: Any) -> Any:
+    value = to_value(x)
+    return wrap(to_value(x, {"b": BOOL, "f": FLOAT}.get(value.dtype.kind, INT)), weak=True)
+
+
+@implements("ndarray.item")
+def item(a: Any, *index: Any) -> Any:
+    if len(index) > 1 or (index and isinstance(index[0], tuple)):
+        return _python_number(a[index if len(index) > 1 else index[0]])
+    if not index and a.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    return _python_number(np.ravel(a)[index[0] if index else 0])
+
+
+@implements("ndarray.tolist")
+def tolist(a: Any) -> Any:
+    return [tolist(row) for row in a] if np.ndim(a) else _python_number(a)
+
+
+def _constructor(name: str) -> None:
+    @implements(f"numpy.{name}")
+    @native
+    def construct(x: Any = 0) -> Any:
+        return wrap(to_value(x, getattr(np, name)))
+
+
+for _name in "bool_ float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split():
+    _constructor(_name)
+
+
+@native
+def specimen(x: Any) -> Any:
+    """A plain value that NumPy's questions about types cannot tell from `x`."""
+    x = to_array(x) if isinstance(x, list) else x
+    if isinstance(x, Array):
+        return np.zeros((1,) * len(x.sizes), x.dtype)
+    return python_type(x)(0) if is_number(x) else x
+
+
+def _question(name: str) -> None:
+    @implements(f"numpy.{name}")
+    @native
+    def ask(*args: Any, **options: Any) -> Any:
+        return getattr(np, name)(*map(specimen, args), **options)
+
+
+for _name in "isscalar result_type finfo iinfo can_cast common_type iterable".split():
+    _question(_name)

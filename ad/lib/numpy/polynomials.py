@@ -1,0 +1,174 @@
+"""Polynomials and piecewise linear interpolation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.trace.registry import implements
+from ad.trace.values.specialise import static
+
+
+@implements("numpy.interp")
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, xp, fp = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp, float)
+    if xp.ndim != 1 or fp.ndim != 1 or len(xp) != len(fp):
+        raise ValueError("fp and xp are not of the same length.")
+    if len(xp) == 0:
+        raise ValueError("array of sample points is empty")
+    if period is not None:
+        period, left, right = abs(period), None, None
+        order = np.argsort(xp % period)
+        x, xp, fp = x % period, xp[order] % period, fp[order]
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        fp = np.concatenate([fp[-1:], fp, fp[:1]])
+    # Outside the samples both ends are the same one, so the slope does not matter.
+    after = np.searchsorted(xp, x, side="right")
+    low, high = np.maximum(after - 1, 0), np.minimum(after, len(xp) - 1)
+    start, base = xp[low], fp[low]
+    inner = base + (fp[high] - base) / (xp[high] - start) * (x - start)
+    y = np.where(x != x, x, np.where(low == high, base, inner))
+    y = np.where(np.isfinite(y) | (x != start), y, base)
+    if left is not None:
+        y = np.where(x < xp[0], left, y)
+    return (y if right is None else np.where(x > xp[-1], right, y))[()]
+
+
+@implements("numpy.polyval")
+def polyval(p: Any, x: Any) -> Any:
+    p, x = np.asarray(p), np.asarray(x)
+    if len(p) == 0:
+        return np.zeros_like(x)
+    y = np.zeros_like(x) + p[0]
+    for c in p[1:]:
+        y = y * x + c
+    return y
+
+
+@implements("numpy.vander")
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    x = np.asarray(x)
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    n = len(x) if N is None else N
+    powers = np.ones((len(x), n), np.promote_types(x.dtype, int))
+    for k in range(1, n):
+        powers[:, k] = powers[:, k - 1] * x
+    return powers if increasing else powers[:, ::-1]
+
+
+def _fit(design: Any, y: Any, rcond: Any, w: Any) -> Any:
+    """Least squares with the columns scaled to unit length, which conditions the problem."""
+    y = np.asarray(y) + 0.0
+    if len(y) != len(design):
+        raise TypeError("expected x and y to have same length")
+    if w is not None:
+        design, y = design * np.asarray(w)[:, None], (y.T * w).T
+    scale = np.sqrt(np.sum(design * design, axis=0))
+    scale = np.where(scale == 0, 1, scale)
+    return (np.linalg.lstsq(design / scale, y, rcond)[0].T / scale).T
+
+
+@implements("numpy.polyfit")
+def polyfit(
+    x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
+) -> Any:
+    if full or cov:
+        raise TraceError("`polyfit` gives only its coefficients here.", "Use `np.linalg.lstsq`.")
+    return _fit(np.vander(np.asarray(x) + 0.0, deg + 1), y, rcond, w)
+
+
+@implements("numpy.polyder")
+def polyder(p: Any, m: Any = 1) -> Any:
+    p, m = np.asarray(p), static(m, "The order of a derivative")
+    if m < 0:
+        raise ValueError("Order of derivative must be positive (see polyint)")
+    return polyder(p[:-1] * np.arange(len(p) - 1, 0, -1), m - 1) if m else p
+
+
+@implements("numpy.polyint")
+def polyint(p: Any, m: Any = 1, k: Any = 0.0) -> Any:
+    m, k = static(m, "The order of an integral"), np.atleast_1d(0.0 if k is None else k)
+    if not m:
+        return np.asarray(p)
+    once = np.concatenate([p / np.arange(len(p), 0, -1), k[:1]])
+    return polyint(once, m - 1, k[1:] if len(k) > 1 else k)
+
+
+@implements("numpy.polyadd")
+def polyadd(a1: Any, a2: Any) -> Any:
+    a, b = np.atleast_1d(a1), np.atleast_1d(a2)
+    n = max(len(a), len(b))
+    return np.pad(a, (n - len(a), 0)) + np.pad(b, (n - len(b), 0))
+
+
+@implements("numpy.polysub")
+def polysub(a1: Any, a2: Any) -> Any:
+    return polyadd(a1, np.negative(a2))
+
+
+@implements("numpy.polymul")
+def polymul(a1: Any, a2: Any) -> Any:
+    return np.convolve(np.trim_zeros(np.atleast_1d(a1), "f"), np.trim_zeros(np.atleast_1d(a2), "f"))
+
+
+@implements("numpy.roots")
+def roots(p: Any) -> Any:
+    p = np.asarray(p)
+    if p[0] == 0:
+        raise ValueError("when compiled, `roots` needs a leading coefficient that is not zero")
+    companion = np.eye(len(p) - 1, k=-1, dtype=np.result_type(p, 0.0))
+    companion[0] = -p[1:] / p[0]
+    return np.linalg.eigvals(companion)
+
+
+@implements("numpy.polynomial.polynomial.polyder")
+def series_derivative(c: Any, m: Any = 1, scl: Any = 1) -> Any:
+    c = np.asarray(c) + 0.0
+    return (polyder(c[::-1], m)[::-1] * scl**m).astype(c.dtype)
+
+
+#: For each family, `(a, b, c)` such that `P[k + 1] = (a * x + b) * P[k] - c * P[k - 1]`.
+_RECURRENCES = {
+    "polynomial.poly": lambda k: (1, 0, 0),
+    "chebyshev.cheb": lambda k: (min(k + 1, 2), 0, 1),
+    "legendre.leg": lambda k: ((2 * k + 1) / (k + 1), 0, k / (k + 1)),
+    "hermite.herm": lambda k: (2, 0, 2 * k),
+    "hermite_e.herme": lambda k: (1, 0, k),
+    "laguerre.lag": lambda k: (-1 / (k + 1), (2 * k + 1) / (k + 1), k / (k + 1)),
+}
+
+
+def _family(prefix: str, recurrence: Any) -> None:
+    @implements(prefix + "val")
+    def value(x: Any, c: Any, tensor: bool = True) -> Any:
+        """Clenshaw's recurrence."""
+        x, c = np.asarray(x) if isinstance(x, (list, tuple)) else x, np.atleast_1d(c) + 0.0
+        c = c.reshape(c.shape + (1,) * np.ndim(x)) if tensor else c
+        near = c[-1] + np.zeros_like(x)
+        far = np.zeros_like(near)
+        for k in range(len(c) - 2, -1, -1):
+            a, b, _ = recurrence(k)
+            near, far = c[k] + (a * x + b) * near - recurrence(k + 1)[2] * far, near
+        return near
+
+    @implements(prefix + "vander")
+    def basis(x: Any, deg: Any) -> Any:
+        x = np.atleast_1d(x) + 0.0
+        table = np.ones((deg + 1, *x.shape), x.dtype)
+        for k in range(deg):
+            a, b, c = recurrence(k)
+            table[k + 1] = (a * x + b) * table[k] - c * min(k, 1) * table[k - 1]
+        return np.moveaxis(table, 0, -1)
+
+    @implements(prefix + "fit")
+    def fit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+        return _fit(basis(x, deg), y, rcond, w)
+
+
+for _name, _recurrence in _RECURRENCES.items():
+    _family(f"numpy.polynomial.{_name}", _recurrence)

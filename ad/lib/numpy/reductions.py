@@ -1,0 +1,231 @@
+"""The methods of ufuncs, and the reductions and running totals that are made of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad.ir import BOOL, Step, Value, as_value, constant, loop
+from ad.lib.convert import broadcast, fresh, to_array, to_axes, to_axis, to_value
+from ad.lib.numpy.indexing import set_item
+from ad.lib.numpy.ufuncs import deliver
+from ad.ops import indexing
+from ad.ops.effects import fit, require
+from ad.ops.elementwise import cast, equal, not_equal, select
+from ad.ops.reduction import identity_of, reduction
+from ad.ops.window import Window, elements
+from ad.trace.registry import dispatch, implements, native
+from ad.trace.values.tracers import wrap
+
+FEW = 4  # A fold over at most this many items is spelled out, so that it fuses.
+_KINDS: dict[Any, str] = {
+    np.add: "add", np.maximum: "maximum", np.minimum: "minimum",
+    np.logical_or: "maximum", np.logical_and: "minimum",
+}  # fmt: skip
+
+
+@native
+def convert(x: Value, dtype: np.dtype) -> Value:
+    return not_equal(x, 0) if dtype == BOOL != x.dtype else cast(x, dtype)
+
+
+@native
+def each_lane(function: Callable[..., Value], depth: int, *arrays: Value) -> Value:
+    """`function` of the arrays' parts at every index of their first `depth` axes, stacked."""
+    if not depth:
+        return function(*arrays)
+
+    def body(i: Value) -> Step:
+        return Step([], [each_lane(function, depth - 1, *(indexing.row(x, i) for x in arrays))])
+
+    return loop(arrays[0].shape[0], [], body).stacks[0]
+
+
+def _operation(ufunc: np.ufunc) -> Callable[[Value, Value], Value]:
+    return lambda x, y: to_value(dispatch(ufunc, wrap(x), wrap(y)), x.dtype)
+
+
+def _fold(ufunc: np.ufunc, x: Value, axis: int, start: Value | None, running: bool) -> Value:
+    """Combine the items along `axis` in order. With `running`, keep every partial result."""
+    combine, count = _operation(ufunc), x.shape[axis]
+    if isinstance(count, int) and 0 < count <= FEW:
+        items = [indexing.read(x, Window.part(x.shape, axis, k, 1)) for k in range(count)]
+        totals = [items[0] if start is None else combine(start, items[0])]
+        for item in items[1:]:
+            totals.append(combine(totals[-1], item))
+        if running:
+            return indexing.concatenate(totals, axis)
+        return indexing.reshape(totals[-1], x.shape[:axis] + x.shape[axis + 1 :])
+
+    def lane(rows: Value) -> Value:
+        def body(i: Value, total: Value) -> Step:
+            item = indexing.row(rows, i)
+            total = combine(total, item)
+            total = select(equal(i, 0), item, total) if start is None else total
+            return Step([total], [total] if running else [])
+
+        first = indexing.expand(constant(1, x.dtype) if start is None else start, rows.shape[1:])
+        done = loop(count, [first], body)
+        return done.stacks[0] if running else done.finals[0]
+
+    return each_lane(lane, axis, x)
+
+
+def _identity(ufunc: np.ufunc, dtype: np.dtype) -> Value | None:
+    return None if ufunc.identity is None else constant(np.array(ufunc.identity).astype(dtype))
+
+
+def _empty_reduction(name: str) -> Callable[[], ValueError]:
+    return lambda: ValueError(
+        f"zero-size array to reduction operation {name} which has no identity"
+    )
+
+
+@native
+def with_kept_axes(x: Value, shape: Any, axes: Any) -> Value:
+    return indexing.reshape(x, [1 if k in axes else n for k, n in enumerate(shape)])
+
+
+@implements("numpy:ufunc.reduce")
+@native
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    x = to_value(array)
+    axes = tuple(sorted(to_axes(axis, x.ndim) if x.shape or axis not in (0, -1) else ()))
+    # NumPy settles the dtype, and refuses several axes where their order would matter.
+    model = np.ones((1,) * x.ndim, x.dtype)
+    dtype = np.asarray(ufunc.reduce(model, axes, dtype)).dtype
+    x, shape = convert(x, dtype), x.shape
+    start = _identity(ufunc, dtype) if initial is None else to_value(initial, dtype)
+    kind = _KINDS.get(ufunc)
+    kind = "maximum" if kind == "add" and dtype == BOOL else kind
+    if start is None:
+        if where is not True:
+            raise ValueError(f"to use a where mask with {ufunc.__name__} one has to give 'initial'")
+        count, error = as_value(elements(shape[k] for k in axes)), _empty_reduction(ufunc.__name__)
+        if count.const == 0:
+            raise error()
+        require(count > 0, error, key=f"empty {ufunc.__name__}")
+    if where is not True:
+        neutral = constant(identity_of(kind, dtype)) if kind else _identity(ufunc, dtype)
+        x = select(
+            broadcast(to_value(where, BOOL), shape), x, start if neutral is None else neutral
+        )
+    if kind:
+        x = reduction(x, kind=kind, axes=axes)
+        x = x if initial is None else _operation(ufunc)(x, start)  # type: ignore[arg-type]
+    else:
+        for k in axes[::-1]:
+            x = _fold(ufunc, x, k, start if k == axes[0] else _identity(ufunc, dtype), False)
+    return deliver(with_kept_axes(x, shape, axes) if keepdims else x, out, casting="unsafe")
+
+
+@implements("numpy:ufunc.accumulate")
+@native
+def accumulate(
+    ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    x = to_value(array)
+    dtype = ufunc.accumulate(np.ones((1,) * x.ndim, x.dtype), dtype=dtype).dtype
+    start = _identity(ufunc, dtype)
+    if ufunc in (np.maximum, np.minimum):
+        start = constant(identity_of(ufunc.__name__, dtype))
+    totals = _fold(ufunc, convert(x, dtype), to_axis(axis, x.ndim), start, True)
+    return deliver(fit(totals, x.shape), out, casting="unsafe")
+
+
+@implements("numpy:ufunc.outer")
+def outer(ufunc: Any, a: Any, b: Any, **options: Any) -> Any:
+    return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), np.asarray(b), **options)
+
+
+@implements("numpy:ufunc.reduceat")
+def reduceat(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+    a, starts = np.moveaxis(array, axis, 0), np.asarray(indices)
+    if np.any((starts < 0) | (starts >= len(a))):
+        raise IndexError("index out-of-bounds in reduceat")
+    ends = np.maximum(np.append(starts[1:], len(a)), starts + 1)
+    result = np.empty(starts.shape + a.shape[1:], ufunc.reduce(np.ones(1, a.dtype), 0, dtype).dtype)
+    for k in range(len(starts)):
+        result[k] = ufunc.reduce(a[starts[k] : ends[k]], 0, dtype)
+    return np.moveaxis(result, 0, axis)
+
+
+@implements("numpy:ufunc.at")
+def at(ufunc: Any, a: Any, indices: Any, *b: Any) -> None:
+    if (ufunc is np.add or ufunc is np.subtract) and a.dtype.kind != "b":
+        if a.dtype.kind == "f" or np.asarray(b[0]).dtype.kind != "f":
+            change = np.asarray(b[0], a.dtype)
+            return set_item(a, indices, change if ufunc is np.add else -change, "add")
+    places = np.arange(a.size).reshape(a.shape)[indices]
+    others = np.broadcast_to(b[0], places.shape).ravel() if b else None
+    for k, place in enumerate(places.ravel()):
+        index = np.unravel_index(place, a.shape)
+        a[index] = ufunc(a[index], others[k]) if b else ufunc(a[index])  # type: ignore[index]
+
+
+def _with_dtype(name: str, ufunc: np.ufunc) -> None:
+    @implements(f"numpy.{name}", f"ndarray.{name}")
+    @native
+    def total(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+        return reduce(ufunc, a, axis, *args, **options)
+
+    @implements(f"numpy.cum{name}", f"ndarray.cum{name}")
+    @native
+    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        a = to_array(a)
+        flat = axis is None or not a.sizes
+        return accumulate(ufunc, a.ravel() if flat else a, 0 if flat else axis, dtype, out)
+
+    @implements(f"numpy.cumulative_{name}")
+    @native
+    def cumulative(
+        x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    ) -> Any:
+        if axis is None and to_value(x).ndim > 1:
+            raise ValueError("For arrays which have more than one dimension `axis` is required.")
+        totals = running(x, axis, dtype).value
+        if not include_initial:
+            return fresh(totals)
+        axis = to_axis(axis or 0, totals.ndim)
+        shape = [1 if k == axis else n for k, n in enumerate(totals.shape)]
+        first = indexing.expand(constant(ufunc.identity, totals.dtype), shape)
+        return fresh(indexing.concatenate([first, totals], axis))
+
+
+def _without_dtype(name: str, ufunc: np.ufunc, *others: str) -> None:
+    @implements(f"numpy.{name}", f"ndarray.{name}", *others)
+    @native
+    def extreme(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+        return reduce(ufunc, a, axis, None, *args, **options)
+
+
+_with_dtype("sum", np.add)
+_with_dtype("prod", np.multiply)
+_without_dtype("max", np.maximum, "numpy.amax")
+_without_dtype("min", np.minimum, "numpy.amin")
+_without_dtype("any", np.logical_or)
+_without_dtype("all", np.logical_and)
+
+
+@native
+def count_of(a: Any, axis: Any) -> Any:
+    """How many elements of `a` go into each result of a reduction over `axis`."""
+    sizes = to_array(a).sizes
+    return wrap(as_value(elements(sizes[k] for k in to_axes(axis, len(sizes)))), weak=True)
+
+
+@native
+def result(x: Any, out: Any) -> Any:
+    """`x`, by way of `out` if there is one."""
+    return x if out is None else deliver(to_value(x), out, casting="unsafe")

@@ -1,0 +1,257 @@
+"""Choosing among elements, by condition or by position."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.ir import BOOL, INT
+from ad.lib.convert import broadcast, broadcast_shape, broadcast_together, to_axis, to_value
+from ad.lib.numpy.creation import number_or_array
+from ad.lib.numpy.indexing import mask_indices
+from ad.lib.numpy.joining import along
+from ad.lib.numpy.reductions import convert, result
+from ad.lib.numpy.shapes import diagonal_view
+from ad.lib.numpy.ufuncs import deliver, operand
+from ad.ops import elementwise, indexing
+from ad.ops.effects import checked_index
+from ad.ops.sorting import lane_window
+from ad.trace.registry import implements, native
+from ad.trace.values.tracers import is_weak, promoted, wrap
+
+
+@implements("numpy.nonzero", "ndarray.nonzero")
+@native
+def nonzero(a: Any) -> Any:
+    mask = convert(to_value(a), BOOL)
+    if not mask.shape:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
+    return tuple(map(wrap, mask_indices(mask)))
+
+
+@implements("numpy.where")
+@native
+def where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return nonzero(condition)
+    if len(choices) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    x, y = map(operand, choices)
+    dtype = promoted(x, y)
+    test = convert(to_value(condition), BOOL)
+    values = broadcast_together(test, to_value(x, dtype), to_value(y, dtype))
+    return wrap(indexing.expand(elementwise.select(*values), elementwise.common_shape(values)))
+
+
+@implements("numpy.clip", "ndarray.clip")
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    low, high = a_min if min is None else min, a_max if max is None else max
+    a = np.asarray(a) if low is None else np.maximum(np.asarray(a), low)
+    return np.positive(a, out=out) if high is None else np.minimum(a, high, out=out)
+
+
+@implements("numpy.diag")
+def diag(v: Any, k: Any = 0) -> Any:
+    v = np.asarray(v)
+    if v.ndim == 2:
+        return np.diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    made = np.zeros((len(v) + abs(k),) * 2, v.dtype)
+    diagonal_view(made, k)[:] = v
+    return made
+
+
+@implements("numpy.tril")
+def tril(m: Any, k: Any = 0) -> Any:
+    m = np.asarray(m)
+    return np.where(np.tri(m.shape[-2:][0], m.shape[-1], k, bool), m, m.dtype.type(0))
+
+
+@implements("numpy.triu")
+def triu(m: Any, k: Any = 0) -> Any:
+    m = np.asarray(m)
+    return np.where(np.tri(m.shape[-2:][0], m.shape[-1], k - 1, bool), m.dtype.type(0), m)
+
+
+@implements("numpy.diagflat")
+def diagflat(v: Any, k: Any = 0) -> Any:
+    return np.diag(np.ravel(v), k)
+
+
+@implements("numpy.fill_diagonal")
+def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+    if a.ndim < 2 or (a.ndim > 2 and min(a.shape) != max(a.shape)):
+        raise ValueError("array must be 2-d, or have dimensions of equal length")
+    if wrap and a.ndim == 2:
+        return np.put(a, np.arange(0, a.size, a.shape[1] + 1), val)
+    for _ in a.shape[1:]:
+        a = diagonal_view(a, 0, 0, -1)
+    a[:] = np.resize(val, a.shape) if np.ndim(val) else val
+
+
+@implements("numpy.flatnonzero")
+def flatnonzero(a: Any) -> Any:
+    return np.nonzero(np.ravel(a))[0]
+
+
+@implements("numpy.argwhere")
+def argwhere(a: Any) -> Any:
+    return np.stack(np.nonzero(a), 1)
+
+
+@implements("numpy.compress")
+def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    if np.ndim(condition) != 1:
+        raise ValueError("condition must be a 1-d array")
+    return np.take(a, np.flatnonzero(condition), axis, out)
+
+
+@implements("ndarray.compress")
+def compress_method(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+    return np.compress(condition, a, axis, out)
+
+
+@implements("numpy.extract")
+def extract(condition: Any, arr: Any) -> Any:
+    return np.compress(np.ravel(condition), arr)
+
+
+@implements("numpy.trim_zeros")
+def trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    if np.ndim(filt) != 1:
+        raise TraceError("`trim_zeros` is only supported for vectors.", "Slice the array.")
+    n, kept = len(filt), np.asarray(filt) != 0
+    first = np.min(np.where(kept, np.arange(n), n), initial=n) if "f" in trim.lower() else 0
+    last = np.max(np.where(kept, np.arange(n), -1), initial=-1) + 1 if "b" in trim.lower() else n
+    return filt[first:last]
+
+
+def confined(indices: Any, size: Any, mode: str) -> Any:
+    """Indices as `mode` says to read those that are out of range."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError("clipmode must be one of 'clip', 'raise', or 'wrap'")
+    indices = np.asarray(indices, np.intp if isinstance(indices, (list, tuple)) else None)
+    indices = indices.astype(np.intp, casting="same_kind")
+    return (
+        indices
+        if mode == "raise"
+        else indices % size
+        if mode == "wrap"
+        else indices.clip(0, size - 1)
+    )
+
+
+@implements("numpy.take", "ndarray.take")
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
+    a, axis = (np.ravel(a), 0) if axis is None else (np.asarray(a), to_axis(axis, np.ndim(a)))
+    return result(along(a, axis, confined(indices, a.shape[axis], mode)).copy(), out)
+
+
+@implements("numpy.put", "ndarray.put")
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    places = np.ravel(confined(ind, a.size, mode))
+    a.flat[places] = np.resize(v, places.shape)
+
+
+@native
+def _lane_view(a: Any, indices: Any, axis: Any) -> Any:
+    index = to_value(indices)
+    if index.dtype.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
+    if index.ndim != len(a.sizes):
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    axis = to_axis(axis, index.ndim)
+    lanes = (*a.sizes[:axis], index.shape[axis], *a.sizes[axis + 1 :])
+    try:
+        shape = broadcast_shape(lanes, index.shape)
+    except ValueError as error:
+        raise IndexError(f"shape mismatch: indexing {error}") from None
+    shape = tuple(m if n == 1 else n for n, m in zip(lanes, shape))
+    index = checked_index(broadcast(elementwise.cast(index, INT), shape), a.sizes[axis])
+    return a.view(lane_window(a.sizes, index, axis))
+
+
+@implements("numpy.take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr, axis = (np.ravel(arr), 0) if axis is None else (np.asarray(arr), axis)
+    return _lane_view(arr, indices, axis).copy()
+
+
+@implements("numpy.put_along_axis")
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    np.copyto(
+        _lane_view(arr.flat, indices, 0) if axis is None else _lane_view(arr, indices, axis),
+        values,
+        "unsafe",
+    )
+
+
+@implements("numpy.copyto")
+@native
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    src = operand(src)
+    deliver(to_value(src, promoted(dst, src) if is_weak(src) else None), dst, where, casting)
+
+
+@implements("numpy.putmask")
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    values = np.resize(values, a.shape) if np.ndim(values) else values
+    np.copyto(a, values, "unsafe", np.reshape(mask, a.shape))
+
+
+@implements("numpy.place")
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    np.put(arr, np.flatnonzero(np.reshape(mask, arr.shape)), vals)
+
+
+@implements("numpy.select")
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError("list of cases must be same length as list of conditions, and not empty")
+    choices = tuple(map(number_or_array, tuple(choicelist)))
+    chosen = np.asarray(default, np.result_type(*choices, number_or_array(default)))
+    for condition, choice in tuple(zip(tuple(condlist), choices))[::-1]:
+        if np.asarray(condition).dtype != bool:
+            raise TypeError("invalid entry in condlist: should be boolean ndarray")
+        chosen = np.where(condition, choice, chosen)
+    return chosen
+
+
+@implements("numpy.choose", "ndarray.choose")
+def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    which = confined(a, len(choices), mode)
+    if np.any((which < 0) | (which >= len(choices))):
+        raise ValueError("invalid entry in choice array")
+    options = tuple(choices)
+    tests = tuple([which == k for k, _ in enumerate(options)])
+    return result(np.select(tests, options, options[0]), out)
+
+
+@implements("numpy.piecewise")
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) -> Any:
+    x = np.asarray(x)
+    is_single = not isinstance(condlist, (list, tuple)) and np.ndim(condlist) < 2
+    masks = (condlist,) if is_single else tuple(condlist)
+    if len(funclist) == len(masks) + 1:
+        masks += (~np.any(masks, 0),)
+    if len(funclist) != len(masks):
+        raise ValueError("with n conditions, either n or n + 1 functions are expected")
+    flat, y = x.ravel(), np.zeros(x.size, x.dtype)
+    for condition, piece in zip(masks, tuple(funclist)):
+        mask = np.ravel(condition).astype(bool)
+        if not callable(piece):
+            y[mask] = piece
+        elif mask.any():
+            y[mask] = piece(flat[mask], *args, **options)
+    return y.reshape(x.shape)

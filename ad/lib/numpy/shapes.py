@@ -1,0 +1,381 @@
+"""Other views of the same elements."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ad.errors import TraceError
+from ad.ir import Shape, Size, Value, as_size, as_value
+from ad.lib.convert import (
+    broadcast,
+    broadcast_shape,
+    fresh,
+    to_array,
+    to_axes,
+    to_axis,
+    to_shape,
+    to_size,
+)
+from ad.ops import indexing
+from ad.ops.effects import Failure, check
+from ad.ops.elementwise import equal, maximum, minimum
+from ad.ops.window import Window, elements, is_static
+from ad.trace.context import current
+from ad.trace.control.iteration import items_of
+from ad.trace.registry import implements, native
+from ad.trace.values.specialise import as_extent, static
+from ad.trace.values.tracers import Array, is_number, solid, wrap_size
+
+
+@native
+def several(x: Any) -> list[Any]:
+    """The items of an argument that may also be a single number."""
+    x = solid(x)
+    return [x] if is_number(x) or (isinstance(x, Array) and not x.sizes) else list(items_of(x))
+
+
+@native
+def layout(a: Array) -> np.ndarray:
+    """An array without memory, with the strides of `a` if its base is in C order."""
+    guesses: dict[Size, int] = defaultdict(lambda: 101 + len(guesses))
+
+    def strided(shape: Shape, steps: Any = None, unit: int = 1) -> np.ndarray:
+        sizes = [n if isinstance(n, int) else guesses[n] for n in shape]
+        dense = [unit * math.prod(sizes[k + 1 :]) for k in range(len(sizes))]
+        return as_strided(np.zeros(1, "u1"), sizes, dense if steps is None else steps)
+
+    model = strided(solid(a.box.value).shape)
+    for step in a.path:
+        if isinstance(step, Window):
+            steps = np.reshape(np.array(step.steps, int), (model.ndim, len(step.shape)))
+            model = strided(step.shape, np.array(model.strides, int) @ steps)
+            continue
+        try:
+            model = model.reshape(strided(step).shape, copy=False)
+        except ValueError:  # Only the guesses at its sizes disagree, unless this is `.flat`.
+            model = strided(step, unit=1 if model.flags.c_contiguous else 2)
+    return model
+
+
+def _reshapes_in_place(a: Array, shape: Shape) -> bool:
+    if not a.path or indexing.regrouping(a.sizes, shape):
+        return True
+    try:
+        layout(a).reshape(shape if is_static((*shape, *a.sizes)) else -1, copy=False)  # type: ignore[arg-type]
+    except ValueError:
+        return False
+    return True
+
+
+def _cannot_reshape(size: int, wanted: int) -> ValueError:
+    return ValueError(f"cannot reshape array of size {size} into a shape of size {wanted}")
+
+
+def _without_common(old: Shape, new: Shape) -> tuple[Size, Size]:
+    """The sizes of two shapes, less the `?` factors that they share."""
+    mine, theirs = list(old), list(new)
+    for n in old:
+        if isinstance(n, Value) and n in theirs:
+            mine.remove(n)
+            theirs.remove(n)
+    return elements(mine), elements(theirs)
+
+
+def _resolved(old: Shape, wanted: Any) -> tuple[Shape, Value | None]:
+    """`wanted` with its -1 filled in, and a 0 that is only known once the sizes are checked.
+
+    The 0 is None where the new shape cannot have more elements than the old.
+    """
+    sizes = [as_extent(n) for n in several(wanted)]
+    free = [k for k, n in enumerate(sizes) if isinstance(n, int) and n < 0]
+    if len(free) > 1:
+        raise ValueError("can only specify one unknown dimension")
+    new = [1 if k in free else to_size(wrap_size(n)) for k, n in enumerate(sizes)]
+    have, need = _without_common(old, tuple(new))
+    if free:
+        if need == 0:
+            raise _cannot_reshape(0, 0)
+        new[free[0]] = as_size(as_value(have) // maximum(as_value(need), 1))
+        need = as_size(as_value(need) * new[free[0]])
+    if have == need:
+        return tuple(new), None
+    if isinstance(have, int) and isinstance(need, int):
+        raise _cannot_reshape(have, need)
+    total, asked = as_value(elements(old)), elements(new)
+    zero = check(0, equal(total, asked), total, asked, failure=Failure(_cannot_reshape))
+    return tuple(new), None if free else zero
+
+
+@implements("numpy.reshape")
+@native
+def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
+    a = to_array(a)
+    if order == "F":
+        return transpose(reshape(transpose(a), tuple(several(shape)[::-1]), copy=copy))
+    new, zero = _resolved(a.sizes, shape)
+    if copy or not _reshapes_in_place(a, new):
+        if copy is False:
+            raise ValueError("Unable to avoid creating a copy while reshaping.")
+        a = fresh(a.value)
+    if zero is not None:
+        a = a.reshaped((elements(a.sizes),)).view(Window.along([0], [elements(new)], [zero]))
+    return a.reshaped(new)
+
+
+@implements("ndarray.reshape")
+def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> Any:
+    return np.reshape(a, shape[0] if len(shape) == 1 else shape, order=order, copy=copy)
+
+
+@implements("numpy.ascontiguousarray")
+@native
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    a = to_array(a)
+    a = a if a.sizes else a.reshaped((1,))
+    if (dtype is None or np.dtype(dtype) == a.dtype) and layout(a).flags.c_contiguous:
+        return a
+    return a.astype(a.dtype if dtype is None else dtype)
+
+
+@implements("numpy.asfortranarray")
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return np.ascontiguousarray(np.transpose(a), dtype).T
+
+
+@implements("numpy.ravel", "ndarray.ravel")
+def ravel(a: Any, order: str = "C") -> Any:
+    if order not in ("C", "F") and np.ndim(a) > 1:
+        raise TraceError("The order of an array in memory is not known.", 'Use "C" or "F".')
+    return np.ascontiguousarray(np.transpose(a) if order == "F" else a).reshape(-1)
+
+
+@implements("ndarray.flatten")
+def flatten(a: Any, order: Any = "C") -> Any:
+    return np.ravel(a, order).copy()
+
+
+@implements("ndarray.view")
+def view(a: Any, dtype: Any = None) -> Any:
+    if dtype is not None and dtype is not np.ndarray and dtype != a.dtype:
+        raise TraceError("An array cannot be viewed as another dtype.", "Use `astype`.")
+    return a[...]
+
+
+@implements("numpy.transpose", "ndarray@T")
+@native
+def transpose(a: Any, axes: Any = None) -> Any:
+    a = to_array(a)
+    rank = len(a.sizes)
+    order = list(range(rank)[::-1] if axes is None else to_axes(axes, rank))
+    if len(order) != rank:
+        raise ValueError("axes don't match array")
+    return a.view(Window.along([order.index(k) for k in range(rank)], [a.sizes[k] for k in order]))
+
+
+@implements("ndarray.transpose")
+def transpose_method(a: Any, *axes: Any) -> Any:
+    return np.transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _permuting(name: str, *others: str) -> None:
+    """NumPy works out the order of the axes, on an array whose lengths are their numbers."""
+
+    @implements(f"numpy.{name}", *others)
+    @native
+    def permute(a: Any, *args: Any, **options: Any) -> Any:
+        a = to_array(a)
+        model = np.empty(range(len(a.sizes)))
+        options = {key: static(x) for key, x in options.items()}
+        return transpose(a, getattr(np, name)(model, *static(args, "An axis"), **options).shape)
+
+
+_permuting("swapaxes", "ndarray.swapaxes")
+_permuting("matrix_transpose", "ndarray@mT")
+_permuting("moveaxis")
+_permuting("rollaxis")
+
+
+def _not_single(size: int) -> ValueError:
+    return ValueError("cannot select an axis to squeeze out which has size not equal to one")
+
+
+def _rank_varies() -> TraceError:
+    return TraceError(
+        "`squeeze` met an axis whose length is only known at run time, and that length is 1.",
+        "Say which axes to drop with `axis=`.",
+    )
+
+
+@implements("numpy.squeeze", "ndarray.squeeze")
+@native
+def squeeze(a: Any, axis: Any = None) -> Any:
+    a = to_array(a)
+    axes = [k for k in to_axes(axis, len(a.sizes)) if axis is not None or a.sizes[k] == 1]
+    starts: list[Size] = [0] * len(a.sizes)
+    for k, n in enumerate(map(as_value, a.sizes)):
+        if k in axes and n.const not in (None, 1):
+            raise _not_single(0)
+        if k in axes:
+            starts[k] = check(0, equal(n, 1), n, failure=Failure(_not_single))
+        elif axis is None:
+            check(0, ~equal(n, 1), failure=Failure(_rank_varies))
+    return a.view(Window.along(range(len(starts)), a.sizes, starts).without(axes))
+
+
+@implements("numpy.expand_dims")
+@native
+def expand_dims(a: Any, axis: Any) -> Any:
+    a = to_array(a)
+    rank, sizes = len(a.sizes) + len(several(axis)), iter(a.sizes)
+    axes = to_axes(axis, rank)
+    return a.reshaped(tuple(1 if k in axes else next(sizes) for k in range(rank)))
+
+
+def _at_least(rank: int) -> None:
+    @implements(f"numpy.atleast_{rank}d")
+    @native
+    def widen(*arrays: Any) -> Any:
+        results = []
+        for a in map(to_array, arrays):
+            shape = (1,) * (min(rank, 2) - len(a.sizes)) + a.sizes
+            results.append(a if len(a.sizes) >= rank else a.reshaped((*shape, 1)[:rank]))
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+for _rank in (1, 2, 3):
+    _at_least(_rank)
+
+
+def _read_only(a: Array, writeable: bool = False) -> Array:
+    a.writeable = a.writeable and writeable
+    return a
+
+
+@implements("numpy.broadcast_to")
+@native
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    a, shape = to_array(array), to_shape(shape)
+    stretched, lead = broadcast(a.value, shape), len(shape) - len(a.sizes)
+    if any(m not in (1, n) for m, n in zip(a.sizes, shape[lead:])):
+        return _read_only(fresh(stretched))  # It must stay behind its check of the sizes.
+    axes = [None if n == 1 else lead + k for k, n in enumerate(a.sizes)]
+    return _read_only(a.view(Window.along(axes, shape)))
+
+
+@implements("numpy.broadcast_shapes")
+@native
+def broadcast_shapes(*shapes: Any) -> Any:
+    return tuple(map(wrap_size, broadcast_shape(*map(to_shape, shapes))))
+
+
+@implements("numpy.broadcast_arrays")
+@native
+def broadcast_arrays(*arrays: Any) -> Any:
+    parts = [to_array(a) for a in arrays]
+    shape = broadcast_shape(*(a.sizes for a in parts))
+    wanted = tuple(map(wrap_size, shape))
+    return tuple(a if a.sizes == shape else broadcast_to(a, wanted) for a in parts)
+
+
+@implements("numpy.flip")
+@native
+def flip(m: Any, axis: Any = None) -> Any:
+    a = to_array(m)
+    axes = to_axes(axis, len(a.sizes))
+    return a[tuple(slice(None, None, -1 if k in axes else 1) for k in range(len(a.sizes)))]
+
+
+@implements("numpy.flipud")
+def flipud(m: Any) -> Any:
+    return np.flip(m, 0)
+
+
+@implements("numpy.fliplr")
+def fliplr(m: Any) -> Any:
+    return np.flip(m, 1)
+
+
+@implements("numpy.rot90")
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    k, (first, second) = static(k) % 4, to_axes(axes, np.ndim(m))
+    flipped = np.flip(m, ((), second, (first, second), first)[k])
+    return np.swapaxes(flipped, first, second) if k % 2 else flipped
+
+
+@native
+def diagonal_view(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
+    """A diagonal that can be written."""
+    a = to_array(a)
+    rank = len(a.sizes)
+    if rank < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    pair, k = to_axes((axis1, axis2), rank), as_value(as_extent(offset))
+    skipped = dict(zip(pair, (maximum(-k, 0), maximum(k, 0))))
+    length = maximum(minimum(*(a.sizes[axis] - skipped[axis] for axis in pair)), 0)
+    rest = [axis for axis in range(rank) if axis not in pair]
+    axes = [rank - 2 if axis in pair else rest.index(axis) for axis in range(rank)]
+    starts = [skipped.get(axis, 0) for axis in range(rank)]
+    return a.view(Window.along(axes, [*(a.sizes[axis] for axis in rest), length], starts))
+
+
+@implements("numpy.diagonal", "ndarray.diagonal")
+@native
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    return _read_only(diagonal_view(a, offset, axis1, axis2))
+
+
+def _window_too_large() -> ValueError:
+    return ValueError("window shape cannot be larger than input array shape")
+
+
+@implements("numpy:lib.stride_tricks.sliding_window_view")
+@native
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False
+) -> Any:
+    a, widths = to_array(x), to_shape(window_shape)
+    rank, sizes = len(a.sizes), list(a.sizes)
+    axes = range(rank) if axis is None else [to_axis(k, rank) for k in several(axis)]
+    if len(axes) != len(widths):
+        raise ValueError("window_shape must have one length for each axis")
+    for k, width in zip(axes, widths):
+        count = as_value(sizes[k]) - width + 1
+        sizes[k] = as_size(check(count, count > 0, failure=Failure(_window_too_large)))
+    steps = [[int(k == r) for r in (*range(rank), *axes)] for k in range(rank)]
+    return _read_only(a.view(Window.of([0] * rank, steps, (*sizes, *widths))), writeable)
+
+
+@implements("ndarray@strides")
+@native
+def strides(a: Any) -> tuple[int, ...]:
+    a = to_array(a)
+    if not is_static((*solid(a.box.value).shape, *a.sizes)):
+        static(tuple(map(wrap_size, (*solid(a.box.value).shape, *a.sizes))), "A stride")
+        current().settle()
+    return tuple(step * a.dtype.itemsize for step in layout(a).strides)
+
+
+def _outside() -> TraceError:
+    return TraceError(
+        "`as_strided` needs a contiguous array, and strides that stay on its elements.",
+        "Use `np.lib.stride_tricks.sliding_window_view`.",
+    )
+
+
+@implements("numpy:lib.stride_tricks.as_strided")
+@native
+def restrided(x: Any, shape: Any = None, strides: Any = None, writeable: bool = True) -> Any:
+    a = to_array(x)
+    sizes = a.sizes if shape is None else to_shape(shape)
+    steps = np.array(static(a.strides if strides is None else strides, "A stride")) / a.itemsize
+    if not layout(a).flags.c_contiguous or any(steps % 1) or any(steps < 0):
+        raise _outside()
+    moves, total = steps.astype(int).tolist(), elements(a.sizes)
+    last = sum((as_value(n) - 1) * step for n, step in zip(sizes, moves, strict=True))
+    start = check(0, as_value(last) < total, failure=Failure(_outside))
+    return _read_only(a.reshaped((total,)).view(Window.of([start], [moves], sizes)), writeable)

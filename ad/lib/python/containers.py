@@ -1,0 +1,363 @@
+"""Subscripts, operators and methods of lists, tuples, dicts, sets and deques."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.ir import Value, as_size, as_value
+from ad.lib.convert import to_array
+from ad.lib.numpy import indexing as subscripts
+from ad.ops import indexing
+from ad.ops.effects import checked_index
+from ad.ops.elementwise import maximum
+from ad.ops.window import elements
+from ad.trace.context import journal
+from ad.trace.control.branches import branch, emit_raise, truth
+from ad.trace.control.iteration import (
+    Series,
+    Stream,
+    as_series,
+    items_of,
+    iterate,
+    negation,
+    to_list,
+)
+from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.python.attributes import class_attribute
+from ad.trace.python.calls import is_plain
+from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements, is_foreign, native
+from ad.trace.values import lists
+from ad.trace.values.deferred import text
+from ad.trace.values.keys import retry_hashed
+from ad.trace.values.merge_types import Rows
+from ad.trace.values.objects import is_record
+from ad.trace.values.packing import MAX_OPTIONS
+from ad.trace.values.specialise import as_extent, as_index, as_key, depends_on_data, present, static
+from ad.trace.values.tracers import (
+    Array,
+    Optional,
+    Scalar,
+    Tracer,
+    adopt,
+    is_number,
+    passable,
+    python_type,
+    solid,
+    wrap,
+)
+
+
+def special(x: Any, name: str) -> Any:
+    """The Python method `__name__` of one of the program's objects, or None."""
+    if is_record(x) or (isinstance(x, (tuple, list, dict)) and not is_foreign(type(x))):
+        found = class_attribute(type(x), f"__{name}__")
+        if found is not MISSING and found is not None and not hasattr(found, "__objclass__"):
+            return found
+    return None
+
+
+def _for_each_key(x: dict[Any, Any], key: Any, run: Callable[[Any], Any], absent: Any) -> Any:
+    """Look up a traced number in a small dict: a branch for each key, else `absent()`."""
+
+    def attempt(keys: list[Any]) -> Any:
+        if not keys:
+            return absent()
+        return branch(key == keys[0], lambda: run(keys[0]), lambda: attempt(keys[1:]))
+
+    return attempt([known for known in x if is_number(known)])
+
+
+def _is_searched(x: Any, key: Any) -> bool:
+    return type(x) is dict and isinstance(key, Scalar) and 0 < len(x) <= MAX_OPTIONS
+
+
+def _raise_missing(key: Any) -> None:
+    raise KeyError(key)
+
+
+def _static_slice(part: Any) -> Any:
+    return (
+        slice(*static((part.start, part.stop, part.step)))
+        if isinstance(part, slice)
+        else static(part)
+    )
+
+
+@implements("operator.getitem")
+@native
+def get_item(x: Any, index: Any) -> Any:
+    if isinstance(x, Array):
+        return subscripts.get_item(x, index)
+    if method := special(x, "getitem"):
+        return dispatch(method, x, index)
+    if isinstance(x, (Tracer, np.generic)) and python_type(x) not in (bool, int, float):
+        return subscripts.get_item(to_array(x), index)
+    if isinstance(x, (list, tuple, deque)):
+        return _slice(x, index) if isinstance(index, slice) else lists.item_at(x, index)
+    if _is_searched(x, index):
+        return _for_each_key(x, index, lambda k: passable(x[k]), lambda: _raise_missing(index))
+    if isinstance(x, dict):
+        key = as_key(x, index)
+        if isinstance(x, defaultdict) and x.default_factory:
+            found = journal().load(x, key)
+            present = (
+                found.value if isinstance(found, Optional) and found.other is MISSING else found
+            )
+            item = branch(contains(x, key), lambda: present, lambda: dispatch(x.default_factory))
+            if item is not found:
+                journal().write(x, key, item)
+        return x[key]
+    if type(x) is Series and x.keepable and not isinstance(index, slice):
+        return x.item(wrap(checked_index(as_value(as_index(index)), x.length), weak=True))
+    if isinstance(x, (range, Series)) and not (isinstance(x, range) and is_plain(index)):
+        return get_item(to_list(x), index)
+    if hasattr(type(x), "__getitem__") and not isinstance(x, (str, bytes, range, Tracer)):
+        return dispatch(x.__getitem__, index)
+    return x[_static_slice(index)] if not isinstance(x, Tracer) else python_type(x)()[0]
+
+
+def _slice(x: Any, part: slice) -> Any:
+    if not lists.is_packed(x) and (is_plain(part) or isinstance(x, tuple) or not lists.can_pack(x)):
+        items = lists.contents(x)[_static_slice(part)]
+        return items if isinstance(x, tuple) else lists.holding(items)
+    return lists.window_of(x, *subscripts.slice_bounds(part, lists.length(x)))
+
+
+def _is_cut(x: Any, part: Any) -> bool:
+    """Whether `part` is a run of the list `x` whose place or surroundings are traced."""
+    if not (isinstance(x, list) and isinstance(part, slice) and part.step is None):
+        return False
+    return lists.is_packed(x) or (not is_plain(part) and lists.can_pack(x))
+
+
+def _splice(x: Any, part: slice, items: Any) -> None:
+    """`x[part] = items`."""
+    start, _, size = subscripts.slice_bounds(part, lists.length(x))
+    edited = _slice(x, slice(None, wrap(as_value(start), weak=True)))
+    call_method(edited, "extend", items)
+    call_method(edited, "extend", _slice(x, slice(wrap(as_value(start) + size, weak=True), None)))
+    journal().inherit(x, edited)
+    journal().write(x, WHOLE, lists.contents(edited))
+
+
+def _is_inner(x: Any, index: Any) -> bool:
+    """Whether `index` picks an item of the list `x` that is not known to be at one of its ends."""
+    is_end = isinstance(index, int) and index in (0, -1)
+    return is_number(index) and not is_end and _is_cut(x, slice(index, index))
+
+
+def _pop_inner(x: Any, index: Any) -> Any:
+    item = lists.item_at(x, index)
+    at = checked_index(as_value(as_index(index)), lists.length(x))
+    _splice(x, slice(wrap(at, weak=True), wrap(at + 1, weak=True)), ())
+    return item
+
+
+@implements("operator.setitem")
+@native
+def set_item(x: Any, index: Any, value: Any) -> None:
+    x, index = solid(x), solid(index)
+    if isinstance(x, Array):
+        subscripts.set_item(x, index, value)
+    elif method := special(x, "setitem"):
+        dispatch(method, x, index, value)
+    elif _is_searched(x, index) and depends_on_data(index.value):
+        retry_hashed(x)
+        new_key = TraceError("A key that depends on the data is new to this dict.", "Add it first.")
+        _for_each_key(x, index, lambda k: journal().write(x, k, value), lambda: emit_raise(new_key))
+    elif isinstance(x, dict):
+        journal().write(x, as_key(x, index), value)
+    elif not isinstance(x, (list, deque)):
+        raise TypeError(f"{python_type(x).__name__!r} object does not support item assignment")
+    elif _is_cut(x, index):
+        _splice(x, index, value)
+    elif isinstance(index, slice):
+        call_method(x, "__setitem__", _static_slice(index), items_of(value))
+    else:
+        lists.set_item(x, index, value)
+
+
+set_item.keeps_none = True  # type: ignore[attr-defined]
+
+
+@implements("operator.delitem")
+@native
+def delete_item(x: Any, index: Any) -> None:
+    if method := special(x, "delitem"):
+        return dispatch(method, x, index)
+    if _is_cut(x, index):
+        return _splice(x, index, ())
+    if type(x) is list and is_number(index):
+        call_method(x, "pop", index)
+    else:
+        call_method(x, "__delitem__", _static_slice(index))
+
+
+@implements("operator.contains")
+@native
+def contains(x: Any, item: Any) -> Any:
+    if method := special(x, "contains"):
+        return truth(dispatch(method, x, item))
+    if _is_searched(x, item):
+        return _for_each_key(x, item, lambda k: contains(x, k), lambda: False)
+    if isinstance(x, dict):
+        found = journal().load(x, as_key(x, item))
+        is_unsure = isinstance(found, Optional) and found.other is MISSING
+        return wrap(found.flag, weak=True) if is_unsure else found is not MISSING
+    if isinstance(x, Array):
+        return truth(dispatch(np.any, dispatch(operator.eq, x, item)))
+    if is_plain(x) and is_plain(item):
+        return item in x
+    result = journal().new({"found": False})
+
+    def compare(other: Any) -> Any:
+        found = other is item or truth(dispatch(operator.eq, other, item))
+        journal().write(result, "found", found)
+        return found
+
+    iterate(x, compare)
+    return result["found"]
+
+
+def _compare(name: str, a: list[Any], b: list[Any]) -> Any:
+    """Sequences compare by their first unequal items."""
+    if not (a and b):
+        return getattr(operator, name)(len(a), len(b))
+    return branch(
+        a[0] is b[0] or dispatch(operator.eq, a[0], b[0]),
+        lambda: _compare(name, a[1:], b[1:]),
+        lambda: name != "eq" and truth(dispatch(getattr(operator, name), a[0], b[0])),
+    )
+
+
+def operate(name: str, x: Any, y: Any = None) -> Any:
+    """An operator with a list or tuple on either side."""
+    if name == "mul":
+        return _repeat(x, y) if isinstance(x, (list, tuple)) else _repeat(y, x)
+    alike = all(isinstance(z, list) for z in (x, y)) or all(isinstance(z, tuple) for z in (x, y))
+    if alike and name == "add" and isinstance(x, list):
+        return operate_in_place(name, lists.copy_of(x), y)
+    if alike and name in ("eq", "lt", "le", "gt", "ge") and not is_plain((x, y)):
+        return _compare(name, items_of(x), items_of(y))
+    if alike and name == "ne":
+        return negation(operate("eq", x, y))
+    x, y = (python_type(z)() if isinstance(z, Tracer) else z for z in (x, y))
+    return adopt(getattr(operator, f"__{name}__")(x, y))
+
+
+def _repeat(x: Any, times: Any) -> Any:
+    items, count = lists.contents(x), as_extent(times)
+    is_long = isinstance(x, list) and (not isinstance(count, int) or count > lists.MANY)
+    if not (isinstance(items, Rows) or (is_long and items and all(map(is_number, items)))):
+        repeated = items * static(wrap(as_value(count), weak=True))
+        return repeated if isinstance(x, tuple) else lists.holding(repeated)
+    made, count = lists.holding((), x), as_size(maximum(as_value(count), 0))
+    (rows,) = lists.pack(made, items)
+    columns = [
+        indexing.reshape(
+            indexing.spread(c, [0], (count, *c.shape)),
+            (elements((count, c.shape[0])), *c.shape[1:]),
+        )
+        for c in rows.read()
+    ]
+    journal().restate(made, WHOLE, Rows(rows.element, columns))
+    journal().repeats.add(id(made))
+    return made
+
+
+def operate_in_place(name: str, x: Any, y: Any) -> Any:
+    if name == "add" and isinstance(x, list):
+        call_method(x, "extend", y)
+    elif name == "mul" and isinstance(x, list):
+        journal().write(x, WHOLE, lists.contents(_repeat(x, y)))
+    else:
+        call_method(x, f"__i{name}__", y)
+    return x
+
+
+def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a builtin container or string."""
+    if isinstance(x, str):
+        args = tuple(to_list(a) if isinstance(a, (Series, Stream)) else a for a in args)
+        return text(lambda a, k: getattr(x, name)(*a, **k), args, kwargs)
+    if name == "update" and args and isinstance(x, (dict, set)) and not isinstance(args[0], dict):
+        args = (_new_keys(x, args[0]), *args[1:])
+    if isinstance(x, dict):
+        return _dict_method(x, name, args, kwargs)
+    if name in ("index", "count") and len(args) == 1 and not is_plain((x, args)):
+        return dispatch(IMPLEMENTATIONS[f"<list>.{name}"], x, *args)
+    if isinstance(x, (list, deque)):
+        if name == "append":
+            return lists.append(x, *args)
+        if name == "extend":
+            more = to_list(*args)
+            journal().inherit(x, more, added=True)
+            return lists.extend(x, lists.contents(more))
+        if name == "copy" and isinstance(x, list):
+            return lists.copy_of(x)
+        if name == "sort":
+            return journal().write(x, WHOLE, lists.contents(dispatch(sorted, x, **kwargs)))
+        if name == "reverse":
+            return journal().write(x, WHOLE, lists.contents(_slice(x, slice(None, None, -1))))
+        if name == "insert" and _is_cut(x, place := slice(args[0], args[0])):
+            return _splice(x, place, args[1:])
+        if name == "remove" and isinstance(x, list) and not is_plain((x, args)):
+            return delete_item(x, call_method(x, "index", *args))
+        if name == "pop" and args and _is_inner(x, args[0]):
+            return _pop_inner(x, args[0])
+        if lists.is_packed(x) and name in ("pop", "popleft"):
+            where = 0 if name == "popleft" else static(args[0]) if args else -1
+            if where in (0, -1):
+                return lists.pop_end(x, where)
+    if isinstance(x, (tuple, frozenset)):
+        return adopt(getattr(x, name)(*args, **kwargs))
+    # The rest need separate items: run the real method on a copy, and record the outcome.
+    copy = x.copy()
+    poke(copy, WHOLE, before := tuple(items_of(x)))
+    args = tuple(items_of(a) if isinstance(a, (Series, Stream)) else a for a in args)
+    result = getattr(copy, name)(*(as_key(x, args) if isinstance(x, set) else args), **kwargs)
+    if list(map(id, before)) != list(map(id, copy)):
+        journal().write(x, WHOLE, tuple(copy))
+    return x if result is copy else adopt(result)
+
+
+def _new_keys(x: Any, items: Any) -> list[Any]:
+    """What `x.update(items)` adds, with keys that Python can hash."""
+    items = to_list(items) if isinstance(items, Stream) else items
+    if (series := as_series(items)) and isinstance(series.length, Value):
+        if depends_on_data(series.length):
+            retry_hashed(x)
+    items = series or items
+    if isinstance(x, (set, Counter)):
+        return [as_key(x, key) for key in items_of(items)]
+    return [(as_key(x, key), value) for key, value in map(items_of, items_of(items))]
+
+
+def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
+    if name == "get" and _is_searched(x, args[0]):
+        default = (*args, None)[1]
+        return _for_each_key(
+            x, args[0], lambda k: call_method(x, name, k, default), lambda: default
+        )
+    if name in ("get", "pop", "setdefault"):
+        args = (as_key(x, args[0]), *args[1:])
+        found = journal().load(x, args[0])
+        if name == "get" and isinstance(found, Optional) and found.other is MISSING:
+            return branch(wrap(found.flag), lambda: found.value, lambda: (*args, None)[1])
+    elif name in ("keys", "values", "items"):
+        x = present(x)
+    copy = x.copy()
+    if name != "get":
+        copy.update({key: passable(value) for key, value in x.items()})
+    before = dict(copy)
+    result = getattr(copy, name)(*args, **kwargs)
+    for key in {**before, **copy}:
+        if (value := copy.get(key, MISSING)) is not before.get(key, MISSING):
+            journal().write(x, key, value)
+    return x if result is copy else journal().new(result) if name == "copy" else result

@@ -1,0 +1,464 @@
+"""Builtins, `itertools` and `functools` that loop.
+
+Over sequences they keep random access, so that one kept loop serves; otherwise they are generators.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ad.ir import FOREVER, as_size, as_value
+from ad.lib.convert import to_value
+from ad.ops.effects import require
+from ad.ops.elementwise import equal, maximum, minimum, select
+from ad.trace.control.iteration import Cursor, Series, Stream, as_series, items_of, to_list
+from ad.trace.journal import MISSING
+from ad.trace.python.calls import is_plain
+from ad.trace.registry import dispatch, implements, native
+from ad.trace.values import lists
+from ad.trace.values.specialise import as_extent, as_index, static
+from ad.trace.values.tracers import Tracer, is_number, is_weak, promoted, wrap, wrap_size
+
+
+class Range(Series):
+    stands_for = range
+
+
+@implements("builtins.range", "numba.prange")
+@native
+def range_(*args: Any) -> Any:
+    if is_plain(args):
+        return range(*args)
+    first, last, *rest = map(as_index, args if args[1:] else (0, *args))
+    step = as_extent(wrap_size(rest[0])) if rest else 1
+    if isinstance(step, int):
+        range(0, 0, step)
+        distance = as_value(last) - first if step > 0 else as_value(first) - last
+        count = (maximum(distance, 0) + (abs(step) - 1)) // abs(step)
+    else:
+        require(~equal(step, 0), lambda: ValueError("range() arg 3 must not be zero"))
+        count = maximum(-((as_value(first) - last) // step), 0)
+    return Range(as_size(count), lambda k: wrap_size(as_size(first + as_value(as_index(k)) * step)))
+
+
+@implements("builtins.iter")
+@native
+def iter_(x: Any) -> Any:
+    if isinstance(x, (Cursor, Stream)):
+        return x
+    series = as_series(x)
+    if series is None:
+        return dispatch(type(x).__iter__, x)
+    return Cursor(series.length, series.item, series.keepable)
+
+
+@implements("builtins.next")
+def next_(items: Any, *default: Any) -> Any:
+    if hasattr(type(items), "__next__"):
+        return items.__next__()
+    for item in first_of(items):
+        return item
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+@implements("<first>")
+@native
+def first_of(items: Any) -> Any:
+    if not isinstance(items, Cursor):
+        return items
+    rest = items.rest()
+    return Series(as_size(minimum(as_value(rest.length), 1)), rest.item)
+
+
+@implements("builtins.zip")
+@native
+def zip_(*sources: Any, strict: bool = False) -> Any:
+    series = [as_series(x) for x in sources]
+    if (series.count(None) == 1) and not strict:
+        at = series.index(None)
+        most = functools.reduce(
+            minimum, (as_value(s.length) for s in series[:at] if s), as_value(FOREVER)
+        )
+        others = zip_(*sources[:at], *sources[at + 1 :], count())
+        return dispatch(_zip_generator, sources[at], others, at, wrap_size(as_size(most)))
+    if series.count(None) > 1 and not strict and all(map(_can_step, sources, series)):
+        return dispatch(_zip_stepping, tuple(map(iter_, sources)))
+    parts: list[Any] = [s or as_series(to_list(x)) for s, x in zip(series, sources)]
+    length = as_value(parts[0].length if parts else 0)
+    for part in parts[1:]:
+        if strict:
+            require(
+                equal(length, part.length), lambda: ValueError("zip() arguments differ in length")
+            )
+        length = (
+            length
+            if part.length == FOREVER
+            else as_value(part.length)
+            if length.const == FOREVER
+            else minimum(length, part.length)
+        )
+    return Cursor(
+        as_size(length), lambda k: tuple(p.item(k) for p in parts), all(p.keepable for p in parts)
+    )
+
+
+def _can_step(source: Any, series: Series | None) -> bool:
+    """Generators with a `while` may not end, so they cannot be made into lists."""
+    if series is not None or not isinstance(source, Stream):
+        return series is not None
+    parts = ast.walk(source.source) if source.source else ()
+    return source.resumes or any(isinstance(part, ast.While) for part in parts)
+
+
+def _zip_stepping(iterators: tuple[Any, ...]) -> Iterator[Any]:
+    while True:
+        row: Any = ()
+        for items in iterators:
+            for item in first_of(items):
+                row = (*row, item)
+                break
+            else:
+                return
+        yield row
+
+
+def _zip_generator(generator: Any, others: Any, at: int, most: Any) -> Iterator[Any]:
+    """The sources ahead of the generator end after `most` items, and it is then not advanced."""
+    if most == 0:
+        return
+    for item in generator:
+        row = next(others, None)
+        if row is None:
+            return
+        yield (*row[:at], item, *row[at:-1])
+        if most != FOREVER and row[-1] + 1 == most:
+            return
+
+
+@implements("<unzip>")
+@native
+def unzip(rows: Any) -> Any:
+    """`zip(*rows)`. The columns of a packed list of tuples are lists, so that they stay packed."""
+    rows = to_list(rows) if isinstance(rows, Stream) else rows
+    if not (lists.is_packed(rows) and isinstance(first := lists.contents(rows).sample(), tuple)):
+        return zip_(*items_of(rows))
+    return dispatch(_columns, rows, tuple(range(len(first))))
+
+
+def _columns(rows: Any, places: tuple[int, ...]) -> Any:
+    if not rows:
+        raise ValueError("when compiled, `zip(*rows)` needs at least one row")
+    return iter(tuple([[row[k] for row in rows] for k in places]))
+
+
+@implements("itertools.count")
+@native
+def count(start: Any = 0, step: Any = 1) -> Cursor:
+    return Cursor(FOREVER, lambda k: dispatch(operator.add, start, dispatch(operator.mul, k, step)))
+
+
+@implements("itertools.repeat")
+@native
+def repeat(item: Any, times: Any = None) -> Cursor:
+    return Cursor(
+        FOREVER if times is None else as_size(maximum(as_value(as_index(times)), 0)), lambda k: item
+    )
+
+
+@implements("builtins.enumerate")
+def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    return zip(itertools.count(start), iterable)
+
+
+@implements("builtins.reversed")
+@native
+def reversed_(x: Any) -> Any:
+    if isinstance(x, (Cursor, Stream)):
+        raise TypeError("an iterator is not reversible")
+    series: Any = as_series(x) or as_series(to_list(x))
+    last = wrap_size(as_size(as_value(series.length) - 1))
+    return Cursor(series.length, lambda k: series.item(last - k), series.keepable)
+
+
+@implements("itertools.pairwise")
+@native
+def pairwise(x: Any) -> Cursor:
+    series: Any = as_series(reusable(x)) or as_series(to_list(x))
+    length = as_size(maximum(as_value(series.length) - 1, 0))
+    return Cursor(length, lambda k: (series.item(k), series.item(k + 1)), series.keepable)
+
+
+@implements("itertools.cycle")
+@native
+def cycle(x: Any) -> Cursor:
+    items = to_list(x)
+    size = wrap_size(lists.length(items))
+    return Cursor(0 if not items else FOREVER, lambda k: lists.item_at(items, k % size))
+
+
+@implements("builtins.map")
+def map_(function: Any, *sources: Any) -> Any:
+    return itertools.starmap(function, zip(*sources))
+
+
+@implements("itertools.starmap")
+@native
+def starmap(function: Any, rows: Any) -> Any:
+    if (series := as_series(rows)) is None:
+        return dispatch(_starmap_generator, function, rows)
+    return Cursor(
+        series.length, lambda k: dispatch(function, *items_of(series.item(k))), series.keepable
+    )
+
+
+def _starmap_generator(function: Any, rows: Any) -> Iterator[Any]:
+    for row in rows:
+        yield function(*row)
+
+
+@implements("builtins.filter")
+def filter_(function: Any, items: Any) -> Any:
+    return (x for x in items if (x if function is None else function(x)))
+
+
+@implements("itertools.filterfalse")
+def filterfalse(function: Any, items: Any) -> Any:
+    return (x for x in items if not (x if function is None else function(x)))
+
+
+@implements("itertools.compress")
+def compress(data: Any, selectors: Any) -> Any:
+    return (x for x, keep in zip(data, selectors) if keep)
+
+
+@implements("itertools.takewhile")
+def takewhile(test: Any, items: Any) -> Iterator[Any]:
+    for x in items:
+        if not test(x):
+            return
+        yield x
+
+
+@implements("itertools.dropwhile")
+def dropwhile(test: Any, items: Any) -> Iterator[Any]:
+    started = False
+    for x in items:
+        if started or not test(x):
+            started = True
+            yield x
+
+
+@implements("itertools.islice")
+def islice(items: Any, *bounds: Any) -> Iterator[Any]:
+    part = slice(*bounds)
+    start, step = part.start or 0, part.step or 1
+    for k, x in zip(itertools.count() if part.stop is None else range(part.stop), items):
+        if k >= start and (k - start) % step == 0:
+            yield x
+
+
+@implements("itertools:chain.from_iterable")
+def chain_from_iterable(sources: Any) -> Any:
+    return (x for source in sources for x in source)
+
+
+@implements("itertools.chain")
+def chain(*sources: Any) -> Any:
+    return chain_from_iterable(sources)
+
+
+@implements("itertools.product")
+def product(*sources: Any, repeat: int = 1) -> Any:
+    return _product(tuple([reusable(source) for source in sources]) * repeat)
+
+
+reusable = native(lambda x: to_list(x) if isinstance(x, (Cursor, Stream)) else x)
+
+
+def _product(pools: tuple[Any, ...]) -> Iterator[Any]:
+    if not pools:
+        yield ()
+        return
+    for first in pools[0]:
+        for rest in _product(pools[1:]):
+            yield (first, *rest)
+
+
+def _ascending(pool: Any, start: Any, size: int, gap: int) -> Iterator[Any]:
+    if size == 0:
+        yield ()
+        return
+    for k in range(start, len(pool)):
+        for rest in _ascending(pool, k + gap, size - 1, gap):
+            yield (pool[k], *rest)
+
+
+@implements("itertools.combinations")
+def combinations(items: Any, r: int) -> Any:
+    return _ascending(reusable(items), 0, static(r), 1)
+
+
+@implements("itertools.combinations_with_replacement")
+def combinations_with_replacement(items: Any, r: int) -> Any:
+    return _ascending(reusable(items), 0, static(r), 0)
+
+
+@implements("itertools.permutations")
+def permutations(items: Any, r: Any = None) -> Iterator[Any]:
+    pool = reusable(items)
+    for picks in itertools.product(range(len(pool)), repeat=static(len(pool) if r is None else r)):
+        if all([picks[a] != picks[b] for a in range(len(picks)) for b in range(a)]):
+            yield tuple([pool[k] for k in picks])
+
+
+@implements("itertools.zip_longest")
+def zip_longest(*sources: Any, fillvalue: Any = None) -> Iterator[Any]:
+    pools = [list(source) for source in sources]
+    for k in range(max([len(pool) for pool in pools])):
+        yield tuple([pool[k] if k < len(pool) else fillvalue for pool in pools])
+
+
+@implements("itertools.accumulate")
+def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    total = initial
+    if initial is not None:
+        yield total
+    for x in items:
+        total = x if total is None else (func or operator.add)(total, x)
+        yield total
+
+
+@implements("functools.reduce")
+def reduce(function: Any, items: Any, *initial: Any) -> Any:
+    total = initial[0] if initial else None
+    for x in items:
+        total = x if not initial and total is None else function(total, x)
+    if not initial and total is None:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+@implements("builtins.sum")
+def sum_(items: Any, /, start: Any = 0) -> Any:
+    for x in items:
+        start = start + x
+    return start
+
+
+@implements("builtins.any")
+def any_(items: Any) -> bool:
+    for x in items:
+        if x:
+            return True
+    return False
+
+
+@implements("builtins.all")
+def all_(items: Any) -> bool:
+    for x in items:
+        if not x:
+            return False
+    return True
+
+
+def _extreme(beats: Any, args: Any, key: Any, default: Any) -> Any:
+    """The first of the best items, as in Python, so that a derivative follows that one."""
+    best = score = None
+    for x in args[0] if len(args) == 1 else args:
+        mine = x if key is None else key(x)
+        if score is None or beats(mine, score):
+            best, score = x, mine
+    if score is None:
+        if not default:
+            raise ValueError("min() or max() of an empty sequence")
+        return default[0]
+    return best
+
+
+def _choose(larger: bool) -> Any:
+    @native
+    def choose(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
+        beats = operator.gt if larger else operator.lt
+        if key is not None or len(args) < 2 or not all(map(is_number, args)):
+            return dispatch(_extreme, beats, args, key, () if default is MISSING else (default,))
+        best = args[0]
+        for x in args[1:]:
+            test, dtype = dispatch(beats, x, best), promoted(x, best)
+            if not isinstance(test, Tracer):
+                best = x if test else best
+                continue
+            a, b = to_value(x, dtype), to_value(best, dtype)
+            # On integers the result has bounds that remove index checks.
+            value = (
+                select(test.value, a, b) if a.is_float else (maximum if larger else minimum)(a, b)
+            )
+            best = wrap(value, is_weak(x) and is_weak(best))
+        return best
+
+    return choose
+
+
+implements("builtins.max")(_choose(True))
+implements("builtins.min")(_choose(False))
+
+
+@implements("builtins.sorted")
+def sorted_(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    pool = list(items)
+    keys = pool if key is None else [key(x) for x in pool]
+    return [pool[k] for k in _order(keys, reverse)]
+
+
+@native
+def _order(keys: Any, reverse: bool) -> Any:
+    if is_plain(keys):
+        return tuple(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse))
+    if not lists.is_packed(keys) and all(type(key) is tuple and is_plain(key[:1]) for key in keys):
+        if len(set(firsts := [key[:1] for key in keys])) == len(keys):  # As in `sorted(d.items())`.
+            return _order(firsts, reverse)
+    return dispatch(_lexical, keys, reverse)
+
+
+def _lexical(keys: Any, reverse: bool) -> Any:
+    is_cut = _is_cut(keys)
+    table = np.array([_leading(key)[0] for key in keys] if is_cut else keys)
+    table = table[:, None] if table.ndim == 1 else table
+    order = np.lexsort((-table if reverse else table).T[::-1])
+    if is_cut and np.any(np.all(table[order[1:]] == table[order[:-1]], axis=1)):
+        raise NotImplementedError("when compiled, only numbers can settle a tie in `sorted`")
+    return order
+
+
+@native
+def _is_cut(keys: Any) -> bool:
+    """Whether the keys are tuples that start with numbers, but hold other things too."""
+    key = lists.contents(keys).sample() if lists.is_packed(keys) else keys[0]
+    return isinstance(key, tuple) and not all(map(is_number, key)) and bool(_leading(key)[0])
+
+
+@native
+def _leading(key: Any) -> tuple[tuple[Any, ...], bool]:
+    """The numbers that a key starts with, and whether that is all of it."""
+    if not isinstance(key, tuple):
+        return ((key,), True) if is_number(key) else ((), False)
+    numbers: tuple[Any, ...] = ()
+    for more, is_whole in map(_leading, key):
+        numbers += more
+        if not is_whole:
+            return numbers, False
+    return numbers, True
+
+
+@implements("itertools.tee")
+def tee(items: Any, n: Any = 2) -> Any:
+    pool = reusable(items)
+    return tuple([iter(pool) for _ in tuple(range(n))])

@@ -1,0 +1,206 @@
+"""The `math` module: Python numbers in and out, with derivatives kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad.ir import FLOAT, PRIMITIVES, Value, constant, state
+from ad.lib.convert import to_value
+from ad.lib.numpy.ufuncs import FORMULAS
+from ad.lib.python.containers import special
+from ad.ops import elementwise as e
+from ad.ops.effects import require
+from ad.ops.special import gamma, gammaln
+from ad.trace.control.branches import raise_if_caught
+from ad.trace.registry import dispatch, implements, native
+from ad.trace.values.tracers import wrap
+
+
+def _real(x: Any) -> Value:
+    if isinstance(x, (str, list, tuple)) or x is None:
+        raise TypeError(f"must be real number, not {type(x).__name__}")
+    return to_value(dispatch(float, x), FLOAT)
+
+
+def _define(name: str, formula: Callable[..., Value]) -> None:
+    @implements(f"math.{name}")
+    @native
+    def apply(*args: Any) -> Any:
+        values = list(map(_real, args))
+        result = formula(*values)
+        if state.caught and result.is_float:
+            is_bad = ~(e.absolute(result) < math.inf)
+            for value in values:
+                is_bad = is_bad & (e.absolute(value) < math.inf)
+            grows = name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "ldexp")
+            too_large = is_bad & e.equal(result, result) & constant(grows)
+            raise_if_caught(too_large, OverflowError("math range error"))
+            raise_if_caught(is_bad & ~too_large, ValueError("math domain error"))
+        return wrap(result, weak=True)
+
+
+for _name in "sqrt cbrt exp expm1 log1p sin cos tan sinh cosh tanh erf erfc fmod copysign".split():
+    _define(_name, PRIMITIVES[_name])
+for _name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"):
+    _define(f"a{_name}", PRIMITIVES[f"arc{_name}"])
+for _name in ("isnan", "isinf", "isfinite", "fabs", "nextafter"):
+    _define(_name, FORMULAS[f"numpy.{_name}"])
+
+
+def _modulus(*legs: Value) -> Value:
+    return e.hypot(legs[0], _modulus(*legs[1:])) if legs[1:] else e.absolute(legs[0])
+
+
+_FORMULAS: dict[str, Callable[..., Value]] = {
+    "pow": e.power,
+    "exp2": lambda x: e.power(2.0, x),
+    "log": lambda x, base=None: e.log(x) if base is None else e.log(x) / e.log(base),
+    "hypot": lambda x, *rest: e.hypot(x, *rest) if len(rest) == 1 else _modulus(x, *rest),
+    "degrees": lambda x: x * (180 / math.pi),
+    "radians": lambda x: x * (math.pi / 180),
+    "lgamma": gammaln,
+    "gamma": gamma,
+    "remainder": lambda x, y: x - y * e.rint(x / y),
+    "ldexp": lambda x, n: x * e.power(2.0, n),
+    "fma": lambda x, y, z: x * y + z,
+}
+for _name, _formula in _FORMULAS.items():
+    _define(_name, _formula)
+
+
+@implements("math.log2")
+def log2(x: Any) -> Any:
+    return float(np.log2(float(x)))
+
+
+@implements("math.log10")
+def log10(x: Any) -> Any:
+    return float(np.log10(float(x)))
+
+
+def _rounding(name: str) -> None:
+    @implements(f"math.{name}")
+    @native
+    def apply(x: Any) -> Any:
+        if method := special(x, name):
+            return dispatch(method, x)
+        return dispatch(int, wrap(FORMULAS[f"numpy.{name}"](to_value(x))))
+
+
+for _name in ("floor", "ceil", "trunc"):
+    _rounding(_name)
+
+
+@implements("math.modf")
+def modf(x: Any) -> Any:
+    whole = float(np.trunc(x))
+    return float(x) - whole, whole
+
+
+@implements("math.frexp")
+def frexp(x: Any) -> Any:
+    mantissa, exponent = np.frexp(float(x))
+    return float(mantissa), int(exponent)
+
+
+@implements("math.ulp")
+def ulp(x: Any) -> Any:
+    return math.nextafter(abs(x), math.inf) - abs(x)
+
+
+@implements("math.isclose")
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    gap = math.fabs(a - b)
+    return bool(a == b) or (gap < math.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
+
+
+@implements("math.fsum")
+def fsum(items: Any) -> Any:
+    """Neumaier's compensated sum, which is exact but for the last place in all but rare cases."""
+    total, lost = 0.0, 0.0
+    for item in items:
+        x = float(item)
+        rounded = total + x
+        lost += (total - rounded) + x if abs(total) >= abs(x) else (x - rounded) + total
+        total = rounded
+    return total + lost if math.isfinite(total) else total
+
+
+@implements("math.prod")
+def prod(items: Any, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+@implements("math.sumprod")
+def sumprod(p: Any, q: Any) -> Any:
+    return sum(x * y for x, y in zip(p, q, strict=True))
+
+
+@implements("math.dist")
+def dist(p: Any, q: Any) -> Any:
+    return math.sqrt(sum((x - y) ** 2 for x, y in zip(p, q, strict=True)))
+
+
+@implements("math.gcd")
+def gcd(*integers: Any) -> Any:
+    common = 0
+    for n in integers:
+        other = abs(int(n))
+        while other:
+            common, other = other, common % other
+    return common
+
+
+@implements("math.lcm")
+def lcm(*integers: Any) -> Any:
+    common = 1
+    for n in integers:
+        common = abs(common // max(math.gcd(common, n), 1) * int(n))
+    return common
+
+
+@native
+def _checked_product(m: Any, n: Any) -> Any:
+    """Python's ints grow without limit, and ours must not wrap around in silence."""
+    fits = to_value(m, FLOAT) * to_value(n, FLOAT) < 2.0**63
+    require(fits, lambda: OverflowError("the result does not fit in a 64-bit integer"))
+    return m * n
+
+
+def _not_negative(*integers: Any) -> None:
+    for n in integers:
+        if n < 0:
+            raise ValueError("the arguments must be non-negative integers")
+
+
+@implements("math.perm", "math.factorial")
+def perm(n: Any, k: Any = None) -> Any:
+    k = n if k is None else k
+    _not_negative(n, k)
+    ways = int(k <= n)
+    for j in range(k):
+        ways = _checked_product(ways, int(n) - j)
+    return ways
+
+
+@implements("math.comb")
+def comb(n: Any, k: Any) -> Any:
+    _not_negative(n, k)
+    ways = int(k <= n)
+    for j in range(min(k, n - k)):
+        shared = math.gcd(ways, j + 1)
+        ways = _checked_product(ways // shared, (int(n) - j) // ((j + 1) // shared))
+    return ways
+
+
+@implements("math.isqrt")
+def isqrt(n: Any) -> Any:
+    _not_negative(n)
+    root = int(math.sqrt(n))
+    return root - int(root * root > n)

@@ -1,0 +1,149 @@
+"""Python's operators, for whatever mixture of tracers, containers and objects they meet."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.ir import BOOL, FLOAT, INT, Value
+from ad.lib.convert import broadcast, to_value
+from ad.lib.numpy.ufuncs import operand
+from ad.lib.python import containers
+from ad.lib.python.containers import special
+from ad.ops.bounds import at_most
+from ad.ops.effects import Failure, check
+from ad.ops.elementwise import equal
+from ad.ops.window import Window
+from ad.trace.context import current
+from ad.trace.control.branches import raise_if_caught
+from ad.trace.python.calls import is_plain
+from ad.trace.registry import dispatch, implements, native
+from ad.trace.values.deferred import Text, text
+from ad.trace.values.objects import is_record
+from ad.trace.values.tracers import (
+    Array,
+    Scalar,
+    Tracer,
+    adopt,
+    is_weak,
+    number_dtype,
+    promoted,
+    python_type,
+    wrap,
+)
+
+UFUNCS = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift,
+    "rshift": np.right_shift, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
+    "neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute,
+}  # fmt: skip
+MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def _negative_exponent() -> Exception:
+    return TraceError(
+        "An int was raised to a negative int, where a float was not expected.",
+        "Make the base a float, as in `2.0 ** k`.",
+    )
+
+
+def _python_arithmetic(name: str, args: Any) -> Any:
+    """Python numbers give Python numbers, and bools count as ints."""
+    values = [to_value(x) for x in args]
+    if name not in ("and", "or", "xor") or any(v.dtype != BOOL for v in values):
+        values = [to_value(x, INT) if v.dtype == BOOL else v for x, v in zip(args, values)]
+    if name == "pow" and not any(v.is_float for v in values):
+        base, exponent = values
+        if at_most(exponent, 0) and not at_most(0, exponent):
+            values = [to_value(x, FLOAT) for x in args]
+        else:
+            values = [base, check(exponent, exponent >= 0, failure=Failure(_negative_exponent))]
+    if name in ("truediv", "floordiv", "mod"):
+        raise_if_caught(equal(values[1], 0), ZeroDivisionError("division by zero"))
+    result = dispatch(UFUNCS[name], *(Scalar(v, weak=True) for v in values))
+    return wrap(to_value(result), weak=True)
+
+
+def _apply(name: str, *args: Any) -> Any:
+    for x, method in zip(args, (name, MIRRORS.get(name, "r" + name))):
+        if found := special(x, method):
+            result = dispatch(found, *(args if x is args[0] else args[::-1]))
+            if result is not NotImplemented:
+                return result
+    if any(isinstance(x, (str, Text)) for x in args) and not is_plain(args):
+        if name in ("add", "mod", "mul"):
+            return text(getattr(operator, name), *args)
+    has_array = any(isinstance(x, Array) for x in args)
+    if not has_array and any(isinstance(x, (list, tuple)) for x in args):
+        if name == "mul" or not any(
+            isinstance(x, (Tracer, np.generic)) and not is_weak(x) for x in args
+        ):
+            return containers.operate(name, *args)
+    if not any(isinstance(x, Tracer) for x in args):
+        if any(isinstance(x, Text) for x in args):
+            raise TraceError("This text depends on traced values.", "Only print or raise it.")
+        with np.errstate(all="ignore"):
+            return adopt(getattr(operator, f"__{name}__")(*args))
+    if any(x is None or isinstance(x, (str, dict)) or is_record(x) for x in args):
+        if name in ("eq", "ne"):
+            return name == "ne"
+        kinds = " and ".join(repr(python_type(x).__name__) for x in args)
+        raise TypeError(f"unsupported operand type(s) for {name}: {kinds}")
+    if all(map(is_weak, args)):
+        return _python_arithmetic(name, args)
+    return dispatch(UFUNCS[name], *args)
+
+
+def _apply_in_place(name: str, x: Any, y: Any) -> Any:
+    if found := special(x, "i" + name):
+        return dispatch(found, x, y)
+    if isinstance(x, (list, dict, set)):
+        return containers.operate_in_place(name, x, y)
+    if not isinstance(x, Array):
+        return _apply(name, x, y)
+    window = x.path[-1] if x.path else None
+    if name in ("add", "sub") and isinstance(window, Window) and window.is_injective:
+        # Accumulating into a part has a cheaper adjoint than reading it and writing it back.
+        if (
+            not special(y, "radd")
+            and promoted(x, y := operand(y)) == x.dtype
+            and x.dtype.kind == "f"
+        ):
+            change: Value = broadcast(to_value(y, x.dtype), x.sizes)
+            x.assign(change if name == "add" else -change, "add")
+            return x
+    return dispatch(UFUNCS[name], x, y, out=x)
+
+
+def _register(name: str, function: Callable[..., Any], spelling: str) -> None:
+    implements(f"operator.__{spelling}__")(native(lambda *args: function(name, *args)))
+
+
+for _name in UFUNCS:
+    _register(_name, _apply, _name)
+    if hasattr(operator, f"__i{_name}__"):
+        _register(_name, _apply_in_place, "i" + _name)
+implements("builtins.abs")(native(lambda x: _apply("abs", x)))
+
+
+@implements("operator.is_")
+@native
+def is_(a: Any, b: Any) -> Any:
+    for x, y in ((a, b), (b, a)):
+        if isinstance(x, Scalar) and x.weak and number_dtype(x) == BOOL and isinstance(y, bool):
+            return _apply("eq", x, y)
+    context = current()
+    if isinstance(a, Array) and isinstance(b, Array) and a.box is not b.box:
+        if context.journal.may_be(a.box, b.box):
+            raise TraceError("Whether these are one array depends on the data.", "Keep a flag.")
+    names = [context.outside.sources.get(id(x)) for x in (a, b)]
+    if a is not b and all(names):
+        context.outside.require(f"{names[0]} is not {names[1]}")
+    return a is b

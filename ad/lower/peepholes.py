@@ -1,0 +1,111 @@
+"""The last rewrites of the array IR, which spare lowering some passes over memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ad.ir import Block, Op, Value, made_by, state, undefined
+from ad.ir.analysis import users_of
+from ad.ops.elementwise import add
+from ad.ops.indexing import compose, is_intact, read, reader, uniform, window_of, write, writer
+from ad.ops.linalg.matmul import matmul, swap_last
+from ad.ops.lowering_hints import packed
+from ad.ops.window import Window, estimate
+from ad.transforms.optimise.stack_to_carry import RowCarrier
+from codegen.loopir import TINY
+
+#: Packing a matrix pays once this many products use it.
+_LEAST_REUSE = 8
+
+
+def prepare(block: Block) -> Block:
+    return _Preparer(block).function(block)
+
+
+class _Preparer(RowCarrier):
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self.users = users_of(block)
+
+    def op(self, op: Op) -> Sequence[Value]:
+        simpler = None
+        if op.prim is add:
+            simpler = self._add_to_product(op)
+        elif op.prim is matmul:
+            simpler = matmul(*_pack_weights(*self.all(op.args[:2])), *self.all(op.args[2:]))
+        elif op.prim is reader:
+            simpler = self._transposed_product(op)
+        elif op.prim is writer and op.attrs["mode"] == "set":
+            simpler = self._assemble_in_place(op)
+        return super().op(op) if simpler is None else [simpler]
+
+    def _add_to_product(self, op: Op) -> Value | None:
+        """`a @ b + c` is one product."""
+        for term, other in (op.args[::-1], op.args):
+            if len(self.users[term]) == 1 and term.block is op.result.block:
+                product, addend = made_by(self[term], matmul), self[other]
+                if product and len(product.args) == 2 and uniform(addend).shape:
+                    if all(map(is_intact, product.args)):
+                        return matmul(*product.args, addend)
+        return None
+
+    def _transposed_product(self, op: Op) -> Value | None:
+        """`(a @ b).T` is `b.T @ a.T`, whose rows are contiguous."""
+        x = op.args[0]
+        product = made_by(self[x], matmul) if x.block is op.result.block else None
+        if not (product and x.ndim == 2 and len(self.users[x]) == 1 and len(product.args) == 2):
+            return None
+        if 1 in x.shape or window_of(op) != Window.along([1, 0], x.shape[::-1]):
+            return None
+        a, b = product.args
+        return swap_last(b) @ swap_last(a) if is_intact(a) and is_intact(b) else None
+
+    def _assemble_in_place(self, op: Op) -> Value | None:
+        """An array that is put together from pieces, and then stored, is put together there."""
+        old, pieces = op.args[1], list[Op]()
+        window = Window.unpack(self.all(op.args[2:]), op.attrs["steps"])
+        while old.op and old.op.prim is writer and old.block is op.result.block:
+            if pieces and len(self.users[old]) > 1:
+                return None
+            pieces.append(old.op)
+            old = old.op.args[0]
+        blank = uniform(self[old]) is undefined(old.dtype)
+        if not (pieces and blank and window.is_injective and estimate(old.shape) > TINY):
+            return None
+        later = self.users[op.args[1]]
+        if (
+            later[0] is not op
+            or None in later
+            or not all(is_intact(self[p.args[1]]) for p in pieces)
+        ):
+            return None
+        result = self[op.args[0]]
+        for piece in reversed(pieces):
+            part = Window.unpack(self.all(piece.args[2:]), piece.attrs["steps"])
+            result = write(result, compose(window, part), self[piece.args[1]], piece.attrs["mode"])
+        if len(later) > 1:
+            self.env[op.args[1]] = read(result, window)
+        return result
+
+
+def _pack_weights(a: Value, b: Value) -> tuple[Value, Value]:
+    """Lay out a matrix that a loop reuses along the axis that the kernel vectorises."""
+    if b.shape[-1] == 1:
+        return swap_last(packed(swap_last(a))) if _is_reused(a) and _is_wide(a.shape[-2]) else a, b
+    return a, packed(b) if _is_reused(b) and _is_wide(b.shape[-1]) else b
+
+
+def _is_wide(size: object) -> bool:
+    return not isinstance(size, int) or size >= 8
+
+
+def _is_reused(x: Value) -> bool:
+    view = made_by(x, reader)
+    if x.ndim > 2 or estimate(x.shape) <= TINY or (view and window_of(view).idle_axes):
+        return False
+    trips = 1
+    for block in reversed(state.stack[1 + (x.block.depth if x.block else 0) :]):
+        if block.count is None:
+            break  # Nothing is hoisted out of a branch.
+        trips *= _LEAST_REUSE if block.count.const is None else int(block.count.const)
+    return trips >= _LEAST_REUSE

@@ -1,0 +1,227 @@
+"""Orthogonal and spectral decompositions of stacks of matrices, by LAPACK.
+
+They are never inlined, because the signs of their vectors have to be NumPy's. The rules are in
+Townsend, "Differentiating the singular value decomposition", 2016, and Giles, 2008.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ad.ir import BOOL, Op, Primitive, Size, Type, Value
+from ad.ops.effects import stop_gradient
+from ad.ops.elementwise import equal, mul0, select
+from ad.ops.indexing import Samples, concatenate, conform, read, spread
+from ad.ops.linalg.common import (
+    Derived,
+    below_diagonal,
+    by_columns,
+    by_rows,
+    diagonal,
+    each,
+    smaller,
+    triangle,
+)
+from ad.ops.linalg.matmul import swap_last as t
+from ad.ops.linalg.triangular import substitute
+from ad.ops.reduction import reduction
+from ad.ops.window import Window
+
+
+def _columns(x: Value, start: Size, stop: Size) -> Value:
+    return read(x, Window.part(x.shape, x.ndim - 1, start, stop - start))
+
+
+def _over_gaps(x: Value, values: Value) -> Value:
+    """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
+    gaps = by_columns(values, x.shape) - by_rows(values, x.shape)
+    return mul0(x, 1 / select(equal(below_diagonal(x.shape), 0), np.inf, gaps))
+
+
+def _completed(d: Value, basis: Value, whole: Value) -> Value:
+    """Extend the tangent `d` of `basis` to the further columns of `whole`, which turn the least."""
+    if whole.shape == basis.shape:
+        return d
+    rest = _columns(whole, basis.shape[-1], whole.shape[-1])
+    return conform(concatenate([d, -(basis @ (t(d) @ rest))], d.ndim - 1), whole.shape)
+
+
+class _Decomposition(Primitive):
+    """The results of `decompose`, whose last two sizes are `sizes`, then whether it converged."""
+
+    shapes: tuple[tuple[int, ...], ...] = (2, 3, 3), (4, 2), (2, 4)
+
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        raise NotImplementedError
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        raise NotImplementedError
+
+    def infer(self, a: Value, rank: Value, **attrs: Any) -> list[Type]:
+        k = rank if rank.const is None else int(rank.const)
+        shapes = self.sizes(a.shape[-2], a.shape[-1], k, **attrs)
+        return [*(Type(a.dtype, a.shape[:-2] + shape) for shape in shapes), Type(BOOL)]
+
+    def evaluate(self, a: np.ndarray, rank: int, **attrs: Any) -> Any:
+        try:
+            return *self.decompose(a, **attrs), True
+        except np.linalg.LinAlgError:
+            return *self.decompose(np.zeros_like(a), **attrs), False
+
+    def of(self, a: Value, **attrs: Any) -> list[Value]:
+        return self(a, smaller(*a.shape[-2:]), **attrs)
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        for shape in self.shapes:
+            yield lambda a: self.of(a, full=False), [rng.normal(size=shape)]
+        yield lambda a: self.of(a, full=True), [rng.normal(size=(3, 2))]
+
+
+class _Eigh(_Decomposition):
+    """Of the symmetric matrices that have these lower triangles."""
+
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        return [(n,), (n, n)]
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        return np.linalg.eigh(a)
+
+    def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
+        (values, vectors, _), d = op.results, tangents[0]
+        turned = t(vectors) @ select(below_diagonal(d.shape) >= 0, d, t(d)) @ vectors
+        return [diagonal(turned), vectors @ _over_gaps(turned, values), None]
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        yield self.of, [rng.normal(size=(2, 3, 3))]
+
+
+class _Svd(_Decomposition):
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        return [(m, m), (k,), (n, n)] if attrs["full"] else [(m, k), (k,), (k, n)]
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        return np.linalg.svd(a, attrs["full"])
+
+    def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
+        (left, s, right, _), d = op.results, tangents[0]
+        u, v = (_columns(x, 0, s.shape[-1]) for x in (left, t(right)))
+        turned = t(u) @ d @ v
+
+        def side(basis: Value, moved: Value, inner: Value) -> Value:
+            scaled = inner * by_columns(s, inner.shape)
+            change = basis @ _over_gaps(scaled + t(scaled), s * s)
+            if basis.shape[-2] == basis.shape[-1]:
+                return change
+            return change + mul0(moved - basis @ inner, by_columns(1 / s, basis.shape))
+
+        du, dv = side(u, d @ v, turned), side(v, t(d) @ u, t(turned))
+        return [_completed(du, u, left), diagonal(turned), t(_completed(dv, v, t(right))), None]
+
+
+class _Qr(_Decomposition):
+    def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
+        return [(m, m), (m, n)] if attrs["full"] else [(m, k), (k, n)]
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        return np.linalg.qr(a, "complete" if attrs["full"] else "reduced")
+
+    def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
+        (whole, r, _), d, k = op.results, tangents[0], op.args[1]
+        q, corner = _columns(whole, 0, k), _columns(t(_columns(r, 0, k)), 0, k)
+        (moved,) = each(
+            lambda a, b: [t(substitute(a, b, True))], d.ndim - 2, corner, t(_columns(d, 0, k))
+        )
+        turned = t(q) @ moved
+        lower = triangle(turned, True, strict=True)
+        dq = _completed(moved + q @ (lower - t(lower) - turned), q, whole)
+        return [dq, triangle(t(whole) @ d + t(dq) @ op.args[0], False), None]
+
+
+def _product(a: Any, b: Any, times: Any = operator.matmul) -> tuple[Value, Value]:
+    """Of complex values, each given as its two parts."""
+    return times(a[0], b[0]) - times(a[1], b[1]), times(a[0], b[1]) + times(a[1], b[0])
+
+
+def _down(x: Value, kind: str = "add") -> Value:
+    """Each column filled with its own reduction."""
+    return by_columns(reduction(x, kind=kind, axes=(x.ndim - 2,)), x.shape)
+
+
+class _Eig(_Decomposition):
+    """The real and imaginary parts of the eigenvalues, of the vectors, and of their inverse.
+
+    The matrix is given by its parts too, side by side.
+    """
+
+    def infer(self, a: Value, rank: Value, **attrs: Any) -> list[Type]:
+        shapes = [a.shape[:-1]] * 2 + [(*a.shape[:-1], a.shape[-2])] * 4
+        return [*(Type(a.dtype, shape) for shape in shapes), Type(BOOL)]
+
+    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+        real, imag = np.split(a, 2, -1)
+        if attrs["hermitian"]:
+            values, vectors = np.linalg.eigh(real + 1j * imag)
+            found = values, vectors, vectors.mT.conj()
+        else:
+            values, vectors = np.linalg.eig(real + 1j * imag if attrs["is_complex"] else real)
+            found = values, vectors, np.linalg.pinv(vectors, 0)
+        return [part for x in found for part in (x.real, x.imag)]
+
+    def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
+        values, v, w = op.results[:2], op.results[2:4], op.results[4:6]
+        shape = v[0].shape
+        n, depth = shape[-1], below_diagonal(shape)
+        d = [read(tangents[0], Window.part(shape, len(shape) - 1, at, n)) for at in (0, n)]
+        if op.attrs["hermitian"]:
+            below = triangle(d[1], True, strict=True)
+            d = [select(depth >= 0, d[0], t(d[0])), below - t(below)]
+        turned, on_diagonal = _product(w, _product(d, v)), equal(depth, 0)
+        x, y = (by_columns(x, shape) - by_rows(x, shape) for x in values)
+        scale = 1 / select(on_diagonal, np.inf, x * x + y * y)
+        mixing = _product(turned, (x * scale, -y * scale), mul0)
+        # LAPACK keeps each vector at unit length, and a component real: the largest that is.
+        raw, size = _product(v, mixing), select(equal(v[1], 0), v[0] * v[0], 0)
+        anchor = equal(size, _down(size, "maximum")) & (size > 1e-16)
+        stretch = _down(v[0] * raw[0] + v[1] * raw[1])
+        turn = _down(select(anchor, mul0(raw[1], 1 / v[0]), 0))
+        fixed = [m - select(on_diagonal, rate, 0) for m, rate in zip(mixing, (stretch, turn))]
+        return [
+            *map(diagonal, turned),
+            *_product(v, fixed),
+            *(-x for x in _product(fixed, w)),
+            None,
+        ]
+
+    def samples(self, rng: np.random.Generator) -> Samples:
+        for hermitian in (False, True):
+            yield (
+                lambda a, h=hermitian: self.of(a, hermitian=h, is_complex=True),
+                [rng.normal(size=(3, 6))],
+            )
+
+
+eigh, svd, qr, eig = _Eigh("eigh"), _Svd("svd"), _Qr("qr"), _Eig("eig")
+
+
+def pseudo_inverse(a: Value, tolerance: Any = 1e-15) -> list[Value]:
+    """The Moore-Penrose inverse, which singular values count, and whether the SVD converged."""
+    u, s, vt, ok = svd.of(stop_gradient(a), full=False)
+    last = [s.ndim - 1]
+    kept = s > tolerance * spread(reduction(s, kind="maximum", axes=tuple(last)), last, s.shape)
+    return [
+        _pseudo_inverse(a, t(vt) @ t(u * by_columns(select(kept, 1 / s, 0), u.shape))),
+        kept,
+        ok,
+    ]
+
+
+def _pseudo_inverse_rule(d: Value, x: Value, a: Value) -> Value:
+    """Golub and Pereyra, 1973. Unlike the SVD's own rule, it allows equal singular values."""
+    left, right = x @ t(x) @ t(d), t(d) @ t(x)
+    return left - (left @ a + x @ d) @ x + (right - x @ a @ right) @ x
+
+
+_pseudo_inverse = Derived("pseudo_inverse", _pseudo_inverse_rule, pseudo_inverse)

@@ -1,0 +1,229 @@
+"""Branches on traced values, and exceptions that are raised in them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ad.errors import TraceError, located
+from ad.ir import BOOL, Block, Value, building, state
+from ad.ir.builder import decided, splice
+from ad.ir.control import arm, close_cond
+from ad.ops.effects import host, ordered_host
+from ad.ops.elementwise import equal, not_equal
+from ad.trace.context import Restart, Signal, current, journal
+from ad.trace.control.merge import Merge
+from ad.trace.control.region_cse import only_raises, shared
+from ad.trace.journal import MISSING, Poison, Region
+from ad.trace.registry import dispatch
+from ad.trace.values.deferred import defer
+from ad.trace.values.merge_types import Case, Choice
+from ad.trace.values.specialise import retry_knowing
+from ad.trace.values.tracers import Scalar, wrap
+
+MAX_CAUGHT = 6  # Raises in one `try` that depend on data; each traces its body once more.
+
+
+def truth(x: Any) -> Any:
+    """`bool(x)`: True, False, or a traced Python bool."""
+    if x is True or x is False:
+        return x
+    if isinstance(x, Scalar):
+        return wrap(decided(x.value if x.dtype == BOOL else not_equal(x.value, 0)), weak=True)
+    return dispatch(bool, x)
+
+
+def flat(lowered: dict[Any, list[Value]]) -> list[Value]:
+    return [value for values in lowered.values() for value in values]
+
+
+class Path:
+    """One arm of a branch, traced and undone."""
+
+    def __init__(self, test: Value, outcome: bool, run: Callable[[], Any], result: dict) -> None:
+        self.block, self.error = arm(test, outcome), None
+        with building(self.block), journal().undone(Region()) as changes:
+            try:
+                journal().write(result, "<value>", run())
+            except TraceError:
+                raise
+            except Exception as error:
+                self.error = located(error, state.line)
+                emit_raise(error)
+        self.case = Case(changes)
+
+
+def branch(
+    test: Any, then: Callable[[], Any], otherwise: Callable[[], Any], lenient: bool = False
+) -> Any:
+    """`then() if test else otherwise()`. With `lenient`, `otherwise` is the unlikely path."""
+    test = truth(test)
+    if isinstance(test, bool):
+        return then() if test else otherwise()
+    value, line, book = test.value, state.line, journal()
+    result, start = book.new({}), Region().start
+    first = Path(value, True, then, result)
+    if first.error:
+        _rule_out(value, first, (first.block, Block()))
+        return otherwise()
+    second = Path(value, False, otherwise, result)
+    state.line = line
+    if second.error:
+        _rule_out(value, second, (Block(), second.block))
+        splice(first.block)
+        book.redo(first.case.changes)
+        return result["<value>"]
+
+    def fail(name: str, problem: str) -> Poison:
+        cause = f"{name} {problem}, depending on the branch at\n  {line}\nIt is used here:"
+        remedy = "Give it one type and number of dimensions on both paths, or use it inside them."
+        return Poison(cause, remedy, lambda: retry_knowing(value))
+
+    merge = Merge([first.case, second.case], start, fail, second.case if lenient else None)
+    for path in (first, second):
+        with building(path.block):
+            path.block.results = flat(merge.lower(path.case))
+    merged = shared(lambda: close_cond(value, first.block, second.block))
+    merge.lift(merged, lambda: retry_knowing(value))
+    return result.get("<value>", MISSING)
+
+
+def when(test: Any, run: Callable[[], None]) -> None:
+    branch(test, run, lambda: None)
+
+
+def chain(tests: Iterable[Callable[[], Any]], is_and: bool) -> Any:
+    """The `and`, or else the `or`, of tests that only run while the outcome is open."""
+    result = is_and
+    for test in tests:
+        result = (
+            branch(result, test, lambda: False) if is_and else branch(result, lambda: True, test)
+        )
+    return result
+
+
+def for_each_option(choice: Choice, run: Callable[[Any], Any], first: int = 0) -> Any:
+    """`run(option)`, in a branch for each thing that `choice` may be."""
+    if first + 1 == len(choice.options):
+        return run(choice.options[first])
+    return branch(
+        wrap(equal(choice.code, first)),
+        lambda: run(choice.options[first]),
+        lambda: for_each_option(choice, run, first + 1),
+    )
+
+
+def raise_if_caught(test: Value, error: Exception) -> None:
+    """Where Python raises and we give inf or NaN, do as Python if a handler is waiting."""
+
+    def throw() -> None:
+        raise error
+
+    if isinstance(error, state.caught):
+        when(wrap(test), throw)
+
+
+def emit_raise(error: BaseException) -> None:
+    """Raise a copy of `error` when the kernel gets here."""
+    values, rebuild = defer((error.args, vars(error)))
+
+    def throw(*data: Any) -> None:
+        raised = type(error).__new__(type(error))
+        raised.args, attributes = rebuild(data)
+        vars(raised).update(copy.deepcopy(attributes))
+        raise raised
+
+    throw.raises = True  # type: ignore[attr-defined]
+    error.__traceback__ = None
+    host(throw, values, [], ordered=True)
+
+
+class Catcher:
+    """An enclosing `try`, as seen by a raise that depends on data."""
+
+    def __init__(self, kinds: tuple[type, ...], splits: int) -> None:
+        self.kinds, self.splits = kinds, splits
+        self.block = state.stack[-1]
+        self.mark = len(self.block.ops)
+
+    def arms(self) -> list[Block]:
+        """The regions that have been entered since the `try`."""
+        return state.stack[self.block.depth + 1 :]
+
+    def can_rewind(self) -> bool:
+        """Running the body again must not repeat an effect, and must meet the same test."""
+        if self.splits >= MAX_CAUGHT or not all(block.facts for block in self.arms()):
+            return False
+        return not any(
+            op.prim is ordered_host for op in _unconditional(self.block.ops[self.mark :])
+        )
+
+
+def _unconditional(ops: Iterable[Any]) -> Iterable[Any]:
+    for op in ops:
+        if not only_raises(op):
+            yield op
+        for block in op.blocks:
+            yield from _unconditional(block.ops)
+
+
+class _Rewind(Signal):
+    def __init__(self, catcher: Catcher, test: Value) -> None:
+        self.catcher, self.test = catcher, test
+
+
+def _rule_out(test: Value, dead: Path, blocks: tuple[Block, Block]) -> None:
+    for catcher in reversed(current().catchers):
+        if isinstance(dead.error, catcher.kinds):
+            if catcher.can_rewind():
+                # The outermost test is the one that the `try` can see.
+                raise _Rewind(catcher, next((t for arm in catcher.arms() for t in arm.facts), test))
+            loops = {current().loops[b].site for b in catcher.arms() if b in current().loops}
+            if not loops <= current().lessons.left:
+                current().lessons.left |= loops
+                raise Restart
+            break
+    close_cond(test, *blocks)
+
+
+def guarded(
+    kinds: tuple[type, ...],
+    body: Callable[[], None],
+    finish: Callable[[Any], None],
+    splits: int = 0,
+) -> None:
+    """Run `body`, then `finish(error)` with the exception of `kinds` that it raised, or None.
+
+    If whether it raises depends on data, branch on that test and run it all again on both sides,
+    where the outcome is known. Its pure ops are shared with the first run.
+    """
+    context, catcher, error = current(), Catcher(kinds, splits), None
+    caught, state.caught = state.caught, (*state.caught, *kinds)
+    context.catchers.append(catcher)
+    rewind, changes = None, {}
+    try:
+        with journal().undone(Region()) as changes:
+            body()
+    except _Rewind as signal:
+        if signal.catcher is not catcher:
+            raise
+        rewind = signal
+    except TraceError:
+        raise
+    except kinds as raised:  # type: ignore[misc]
+        if isinstance(raised, Signal):
+            raise
+        error = raised
+    finally:
+        context.catchers.pop()
+        state.caught = caught
+        if rewind is None:
+            journal().redo(changes)
+    if rewind is None:
+        return finish(error)
+
+    def again() -> None:
+        guarded(kinds, body, finish, splits + 1)
+
+    branch(Scalar(rewind.test, weak=True), again, again)

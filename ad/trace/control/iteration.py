@@ -1,0 +1,321 @@
+"""Iteration. A source calls the consumer once per item, or once for all items of a kept loop."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ad.errors import TraceError
+from ad.ir import FOREVER, Size, as_size, as_value, state
+from ad.ops.effects import require
+from ad.ops.elementwise import equal, minimum, select
+from ad.trace.context import MAX_UNROLLED, Restart, Signal, current, journal
+from ad.trace.control.branches import branch, truth
+from ad.trace.control.loops import Body, LoopSite, keep
+from ad.trace.journal import Region
+from ad.trace.registry import dispatch
+from ad.trace.values import lists
+from ad.trace.values.objects import Opaque, is_record
+from ad.trace.values.specialise import present, resolve, static
+from ad.trace.values.tracers import (
+    Array,
+    Tracer,
+    adopt,
+    number_value,
+    python_type,
+    solid,
+    wrap,
+    wrap_size,
+)
+
+SHORT = 8  # Python sequences of up to this many items are always unrolled.
+#: Takes an item, and says whether to stop.
+Consumer = Callable[[Any], Any]
+
+
+class Series(Opaque):
+    """`length` items, of which `item(k)` is any one. If `keepable`, `k` may be traced."""
+
+    def __init__(self, length: Size, item: Callable[[Any], Any], keepable: bool = True) -> None:
+        self.length, self.item, self.keepable = length, item, keepable
+        journal().new(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(items_of(self))
+
+
+class Cursor(Series):
+    """An iterator over a series: what has been consumed is gone."""
+
+    def __init__(self, length: Size, item: Callable[[Any], Any], keepable: bool = True) -> None:
+        super().__init__(length, item, keepable)
+        self.taken: Any = 0
+        self.reader: Any = None
+
+    def rest(self) -> Series:
+        first = solid(self.taken)
+        length = as_size(as_value(self.length) - number_value(first))
+
+        def item(k: Any) -> Any:
+            if self.reader is not item:
+                raise TraceError(
+                    "This iterator is advanced from two places at once.",
+                    "Index the sequence instead, or call `next` in a `while` loop.",
+                )
+            journal().write(self, "taken", first + k + 1)
+            return self.item(first + k)
+
+        self.reader = item
+        return Series(length, item, self.keepable)
+
+
+class Stream(Opaque):
+    """A generator: `run(consume)` hands over its items until told to stop.
+
+    One that `resumes` keeps its own place. Otherwise `source` is the function, if any, that would.
+    """
+
+    def __init__(
+        self, run: Callable[[Consumer], Any], source: Any = None, resumes: bool = False
+    ) -> None:
+        self.run, self.source, self.resumes = run, source, resumes
+        self.progress: Any = "new"
+        journal().new(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(items_of(self))
+
+
+class Managed(Opaque):
+    """What `contextlib.contextmanager` makes of a generator: a `with` body runs at its `yield`."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+
+
+def as_series(x: Any) -> Series | None:
+    """`x` with random access, unless it is a generator."""
+    x = solid(x)
+    if isinstance(x, Series):
+        return x.rest() if isinstance(x, Cursor) else x
+    if isinstance(x, Stream):
+        return None
+    if isinstance(x, Array) and x.sizes:
+        return Series(x.sizes[0], x.__getitem__)
+    if isinstance(x, range):
+        return Series(len(x), lambda k: x.start + k * x.step)
+    if is_record(x):
+        if hasattr(type(x), "__iter__"):
+            return as_series(dispatch(type(x).__iter__, x))
+        if hasattr(type(x), "__getitem__") and hasattr(type(x), "__len__"):
+            return Series(
+                static(dispatch(len, x)), lambda k: dispatch(type(x).__getitem__, x, k), False
+            )
+    if isinstance(x, Tracer) or is_record(x) or not isinstance(x, Iterable):
+        raise TypeError(f"{python_type(x).__name__!r} object is not iterable")
+    if not isinstance(x, (list, tuple, deque)):
+        x = _drained(present(x) if isinstance(x, dict) else x)
+    length = lists.length(x)
+
+    def item(k: Any) -> Any:
+        if lists.length(x) != length:
+            raise TraceError("This list changes length while it is looped over.", "Use `while`.")
+        return lists.item_at(x, k)
+
+    return Series(length, item, _is_keepable(x))
+
+
+def _is_keepable(x: Any) -> bool:
+    return lists.is_packed(x) or (len(x) > SHORT and lists.can_pack(x))
+
+
+def _drained(x: Iterable[Any]) -> tuple[Any, ...]:
+    if iter(x) is x and id(x) in current().outside.sources:
+        raise TraceError("An iterator from outside would be used up by compiling.", "Pass a list.")
+    items = tuple(itertools.islice(x, MAX_UNROLLED + 1))
+    if len(items) > MAX_UNROLLED:
+        raise _too_long(None)
+    return adopt(items)
+
+
+def _too_long(site: LoopSite | None) -> TraceError:
+    if site and site.site in current().lessons.unrolled:
+        return current().lessons.unrolled[site.site]
+    return TraceError(
+        f"This loop goes over Python objects, and unrolls to more than {MAX_UNROLLED:,} steps.",
+        "Put its data in arrays, and loop over those.",
+        site.line if site else state.line,
+    )
+
+
+def iterate(x: Any, consume: Consumer) -> None:
+    x = solid(x)
+    if is_record(x) and hasattr(type(x), "__iter__"):
+        x = dispatch(type(x).__iter__, x)
+    if isinstance(x, Stream):
+        return _run(x, consume)
+    if type(x) is list and not _is_keepable(x):  # Such a list may grow while we go over it.
+        trips = itertools.takewhile(
+            lambda k: k < static(wrap_size(lists.length(x))), itertools.count()
+        )
+        return _unroll(LoopSite(True), trips, lambda k: consume(lists.item_at(x, k)))
+    series = as_series(x)
+    assert series is not None
+    count, site = series.length, LoopSite(True)
+
+    def body(k: Any) -> Any:
+        return consume(series.item(k))
+
+    if not series.keepable or site.site in current().lessons.unrolled:
+        most = _most_trips(site, count)
+        _unroll(
+            site, range(most), lambda k: branch(k < wrap_size(count), lambda: body(k), lambda: True)
+        )
+    elif not (
+        isinstance(count, int) and count <= 4 * SHORT and _try_unrolling(site, range(count), body)
+    ):
+        keep(site, count, body)
+
+
+def _most_trips(site: LoopSite, count: Size) -> int:
+    if isinstance(count, int):
+        return count
+    for bound in count.op.args if count.op and count.op.prim is minimum else ():
+        if bound.const is not None:  # As when a tuple is zipped with something of unknown length.
+            return int(bound.const)
+    try:
+        return int(resolve(count, "The length of this loop"))
+    except TraceError as error:
+        raise current().lessons.unrolled.get(site.site, error) from None
+
+
+def _run(stream: Stream, consume: Consumer) -> None:
+    if stream.resumes:
+        return stream.run(consume)
+    if stream.progress == "done":
+        return
+    if stream.progress != "new":
+        if stream.source:
+            current().lessons.resumed.add(stream.source)
+            raise Restart
+        raise TraceError("A generator cannot be resumed once stopped.", "Make a list of it first.")
+    stopped = False
+
+    def watched(item: Any) -> Any:
+        nonlocal stopped
+        stop = consume(item)
+        stopped |= stop is not False
+        return stop
+
+    stream.run(watched)
+    journal().write(stream, "progress", "stopped" if stopped else "done")
+
+
+def _unroll(site: LoopSite, trips: Iterable[int], body: Body) -> None:
+    site.note("unrolled")
+    stop, emitted = False, state.emitted
+    for k in trips:
+        if k > MAX_UNROLLED or (k > SHORT and state.emitted - emitted > MAX_UNROLLED):
+            raise _too_long(site)
+        stop = truth(branch(stop, lambda: True, lambda: body(k)))  # noqa: B023
+        if stop is True:
+            break
+
+
+class _TooLarge(Signal):
+    pass
+
+
+def _try_unrolling(site: LoopSite, trips: Iterable[int], body: Body) -> bool:
+    """Unroll a short loop if that makes little code; otherwise undo the attempt."""
+    context, block, emitted = current(), state.stack[-1], state.emitted
+    if site.site in context.lessons.kept:
+        return False
+    marks, total = (len(block.ops), len(block.seen)), len(trips) if isinstance(trips, range) else 0
+    allowance = 240 if 0 < total <= SHORT // 2 else 80 if total <= SHORT else 0
+
+    def measured(k: int) -> Any:
+        stop = body(k)
+        expected = (state.emitted - emitted) * max(total, k + 1) / (k + 1)
+        if total != 1 and (expected > allowance or k > 4 * SHORT):
+            raise _TooLarge
+        return stop
+
+    changes, abandoned = {}, False
+    try:
+        with context.journal.undone(Region()) as changes:
+            _unroll(site, trips, measured)
+    except _TooLarge:
+        abandoned = True
+        context.lessons.kept.add(site.site)
+        del block.ops[marks[0] :]
+        while len(block.seen) > marks[1]:
+            block.seen.popitem()
+    finally:
+        if not abandoned:
+            context.journal.redo(changes)
+    return not abandoned
+
+
+def repeat_while(test: Callable[[], Any], run: Callable[[], Any]) -> None:
+    """`while test(): run()`, where `run` says whether to stop."""
+    first, site = truth(test()), LoopSite(True)
+
+    def body(_: Any) -> Any:
+        return branch(run(), lambda: True, lambda: negation(test()))
+
+    def known_body(k: int) -> Any:
+        stop = truth(body(k))
+        if not isinstance(stop, bool):
+            raise _TooLarge
+        return stop
+
+    if site.site in current().lessons.unrolled:
+        try:
+            if static(first):
+                _unroll(site, itertools.count(), lambda k: static(truth(body(k))))
+        except TraceError as error:
+            raise current().lessons.unrolled.get(site.site, error) from None
+    elif not (first is True and _try_unrolling(site, itertools.count(), known_body)):
+        keep(site, as_size(select(number_value(first), as_value(FOREVER), 0)), body)
+
+
+def negation(x: Any) -> Any:
+    x = truth(x)
+    return not x if isinstance(x, bool) else wrap(~x.value, weak=True)
+
+
+def to_list(x: Any) -> list[Any]:
+    x = solid(x)
+    if isinstance(x, (list, tuple)):
+        return lists.copy_of(x)
+    made = journal().new([])
+
+    def collect(item: Any) -> bool:
+        lists.append(made, item)
+        return False
+
+    iterate(x, collect)
+    return made
+
+
+def items_of(x: Any, count: int | None = None) -> list[Any]:
+    """Every item, separately. `count` is how many are expected, which may fix an unknown length."""
+    x = solid(x)
+    if isinstance(x, Stream) or (is_record(x) and hasattr(type(x), "__iter__")):
+        x = to_list(x)
+    if isinstance(x, (tuple, list)) and not lists.is_packed(x):
+        return list(x)
+    series = as_series(x)
+    assert series is not None
+    length = series.length
+    if count is not None and not isinstance(length, int):
+        require(
+            equal(length, count), lambda n: ValueError(f"expected {count} values, got {n}"), length
+        )
+        length = count
+    if (length := static(wrap_size(length), "The number of items")) > MAX_UNROLLED:
+        raise _too_long(None)
+    return [series.item(k) for k in range(length)]

@@ -1,0 +1,205 @@
+"""Loops that stay loops. The body is traced until the state that it carries stops changing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ad.errors import TraceError
+from ad.ir import TRUE, Block, Size, Step, Value, as_size, as_value, building, state
+from ad.ir.builder import is_open
+from ad.ir.control import close_loop, loop_body
+from ad.ops import indexing
+from ad.ops.bounds import at_most
+from ad.ops.elementwise import select
+from ad.ops.window import elements
+from ad.trace.context import Restart, current, journal
+from ad.trace.control.branches import branch, flat, guarded, raise_if_caught, truth
+from ad.trace.control.merge import Merge
+from ad.trace.control.region_cse import shared
+from ad.trace.journal import Poison, Region
+from ad.trace.values.deferred import defer
+from ad.trace.values.merge_types import Case, Maybe, Rows
+from ad.trace.values.tracers import number_value, wrap, wrap_size
+
+MAX_PASSES = 12
+MAX_PEELED = 2
+#: Runs the trip with this index, and says whether to stop after it.
+Body = Callable[[Any], Any]
+
+
+class LoopSite:
+    """A loop of the program, and the ways out when it cannot be kept as it is."""
+
+    def __init__(self, can_unroll: bool) -> None:
+        self.site, self.line, self.can_unroll = current().site(), state.line, can_unroll
+
+    def note(self, outcome: str) -> None:
+        if current().frames and not current().frames[-1].is_trusted:
+            current().notes[self.line] = outcome
+
+    def unroll(self, reason: TraceError) -> None:
+        if self.can_unroll and self.site not in current().lessons.unrolled:
+            current().lessons.unrolled[self.site] = reason
+            raise Restart
+
+    def peel(self) -> None:
+        if current().lessons.peeled[self.site] < MAX_PEELED:
+            current().lessons.peeled[self.site] += 1
+            raise Restart
+
+    def poison(self, name: str, problem: str) -> Poison:
+        cause = f"{name} {problem} on different trips of\n  {self.line}\nIt is used here:"
+        remedy = "Give it one type and number of dimensions before the loop, as in `np.zeros(n)`."
+        poison = Poison(cause, remedy)
+        poison.retry = lambda: self.retry(TraceError(cause, remedy, state.line))
+        return poison
+
+    def retry(self, reason: TraceError | None = None) -> None:
+        self.peel()
+        self.unroll(reason or TraceError("Arrays that may share memory are changed in this loop."))
+
+
+def keep(site: LoopSite, count: Size, body: Body) -> None:
+    """Emit a loop. A raise that a handler waits for stops it, and is made again after it."""
+    if site.site not in current().lessons.left:
+        return _keep(site, count, body)
+    outcome, errors = journal().new({"error": -1, "stop": False}), dict[Any, Any]()
+
+    def note(error: Exception | None) -> None:
+        if error is not None:
+            if defer((error.args, vars(error)))[0]:  # Such values do not outlive their trip.
+                error.args = (f"raised at {state.line}",)
+                vars(error).clear()
+            number, _ = errors.setdefault((type(error), state.line), (len(errors), error))
+            journal().write(outcome, "error", number)
+            journal().write(outcome, "stop", True)
+
+    def watched(k: Any) -> Any:
+        guarded(state.caught, lambda: journal().write(outcome, "stop", truth(body(k))), note)
+        return outcome["stop"]
+
+    _keep(site, count, watched)
+    for number, error in errors.values():
+        raise_if_caught(number_value(outcome["error"] == number), error)
+
+
+def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
+    """Emit a loop of up to `count` trips, whose indices start at `first`."""
+    site.note("kept")
+    if count == 0:
+        return
+    if first < current().lessons.peeled[site.site]:
+
+        def peel() -> None:
+            stop = number_value(truth(body(first)))
+            _keep(site, as_size(select(stop, 0, as_value(count) - 1)), body, first + 1)
+
+        branch(wrap(as_value(count) > 0), peel, lambda: None, lenient=True)
+        return
+
+    book, start = journal(), Region().start
+    entry = Case()
+    merge = Merge([entry], start, site.poison)
+    for attempt in range(MAX_PASSES):
+        block = loop_body(as_value(count), merge.types())
+        current().loops[block] = site
+        sharing, writes = merge.sharing(start), book.writes
+        try:
+            with building(block), book.undone(Region(is_loop=True)) as changes:
+                merge.lift(block.params[1:], site.retry)
+                _hide_unset(merge, entry)
+                carried = {at: book.load(*place) for at, place in merge.places.items()}
+                go_on = ~number_value(truth(body(wrap_size(as_size(block.params[0] + first)))))
+        except TraceError:
+            raise
+        except Exception as error:
+            if attempt:  # A later trip fails: take the ones before it out of the loop.
+                site.retry()
+                raise
+            # The first trip fails, unless there is none. A branch knows how to say that.
+            failing = functools.partial(_fail_first_trip, site, body, first, error)
+            branch(wrap(as_value(count) > 0), failing, lambda: None)
+            return
+        finally:
+            del current().loops[block]
+        # Writes may also have poisoned what earlier passes made, which no trip will see.
+        end = Case({at: x for at, x in changes.items() if not book.is_newer(x[0], start)})
+        state.line = site.line
+        previous, merge = merge, Merge([*merge.cases, end], start, site.poison, entry)
+        if merge.specs == previous.specs and (
+            writes == book.writes or merge.sharing(start) <= sharing
+        ):
+            return _close(site, block, merge, entry, end, carried, go_on)
+    raise TraceError(
+        "The types in this loop keep changing.", "Give them their final form before it."
+    )
+
+
+def _fail_first_trip(site: LoopSite, body: Body, first: int, error: Exception) -> None:
+    body(first)
+    # It did not fail this time, so what it needs is an index that is known.
+    reason = TraceError(
+        f"This loop needs to know its index when compiling ({error}).",
+        "Give it a length that does not depend on the data.",
+        site.line,
+    )
+    site.unroll(reason)
+    raise reason
+
+
+def _hide_unset(merge: Merge, entry: Case) -> None:
+    """What enters with another type than later trips give it cannot be read before it is set."""
+    for at, found in merge.specs.items():
+        if isinstance(found, Maybe) and entry in found.absent:
+            holder, key = merge.places[at]
+            journal().restate(holder, key, found.other)
+
+
+def _close(
+    site: LoopSite, block: Block, merge: Merge, entry: Case, end: Case, carried: dict, go_on: Value
+) -> None:
+    # A list that only grows by a fixed amount needs no carry: its new rows are stacked.
+    growth = {}
+    for at, before in carried.items():
+        after = end.load(*merge.places[at])
+        if isinstance(after, Rows) and after.base is before and after.added:
+            sizes = [chunk[0].shape[0] for chunk in after.added]
+            is_even = all(None not in t.shape for t in after.element.types())
+            if is_even and all(isinstance(n, int) or is_open(n) for n in sizes):
+                growth[at] = after, sizes
+    stacked = {at: rows for at, (rows, _) in growth.items() if not rows.base.was_read}
+
+    def lower(case: Case) -> dict[Any, list[Value]]:
+        return {
+            at: found.blank() if at in stacked else merge.lower_at(at, case)
+            for at, found in merge.specs.items()
+        }
+
+    inits = lower(entry)
+    with building(block):
+        nexts = lower(end)
+        rows = [indexing.concatenate(c, 0) for new in stacked.values() for c in zip(*new.added)]
+    loop = shared(lambda: close_loop(block, flat(inits), Step(flat(nexts), rows, go_on)))
+
+    finals, results = iter(loop.finals), []
+    for at, values in nexts.items():
+        mine = [next(finals) for _ in values]
+        if isinstance(merge.specs[at], Maybe) and values[0] is TRUE and at_most(1, loop.count):
+            mine[0] = TRUE
+        if at in growth and at not in stacked:
+            length = loop.trips * sum(growth[at][1]) + inits[at][0].shape[0]
+            mine = [indexing.conform(v, (as_size(length), *v.shape[1:])) for v in mine]
+        results += mine
+    earlier = {at: merge.specs[at].pack(entry.load(*merge.places[at]), entry) for at in stacked}  # type: ignore[attr-defined]
+    merge.lift(results, site.retry)
+    stacks = iter(loop.stacks)
+    for at, old in earlier.items():
+        holder, key = merge.places[at]
+        journal().restate(holder, key, old.extended([_merged(next(stacks)) for _ in old.columns]))
+
+
+def _merged(stack: Value) -> Value:
+    """Trips of several rows each, as rows."""
+    return indexing.reshape(stack, (elements(stack.shape[:2]), *stack.shape[2:]))

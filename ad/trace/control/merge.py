@@ -1,0 +1,107 @@
+"""Merging whole states: all the locations that some path of a branch or loop changed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ad.ir import Type, Value
+from ad.trace.context import journal
+from ad.trace.journal import WHOLE, Poison
+from ad.trace.values.merge_types import NOW, Broken, Case, Maybe, Rows, Spec, enlist
+from ad.trace.values.unify import Unifier
+
+
+class Merge:
+    """How the states of `cases` go through one region's results or carries.
+
+    `fail(name, problem)` explains a location that cannot be merged. One that only the case
+    `unlikely` spoils is kept for the others, and fails at run time if it is used on that path.
+    """
+
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        start: int,
+        fail: Callable[[str, str], Poison],
+        unlikely: Case | None = None,
+    ) -> None:
+        self.cases = cases
+        self.places = {at: change[:2] for case in cases for at, change in case.changes.items()}
+        self.specs: dict[Any, Spec] = {}
+        for at, (holder, key) in self.places.items():
+            name = f"`{key}`" if isinstance(key, str) and key.isidentifier() else "This"
+            unify = Unifier(start, lambda why, name=name: fail(name, why), unlikely is not None)  # type: ignore[misc]
+            values = [(case, case.load(holder, key)) for case in cases]
+            found = unify.at(values, key)
+            if isinstance(found, Broken) and unlikely and key is not WHOLE:
+                rest = unify.at([pair for pair in values if pair[0] is not unlikely], key)
+                if not isinstance(rest, Broken):
+                    found = Maybe(rest, found.poison, absent=(unlikely,))
+            self.specs[at] = found
+        self.sources = [dict(self._holders(case)) for case in cases]
+
+    def _holders(self, case: Case) -> Iterator[tuple[Any, Any]]:
+        for at, (holder, key) in self.places.items():
+            value = case.load(holder, key)
+            enlist(holder, self.specs[at], value, case)
+            yield from self.specs[at].holders(value, case, (at,))
+
+    def types(self) -> list[Type]:
+        return [type_ for found in self.specs.values() for type_ in found.types()]
+
+    def lower(self, case: Case) -> dict[Any, list[Value]]:
+        return {at: self.lower_at(at, case) for at in self.places}
+
+    def lower_at(self, at: Any, case: Case) -> list[Value]:
+        return self.specs[at].lower(case.load(*self.places[at]), case)
+
+    def overlaps(self) -> set[tuple[Any, Any]]:
+        """The pairs of paths at which some case may have one and the same object."""
+        return {
+            (p, q)
+            for sources in self.sources
+            for (p, a), (q, b) in itertools.combinations(sources.items(), 2)
+            if journal().may_be(a, b)
+        }
+
+    def sharing(self, start: int) -> set[tuple[Any, Any]]:
+        """All that is known of aliases, for telling when a loop has reached its fixed point."""
+        book, found = journal(), self.overlaps()
+        for sources in self.sources:
+            for path, source in sources.items():
+                others = (
+                    id(source),
+                    *book.peers.get(id(source), ()),
+                    *book.owners.get(id(source), ()),
+                )
+                found |= {
+                    (path, other) for other in others if book.births.get(other, (0,))[0] < start
+                }
+        return found
+
+    def lift(self, values: Sequence[Value], retry: Callable[[], Any]) -> None:
+        """Put the merged values in place, and record what they may alias."""
+        book, stream = journal(), iter(values)
+        merged = {at: found.lift(stream) for at, found in self.specs.items()}
+        made = {
+            p: new for at, x in merged.items() for p, new in self.specs[at].holders(x, NOW, (at,))
+        }
+        # Gather before linking, or two arrays that only swap places would seem to alias.
+        links: list[Any] = [
+            (book.pair, made[p], made[q]) for p, q in self.overlaps() if p in made and q in made
+        ]
+        for sources in self.sources:
+            for path, old in sources.items():
+                if (new := made.get(path)) is not None:
+                    links += [(book.pair, new, x) for x in (old, *book.peers[id(old)].values())]
+                    links += [(book.enlist, x, new) for x in book.owners[id(old)].values()]
+                    links.append((book.inherit, new, old))
+                    book.retries[id(new)] = retry
+        for link, a, b in links:
+            link(a, b)
+        for at, (holder, key) in self.places.items():
+            book.restate(holder, key, merged[at])
+            if isinstance(merged[at], Rows):
+                book.retries.setdefault(id(holder), retry)

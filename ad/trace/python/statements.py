@@ -1,0 +1,359 @@
+"""Walking statements.
+
+`break`, `continue` and `return` set flags, which are variables like any other: they merge at
+branches and are carried by loops. What follows a possible exit runs in a branch on its flag.
+"""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ad.errors import TraceError
+from ad.trace.context import current, journal
+from ad.trace.control.branches import branch, guarded, truth, when
+from ad.trace.control.iteration import Managed, Stream, iterate, negation, repeat_while
+from ad.trace.journal import MISSING
+from ad.trace.python.attributes import get_attribute, set_attribute
+from ad.trace.python.expressions import Expressions, operate, unsupported
+from ad.trace.python.generators import AT, ITEM, LEAST, resumable
+from ad.trace.python.patterns import matches
+from ad.trace.python.source import scope_of
+from ad.trace.registry import dispatch
+from ad.trace.values import lists
+from ad.trace.values.functions import Closure, Frame
+from ad.trace.values.keys import located_item
+from ad.trace.values.tracers import Optional, passable
+
+SKIP, STOP, RETURNED, RESULT = "<skip>", "<stop>", "<returned>", "<result>"
+_FALL_OFF = ast.Return(None)
+
+
+def _always_exits(body: Sequence[ast.stmt]) -> bool:
+    last = body[-1] if body else None
+    if isinstance(last, ast.If):
+        return _always_exits(last.body) and _always_exits(last.orelse)
+    return isinstance(last, (ast.Return, ast.Break, ast.Continue))
+
+
+def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
+    node, scope = function.node, scope_of(function.node)
+    arguments = function.bind(args, kwargs)
+
+    def run(consume: Any = None) -> Any:
+        frame = Frame(scope.bound, function.find, function, scope.globals)
+        frame.variables.update(arguments, **dict.fromkeys((SKIP, STOP, RETURNED), False))
+        frame.consume = consume
+        with frame:
+            if isinstance(node, ast.Lambda):
+                return Walker(frame).located(node.body)
+            Walker(frame).block([*node.body, _FALL_OFF])
+        result = frame.variables.get(RESULT)
+        # Every path has returned by now, even if the merges could not tell.
+        return result.value if type(result) is Optional and result.other is MISSING else result
+
+    if node in current().lessons.resumed:
+        return _resumable_stream(function, arguments)
+    return Stream(run, node) if scope.is_generator else run()
+
+
+def _resumable_stream(function: Closure, arguments: dict[str, Any]) -> Stream:
+    code, scope = resumable(function.node), scope_of(function.node)
+    frame = Frame(scope.bound | code.names, function.find, function, scope.globals)
+    variables, book = frame.variables, journal()
+    variables.update(arguments, **dict.fromkeys((SKIP, STOP, RETURNED), False))
+
+    def run_from(place: int) -> None:
+        book.write(variables, AT, place)
+        with frame:
+            Walker(frame).block(code.body)
+            Walker(frame).flags()
+
+    def resume(place: int) -> None:
+        """A branch for each `yield`, in which it is known what to skip. At 0 all is over."""
+        if place:
+            is_here = branch(variables[LEAST] <= place, lambda: variables[AT] == place, bool)
+            branch(is_here, lambda: run_from(place), lambda: resume(place - 1))
+
+    def trip(consume: Any) -> Any:
+        least = variables[LEAST]
+        branch(least, lambda: resume(code.count), lambda: run_from(0))
+        when(least <= code.once, lambda: book.write(variables, LEAST, least + 1))
+        return branch(variables[AT] == 0, lambda: True, lambda: consume(passable(variables[ITEM])))
+
+    variables[AT] = variables[LEAST] = 0
+    return Stream(lambda consume: repeat_while(lambda: True, lambda: trip(consume)), resumes=True)
+
+
+class Walker(Expressions):
+    def flags(self, skip: Any = False, stop: Any = False, returned: Any = False) -> None:
+        for key, value in ((SKIP, skip), (STOP, stop), (RETURNED, returned)):
+            if self.frame.variables[key] is not value:
+                journal().write(self.frame.variables, key, value)
+
+    def _resume(self, body: Sequence[ast.stmt]) -> None:
+        """Run `body` on a path where no exit has been taken."""
+        self.flags()
+        self.block(body)
+
+    def _skip_if(self, exited: Any, body: Sequence[ast.stmt]) -> None:
+        variables = self.frame.variables
+        branch(exited, lambda: journal().write(variables, SKIP, True), lambda: self._resume(body))
+
+    def block(self, body: Sequence[ast.stmt]) -> None:
+        for k, node in enumerate(body):
+            if (skip := self.frame.variables[SKIP]) is not False:
+                return None if skip is True else self._skip_if(skip, body[k:])
+            if node is not _FALL_OFF:
+                self.at(node)
+            if isinstance(node, ast.If) and _always_exits(node.body) != _always_exits(node.orelse):
+                return self.If(node, body[k + 1 :])
+            method = getattr(self, type(node).__name__, None)
+            if method is None:
+                raise unsupported(f"A `{type(node).__name__}` statement")
+            method(node)
+
+    def If(self, node: ast.If, rest: Sequence[ast.stmt] = ()) -> None:
+        """`rest` follows, and goes in the arm that does not exit: that needs no flag."""
+        then, otherwise = (
+            arm if _always_exits(arm) else [*arm, *rest] for arm in (node.body, node.orelse)
+        )
+        branch(self.test(node.test), lambda: self.block(then), lambda: self.block(otherwise))
+
+    def _trip(self, body: Sequence[ast.stmt]) -> Any:
+        self._resume(body)
+        journal().write(self.frame.variables, SKIP, False)
+        return self.frame.variables[STOP]
+
+    def _after_loop(self, orelse: Sequence[ast.stmt]) -> None:
+        stopped, returned = self.frame.variables[STOP], self.frame.variables[RETURNED]
+        self.flags(returned, returned, returned)
+        if orelse:
+            when(negation(stopped), lambda: self._resume(orelse))
+
+    def For(self, node: ast.For) -> None:
+        def consume(item: Any) -> Any:
+            self.at(node)
+            self.assign(node.target, item)
+            return self._trip(node.body)
+
+        source = self.value(node.iter)
+        self.at(node)
+        iterate(source, consume)
+        self._after_loop(node.orelse)
+
+    def While(self, node: ast.While) -> None:
+        def test() -> Any:
+            self.at(node)
+            result = self.test(node.test)
+            self.at(node)
+            return result
+
+        repeat_while(test, lambda: self._trip(node.body))
+        self._after_loop(node.orelse)
+
+    def Break(self, node: ast.Break) -> None:
+        self.flags(True, True)
+
+    def Continue(self, node: ast.Continue) -> None:
+        self.flags(True)
+
+    def Return(self, node: ast.Return) -> None:
+        journal().write(
+            self.frame.variables, RESULT, self.loose(node.value) if node.value else None
+        )
+        self.flags(True, True, True)
+
+    def _give(self, item: Any) -> Any:
+        """Hand an item to the generator's consumer. If that stops, the generator returns."""
+        stop = truth(self.frame.consume(item))
+        self.flags(stop, stop, stop)
+        return stop
+
+    def Expr(self, node: ast.Expr) -> None:
+        match node.value:
+            case ast.Yield(item):
+                self._give(self.loose(item) if item else None)
+            case ast.YieldFrom(source):
+                iterate(self.value(source), self._give)
+            case other:
+                self.loose(other)
+
+    def Yield(self, node: ast.AST) -> None:
+        raise unsupported("Using the value of a `yield`", "Write `yield` as a statement.")
+
+    YieldFrom = Yield
+
+    def Assign(self, node: ast.Assign) -> None:
+        value = self.loose(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.loose(node.value))
+
+    def AugAssign(self, node: ast.AugAssign) -> None:
+        def updated(old: Any) -> Any:
+            return operate(node.op, old, self.value(node.value), prefix="i")
+
+        def update_item(owner: Any) -> None:
+            owner, index = located_item(owner, self.value(target.slice))
+            if isinstance(owner, list) and not isinstance(index, slice):
+                return lists.update_item(owner, index, updated, rebind=True)
+            dispatch(
+                operator.setitem, owner, index, updated(dispatch(operator.getitem, owner, index))
+            )
+
+        target: Any = node.target
+        if isinstance(target, ast.Name):
+            self.bind(target.id, updated(self.value(target)))
+        elif isinstance(target, ast.Attribute):
+            owner, name = self.value(target.value), self.private(target.attr)
+            set_attribute(owner, name, updated(get_attribute(owner, name)))
+        else:
+            self.change(target.value, update_item)
+
+    def Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Subscript):
+                dispatch(operator.delitem, self.value(target.value), self.value(target.slice))
+            elif isinstance(target, (ast.Tuple, ast.List)):
+                self.Delete(ast.Delete(target.elts))
+            else:
+                self.assign(target, MISSING)
+
+    def Pass(self, node: ast.stmt) -> None:
+        pass
+
+    Global = Nonlocal = Pass
+
+    def Assert(self, node: ast.Assert) -> None:
+        def fail() -> None:
+            raise AssertionError(*([self.value(node.msg)] if node.msg else []))
+
+        if __debug__:
+            when(negation(self.test(node.test)), fail)
+
+    def Raise(self, node: ast.Raise) -> None:
+        if node.exc is None:
+            raise self.frame.variables.get("<handling>") or RuntimeError("No active exception")
+        raise self.value(node.exc)
+
+    def Try(self, node: ast.Try) -> None:
+        kinds = [self.value(h.type) if h.type else BaseException for h in node.handlers]
+
+        def finish(error: BaseException | None) -> None:
+            if error is None:
+                return self.block(node.orelse)
+            handler = next(h for h, kind in zip(node.handlers, kinds) if isinstance(error, kind))
+            self.frame.variables["<handling>"] = journal().new(error)
+            if handler.name:
+                self.bind(handler.name, error)
+            self.block(handler.body)
+
+        def attempt() -> None:
+            caught = tuple(
+                k for kind in kinds for k in (kind if isinstance(kind, tuple) else [kind])
+            )
+            guarded(caught, lambda: self.block(node.body), finish)
+
+        self._finally(
+            attempt if kinds else lambda: self.block(node.body),
+            lambda _: self.block(node.finalbody),
+        )
+
+    def _finally(self, run: Callable[[], Any], clean_up: Callable[[Any], Any]) -> None:
+        """`clean_up(error)` follows `run` however that ends, and swallows the error if true."""
+        try:
+            run()
+        except TraceError:
+            raise
+        except Exception as error:
+            if clean_up(error) is not True:
+                raise
+        else:
+            flags = [self.frame.variables[key] for key in (SKIP, STOP, RETURNED)]
+            self.flags()
+            clean_up(None)
+            when(negation(self.frame.variables[SKIP]), lambda: self.flags(*flags))
+
+    def With(self, node: ast.With, at: int = 0) -> None:
+        if at == len(node.items):
+            return self.block(node.body)
+        item = node.items[at]
+        manager = self.value(item.context_expr)
+
+        def body(entered: Any) -> bool:
+            if item.optional_vars:
+                self.assign(item.optional_vars, entered)
+            self.With(node, at + 1)
+            return False
+
+        if isinstance(manager, Managed):
+            return iterate(manager.stream, body)
+        entered = dispatch(get_attribute(manager, "__enter__"))
+        leave = get_attribute(manager, "__exit__")
+        self._finally(lambda: body(entered), lambda e: dispatch(leave, e and type(e), e, None))
+
+    def Match(self, node: ast.Match) -> None:
+        subject = self.loose(node.subject)
+
+        def attempt(cases: list[ast.match_case]) -> None:
+            if cases:
+                case = cases[0]
+                guard = (lambda: self.test(case.guard)) if case.guard else (lambda: True)  # type: ignore[arg-type]
+                test = branch(matches(self, case.pattern, subject), guard, lambda: False)
+                branch(test, lambda: self.block(case.body), lambda: attempt(cases[1:]))
+
+        attempt(node.cases)
+
+    def _decorated(self, node: Any, made: Any) -> None:
+        for decorator in reversed(node.decorator_list):
+            made = dispatch(self.value(decorator), made)
+        self.bind(node.name, made)
+
+    def FunctionDef(self, node: ast.FunctionDef) -> None:
+        self._decorated(node, self.Lambda(node))
+
+    def ClassDef(self, node: ast.ClassDef) -> None:
+        if node.keywords:
+            raise unsupported("A metaclass here", "Define the class outside the compiled function.")
+        bases, cell = tuple(map(self.value, node.bases)), journal().new({})
+        frame = Frame(scope_of(node).bound, self.frame.find, self.frame.function)
+        # Methods see the scope around the class, not its body.
+        frame.enclosing = lambda name: (
+            (cell, name) if name == "__class__" else self.frame.find(name)
+        )
+        frame.variables.update(dict.fromkeys((SKIP, STOP, RETURNED), False))
+        with frame:
+            Walker(frame).block(node.body)
+        entries = {key: x for key, x in frame.variables.items() if key.isidentifier()}
+        fields = [n.target for n in node.body if isinstance(n, ast.AnnAssign)]
+        entries["__annotations__"] = {n.id: Any for n in fields if isinstance(n, ast.Name)}
+        entries["__module__"] = "__main__"
+        cell["__class__"] = types.new_class(
+            node.name, bases, None, lambda space: space.update(entries)
+        )
+        self._decorated(node, journal().new(cell["__class__"]))
+
+    def Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            module = importlib.import_module(alias.name)
+            top = alias.name.partition(".")[0]
+            self.bind(alias.asname or top, module if alias.asname else importlib.import_module(top))
+
+    def ImportFrom(self, node: ast.ImportFrom) -> None:
+        names = [alias.name for alias in node.names]
+        package = (
+            {"__package__": journal().load(self.frame.function.globals, "__package__")}
+            if node.level
+            else {}
+        )
+        module = __import__(node.module or "", package, None, names, node.level)
+        for alias in node.names:
+            self.bind(alias.asname or alias.name, get_attribute(module, alias.name))

@@ -1,0 +1,103 @@
+"""Complex numbers and arrays under a trace: pairs of real ones."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.trace.context import journal
+from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements
+from ad.trace.values.tracers import Array, Tracer, number_dtype
+
+
+def assembled(real: Any, imag: Any) -> Any:
+    """The plain complex number or array with these parts."""
+    if type(real) is float:
+        return complex(real, imag)
+    z = np.empty(np.shape(real), np.result_type(real, np.complex64))
+    z.real, z.imag = real, imag
+    return z if isinstance(real, np.ndarray) else z[()]
+
+
+class Complex:
+    """`real` and `imag` have one shape and one float dtype, and are never rebound.
+
+    The tracer sees a plain object, so containers, transforms and operators need no more.
+    """
+
+    stands_for: type = complex
+    __array_ufunc__, __array_function__ = Tracer.__array_ufunc__, Tracer.__array_function__
+    real: Any
+    imag: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype":
+            return np.result_type(number_dtype(self.real), np.complex64)
+        if attribute := IMPLEMENTATIONS.get(f"ndarray@{name}"):
+            return dispatch(attribute, self)
+        if method := IMPLEMENTATIONS.get(f"ndarray.{name}"):
+            return functools.partial(dispatch, method, self)
+        raise AttributeError(f"{self.stands_for.__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("real", "imag") or not isinstance(self.real, Array):
+            raise AttributeError(f"attribute {name!r} of a complex value is not writable")
+        getattr(self, name)[...] = value
+
+    def __getitem__(self, index: Any) -> Any:
+        return paired(*(dispatch(operator.getitem, x, index) for x in (self.real, self.imag)))
+
+    def __bool__(self) -> Any:
+        return dispatch(bool, dispatch(np.not_equal, self, 0))
+
+    def __float__(self) -> float:
+        raise TraceError("A complex value is used as a real one.", "Take its `.real` or `abs`.")
+
+    def exported(self) -> tuple[Any, ...]:
+        return assembled, self.real, self.imag
+
+
+class ComplexArray(Complex):
+    stands_for = np.ndarray
+
+    def __len__(self) -> Any:
+        return dispatch(len, self.real)
+
+    def __iter__(self) -> Any:
+        return dispatch(map, paired, self.real, self.imag)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        dispatch(IMPLEMENTATIONS["<complex store>"], self, index, value)
+
+
+def define_operator(name: str, ufunc: Any) -> None:
+    setattr(Complex, f"__{name}__", lambda *args: dispatch(ufunc, *args))
+    if hasattr(operator, f"__i{name}__"):
+        setattr(Complex, f"__r{name}__", lambda x, y: dispatch(ufunc, y, x))
+        setattr(ComplexArray, f"__i{name}__", lambda x, y: dispatch(ufunc, x, y, out=x))
+
+
+@implements("<complex>")
+def paired(real: Any, imag: Any) -> Any:
+    """The complex value that consists of these very parts."""
+    if not isinstance(real, Tracer) and not isinstance(imag, Tracer):
+        return assembled(real, imag)
+    made = journal().new(object.__new__(ComplexArray if isinstance(real, Array) else Complex))
+    vars(made).update(real=real, imag=imag)
+    return made
+
+
+def is_complex(x: Any) -> bool:
+    return isinstance(x, (Complex, complex, np.complexfloating))
+
+
+def is_complex_dtype(x: Any) -> bool:
+    if isinstance(x, str):
+        return x in ("complex", "complex64", "complex128", "c8", "c16")
+    if isinstance(x, type):
+        return issubclass(x, (complex, np.complexfloating))
+    return isinstance(x, np.dtype) and x.kind == "c"

@@ -1,0 +1,134 @@
+"""Python values with tracers inside, to be completed by the host at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad.ir import Value
+from ad.trace.context import journal
+from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.values.complex import Complex, assembled
+from ad.trace.values.merge_types import (
+    Choice,
+    Dense,
+    Listed,
+    Maybe,
+    Number,
+    OneOf,
+    Padded,
+    Pair,
+    Record,
+    Rows,
+    Spec,
+)
+from ad.trace.values.objects import Opaque, uninitialised
+from ad.trace.values.tracers import Array, Optional, Tracer, solid
+
+Builder = Callable[[Iterator[Any]], Any]
+
+
+class Text(Opaque):
+    """A string that depends on traced values: `function(*args)`, once they are known."""
+
+    stands_for = str
+
+    def __init__(self, function: Callable[..., str], *args: Any) -> None:
+        self.values, rebuild = defer(args)
+        self.render = lambda data: function(*rebuild(data))
+        journal().new(self)
+
+
+def text(function: Callable[..., str], *args: Any) -> str | Text:
+    later = Text(function, *args)
+    return later if later.values else later.render(())
+
+
+def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
+    """The IR values in `x`, and a function that makes a plain `x` from their contents."""
+    values: list[Value] = []
+
+    def take(*more: Value) -> Callable[[Iterator[Any]], list[Any]]:
+        values.extend(more)
+        return lambda data: [next(data) for _ in more]
+
+    def visit(x: Any) -> Builder:
+        if isinstance(x, Optional) and x.other is None:
+            flag, inner = take(x.flag), visit(x.value)
+            return lambda data: _present(flag(data)[0], inner(data))
+        x = solid(x)
+        if isinstance(x, Tracer):
+            part, convert = take(x.value), np.array if isinstance(x, Array) else _scalar(x.weak)
+            return lambda data: convert(part(data)[0])
+        if isinstance(x, Choice):
+            part, options = take(x.code), x.options
+            return lambda data: options[part(data)[0]]
+        if isinstance(x, Complex):
+            both = visit((x.real, x.imag))
+            return lambda data: assembled(*both(data))
+        if isinstance(x, Text):
+            part, render = take(*x.values), x.render
+            return lambda data: render(part(data))
+        if isinstance(x, list) and isinstance(rows := solid(journal().load(x, WHOLE)), Rows):
+            part, element = take(*rows.read()), rows.element
+            return lambda data: unpack(element, *part(data))
+        if isinstance(x, (tuple, list)):
+            parts, kind = [visit(item) for item in x], type(x)
+            make = list if isinstance(x, list) else lambda items: tuple.__new__(kind, items)  # type: ignore[type-var]
+            return lambda data: make([build(data) for build in parts])
+        if isinstance(x, dict):
+            entries = {key: visit(item) for key, item in x.items()}
+            return lambda data: {key: build(data) for key, build in entries.items()}
+        return lambda data: x
+
+    build = visit(x)
+    return values, lambda data: build(iter(data))
+
+
+def _present(flag: Any, value: Any) -> Any:
+    return value if flag else None
+
+
+def _scalar(weak: bool) -> Callable[[Any], Any]:
+    return (lambda x: x.item()) if weak else (lambda x: x)
+
+
+def unpack(element: Spec, *columns: np.ndarray) -> list[Any]:
+    """The Python list that `Rows` with these columns stands for."""
+    if isinstance(element, Number):
+        return columns[0].tolist() if element.weak else list(columns[0])
+    return [_item(element, iter(row)) for row in zip(*columns)]
+
+
+def _item(spec: Any, data: Iterator[Any]) -> Any:
+    if isinstance(spec, (Number, Dense)):
+        return np.array(next(data)) if isinstance(spec, Dense) else _scalar(spec.weak)(next(data))
+    if isinstance(spec, OneOf):
+        return spec.options[next(data)]
+    if isinstance(spec, Padded):
+        return _item(spec.inner, iter([next(data)[: next(data)]]))
+    if isinstance(spec, Pair):
+        return assembled(_item(spec.part, data), _item(spec.part, data))
+    if isinstance(spec, Maybe):
+        flag, value = next(data), _item(spec.inner, data)
+        return value if flag else spec.other
+    if isinstance(spec, Listed):
+        return unpack(spec.element, *(next(data) for _ in spec.types()))
+    if not isinstance(spec, Record):
+        return spec.value
+    items, kind = [_item(part, data) for part in spec.parts], type(spec.example)
+    if spec.keys is None:
+        return tuple.__new__(kind, items)
+    if spec.keys == (WHOLE,):
+        return kind(items[0])
+    return assemble(kind, {key: x for key, x in zip(spec.keys, items) if x is not MISSING})
+
+
+def assemble(kind: Any, entries: dict[Any, Any]) -> Any:
+    """A dict or object of class `kind`, without running its constructor."""
+    made = uninitialised(kind)
+    for key, value in entries.items():
+        poke(made, key, value)
+    return made

@@ -1,0 +1,129 @@
+"""Functions and frames, as the tracer holds them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Collection
+from types import MethodType
+from typing import Any
+
+from ad.errors import TraceError
+from ad.trace.context import MAX_CALLS, MAX_DEPTH, current, journal
+from ad.trace.journal import MISSING
+from ad.trace.registry import dispatch
+from ad.trace.values.objects import Opaque
+
+
+class Frame:
+    """The variables of one call, comprehension or class body.
+
+    `find(name)` gives the holder and key of any name that is not bound here.
+    """
+
+    def __init__(
+        self,
+        bound: Collection[str],
+        find: Callable[[str], tuple[Any, Any]],
+        function: Closure,
+        declared: Collection[str] = (),
+    ) -> None:
+        self.bound, self.outer, self.function, self.declared = bound, find, function, declared
+        self.is_trusted, self.file = function.is_trusted, function.file
+        self.variables: dict[str, Any] = journal().new({})
+        self.node: Any = None  # What is being run.
+        self.enclosing = self.find  # How the functions defined here find their variables.
+        self.consume: Any = None  # In a generator, where its items go.
+
+    def __enter__(self) -> None:
+        frames = current().frames
+        if len(frames) > MAX_DEPTH:
+            raise TraceError(
+                f"Calls nest more than {MAX_DEPTH} deep, as when recursion ends on traced values.",
+                "Write the recursion as a loop.",
+            )
+        current().calls += not self.is_trusted
+        if current().calls > MAX_CALLS:
+            raise TraceError(
+                f"The function unrolls to more than {MAX_CALLS:,} calls.",
+                "Write recursion as a loop, and put data in arrays.",
+            )
+        frames.append(self)
+
+    def __exit__(self, *error: Any) -> None:
+        current().frames.pop()
+
+    def find(self, name: str) -> tuple[Any, Any]:
+        if name in self.bound:
+            return self.variables, name
+        return (self.function.globals, name) if name in self.declared else self.outer(name)
+
+
+class Closure(Opaque):
+    """A Python function: one from outside (`real`), or one defined under the trace."""
+
+    stands_for = type(lambda: None)
+    real: Any = None
+    node: Any = None  # None if there is no source to trust.
+    owner: str = ""  # The enclosing class, for private names.
+
+    def __init__(self, name: str, file: str, namespace: dict, is_trusted: bool) -> None:
+        self.__name__ = self.__qualname__ = name
+        self.file, self.globals, self.is_trusted = file, namespace, is_trusted
+        self.find: Callable[[str], tuple[Any, Any]] = lambda name: (namespace, name)
+        self.defaults: Callable[[], tuple[Any, Any]] = lambda: ((), {})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(self, *args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<function {self.__name__}>"
+
+    def bind(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The parameters' values for a call."""
+        spec: ast.arguments = self.node.args
+        names = [a.arg for a in (*spec.posonlyargs, *spec.args)]
+        bound = dict(zip(names, args))
+        if spec.vararg:
+            bound[spec.vararg.arg] = tuple(args[len(names) :])
+        elif len(args) > len(names):
+            self._reject(f"takes {len(names)} positional arguments but {len(args)} were given")
+        extra = journal().new({}) if spec.kwarg else {}
+        keywords = [a.arg for a in (*spec.args, *spec.kwonlyargs)] if kwargs else ()
+        for name, value in kwargs.items():
+            if name in keywords and name in bound:
+                self._reject(f"got multiple values for argument {name!r}")
+            (bound if name in keywords else extra)[name] = value
+        if spec.kwarg:
+            bound[spec.kwarg.arg] = extra
+        elif extra:
+            self._reject(f"got an unexpected keyword argument {next(iter(extra))!r}")
+        if absent := [n for n in (*names, *(a.arg for a in spec.kwonlyargs)) if n not in bound]:
+            positional, named = self.defaults()
+            defaults = dict(zip(names[::-1], positional[::-1])) | named
+            for name in absent:
+                if defaults.get(name, MISSING) is MISSING:
+                    self._reject(f"missing required argument {name!r}")
+                bound[name] = defaults[name]
+        return bound
+
+    def _reject(self, problem: str) -> None:
+        error = TypeError(f"{self.__name__}() {problem}")
+        if self.is_trusted and "keyword" in problem:
+            raise TraceError(f"{error}.", "That option is not supported: leave it out.")
+        raise error
+
+
+class Transformed(Opaque):
+    """Under a trace, calling this is `transform(function, *args, **kwargs)`."""
+
+    def __init__(self, function: Any, transform: Callable[..., Any]) -> None:
+        self.function, self.transform = function, transform
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(self, *args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)

@@ -1,0 +1,199 @@
+"""Lists and tuples. A list holds its items until a kept loop or traced index packs it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ad.ir import Size, Value, as_size, as_value
+from ad.ops import indexing
+from ad.ops.effects import checked_index
+from ad.ops.elementwise import minimum
+from ad.ops.window import Window
+from ad.trace.context import current, journal
+from ad.trace.journal import WHOLE, Poison, clock
+from ad.trace.values.merge_types import NOW, Broken, Listed, Rows, enlist, evened
+from ad.trace.values.specialise import as_index, retry_knowing, static
+from ad.trace.values.tracers import solid, wrap_size
+from ad.trace.values.unify import Unifier
+
+MANY = 64  # More copies of a number than this are packed from the start.
+
+
+def contents(x: Any) -> Any:
+    """A tuple of the items, or `Rows`."""
+    return x if isinstance(x, tuple) else solid(journal().load(x, WHOLE))
+
+
+def is_packed(x: Any) -> bool:
+    return isinstance(x, (list, deque)) and isinstance(contents(x), Rows)
+
+
+def length(x: Any) -> Size:
+    items = contents(x)
+    return items.length if isinstance(items, Rows) else len(items)
+
+
+def holding(items: Any, *sources: Any) -> list[Any]:
+    """A new list with these contents, whose items may be those of the lists `sources`."""
+    made = journal().new([])
+    journal().restate(made, WHOLE, items)
+    for source in sources:
+        journal().inherit(made, source, added=True)
+    return made
+
+
+def copy_of(x: Any) -> list[Any]:
+    items = contents(x)
+    return holding(items if isinstance(items, Rows) else tuple(items), x)
+
+
+def _unlike(problem: str, owner: Any = None) -> Poison:
+    """What may help is to keep apart the items of the list `owner`, or to unroll the loops here."""
+    loops, packed_by = list(current().loops.values()), journal().retries.get(id(owner))
+
+    def retry() -> None:
+        current().outside.unpack()
+        if packed_by:
+            packed_by()
+        for site in reversed(loops):
+            site.unroll(poison.error())
+
+    poison = Poison(f"This {problem}.", "Use an array, or one list for each kind of item.", retry)
+    return poison
+
+
+def _spec(*parts: Any) -> Any:
+    return Unifier(next(clock), _unlike).listed([(NOW, part) for part in parts])
+
+
+def can_pack(x: Any) -> bool:
+    return not isinstance(_spec(contents(x)), Broken)
+
+
+def pack(owner: Any, *parts: Any) -> list[Rows]:
+    """Contents of lists as `Rows` of one kind, which are to go in the list `owner`."""
+    spec = _spec(*parts)
+    if not isinstance(spec, Listed):
+        spec.poison.fail()
+    for k, part in enumerate(parts):
+        enlist(owner, spec, part, NOW, added=k > 0)
+    return [spec.pack(part, NOW) for part in parts]
+
+
+def _stand_for_items(made: Any, x: Any) -> None:
+    """`made` may be any like item of the list `x`, and so be in any other list that shares one."""
+    book = journal()
+    for member in list(book.members[id(x)].values()):
+        if type(member) is type(made):
+            book.pair(made, member)
+            for owner in list(book.owners[id(member)].values()):
+                if owner is not x:
+                    book.enlist(owner, made)
+
+
+def item_at(x: Any, index: Any) -> Any:
+    items, position = contents(x), as_index(index)
+    is_copy = not isinstance(items, Rows)
+    if is_copy:
+        if not items:
+            raise IndexError("list index out of range")
+        if isinstance(position, int) or not can_pack(x):
+            return items[static(wrap_size(position), "An index into a list of Python objects")]
+        x = holding(())
+        (items,) = pack(x, items)
+    item = items.item(checked_index(as_value(position), items.length))
+    book = journal()
+    for _, made in items.element.holders(item, NOW):
+        _stand_for_items(made, x)
+        book.enlist(x, made)
+        book.retries[id(made)] = _unlike("changes an item of a list in place", x).retry
+        if is_copy:  # With the index known, a write would reach the item itself.
+            book.before_write[id(made)] = lambda: retry_knowing(as_value(position))
+    return item
+
+
+def set_item(x: Any, index: Any, item: Any) -> None:
+    items, position = contents(x), as_index(index)
+    if not isinstance(items, Rows) and (
+        isinstance(position, int) or isinstance(_spec(items, (item,)), Broken)
+    ):
+        changed = list(items)
+        changed[static(wrap_size(position), "An index into a list of Python objects")] = item
+        return journal().write(x, WHOLE, tuple(changed))
+    rows, new = pack(x, items, (item,))
+    at = checked_index(as_value(position), rows.length)
+    columns = [
+        indexing.write(column, Window.row(column.shape, at), indexing.row(one, 0))
+        for column, one in map(evened, rows.read(), new.columns)
+    ]
+    journal().write(x, WHOLE, Rows(rows.element, columns))
+
+
+def update_item(x: Any, index: Any, mutate: Callable[[Any], Any], rebind: bool = False) -> None:
+    """Call `mutate` on an item, and if `rebind` put its result in the item's place."""
+    position, book = as_index(index), journal()
+    if not is_packed(x) and (isinstance(position, int) or not can_pack(x)):
+        result = mutate(solid(item_at(x, index)))
+        return set_item(x, index, result) if rebind else None
+    (rows,) = pack(x, contents(x))
+    item = solid(rows.item(checked_index(as_value(position), rows.length)))
+    mutable = [holder for _, holder in rows.element.holders(item, NOW)]
+    if mutable and id(x) in book.repeats:
+        _unlike("list holds one object several times, and that is changed in place", x).fail()
+    for made in mutable:
+        _stand_for_items(made, x)
+    book.restate(x, WHOLE, rows)
+    result = mutate(item)
+    was_plain = id(x) not in book.repeats
+    set_item(x, index, result if rebind else item)
+    if was_plain and (result is item or not rebind):  # It only went back to its own place.
+        book.repeats.discard(id(x))
+
+
+def extend(x: Any, more: Any) -> None:
+    """Add `more`, the contents of another list."""
+    items = contents(x)
+    if isinstance(items, Rows) or isinstance(more, Rows):
+        rows, new = pack(x, items, more)
+        rows = rows.extended(new.read())
+        if (most := getattr(x, "maxlen", None)) is not None:
+            kept = minimum(as_value(rows.length), most)
+            rows = _window(rows, as_size(rows.length - kept), 1, as_size(kept))
+        return journal().write(x, WHOLE, rows)
+    journal().write(x, WHOLE, (*items, *more))  # A bounded deque drops its oldest items itself.
+
+
+def append(x: Any, item: Any) -> None:
+    extend(x, (item,))
+
+
+def window_of(x: Any, start: Size, step: int, size: Size) -> list[Any]:
+    """A slice of a list, whose bounds are already clamped."""
+    made = holding((), x)
+    journal().restate(made, WHOLE, _window(pack(made, contents(x))[0], start, step, size))
+    return made
+
+
+def _window(rows: Rows, start: Size, step: int, size: Size) -> Rows:
+    def part(column: Value) -> Value:
+        window = Window.part(column.shape, 0, start, size)
+        steps = [[step * s for s in window.steps[0]], *window.steps[1:]]
+        return indexing.read(column, Window.of(window.starts, steps, window.shape))
+
+    return Rows(rows.element, [part(column) for column in rows.read()])
+
+
+def pop_end(x: Any, end: int) -> Any:
+    """Remove and return the first (0) or last (-1) item of a packed list."""
+    item, rows = item_at(x, end), contents(x)
+    shorter = as_size(as_value(rows.length) - 1)
+    columns = [
+        indexing.resize(c, shorter, fill=False)
+        if end
+        else indexing.read(c, Window.part(c.shape, 0, 1, shorter))
+        for c in rows.read()
+    ]
+    journal().write(x, WHOLE, Rows(rows.element, columns))
+    return item

@@ -1,0 +1,419 @@
+"""Specs: how the values that a location has on different paths travel through a region.
+
+A `Spec` lowers each of them to the same list of IR values, which a `cond` or `loop` carries, and
+lifts those back to one value that stands for any of them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.ir import (
+    BOOL,
+    FALSE,
+    INT,
+    TRUE,
+    Size,
+    Step,
+    Type,
+    Value,
+    as_size,
+    as_value,
+    cond,
+    constant,
+    loop,
+)
+from ad.ops import indexing
+from ad.ops.elementwise import cast, maximum
+from ad.ops.window import Window
+from ad.trace.context import journal
+from ad.trace.journal import MISSING, Changes, Packed, Poison, poke
+from ad.trace.values.complex import is_complex, paired
+from ad.trace.values.objects import Opaque, empty_like
+from ad.trace.values.tracers import (
+    Array,
+    Box,
+    Optional,
+    number_value,
+    wrap,
+)
+
+
+class Case:
+    """One path: the present state, plus `changes`."""
+
+    def __init__(self, changes: Changes | None = None) -> None:
+        self.changes = changes or {}
+
+    def load(self, holder: Any, key: Any) -> Any:
+        change = self.changes.get((id(holder), key))
+        return change[2] if change else journal().load(holder, key)
+
+    def keys(self, holder: Any) -> tuple[Any, ...]:
+        added = (key for at, key in self.changes if at == id(holder))
+        keys = dict.fromkeys((*journal().keys(holder), *added))
+        return tuple(key for key in keys if self.load(holder, key) is not MISSING)
+
+
+NOW = Case()
+
+
+class Spec:
+    def types(self) -> list[Type]:
+        return []
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        return []
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        raise NotImplementedError
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        """The mutable objects in `x` that lifting replaces by new ones."""
+        return iter(())
+
+    def blank(self) -> list[Value]:
+        return [
+            indexing.empty([0 if n is None else n for n in t.shape], t.dtype) for t in self.types()
+        ]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Same(Spec):
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and is_same(self.value, other.value)
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return self.value
+
+
+@dataclasses.dataclass(frozen=True)
+class Broken(Spec):
+    poison: Poison = dataclasses.field(compare=False)
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return self.poison
+
+
+@dataclasses.dataclass(frozen=True)
+class Number(Spec):
+    dtype: np.dtype
+    weak: bool
+
+    def types(self) -> list[Type]:
+        return [Type(self.dtype)]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        return [cast(number_value(x), self.dtype)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return wrap(next(values), self.weak)
+
+
+class Choice(Opaque):
+    """One of a few strings, functions or other fixed things: `options[code]`."""
+
+    def __init__(self, options: tuple[Any, ...], code: Value) -> None:
+        self.options, self.code = options, code
+        journal().new(self)
+
+
+@dataclasses.dataclass(frozen=True)
+class OneOf(Spec):
+    options: tuple[Any, ...]
+
+    def types(self) -> list[Type]:
+        return [Type(INT)]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        if not isinstance(x, Choice):
+            return [constant(self.options.index(x))]
+        if x.options == self.options[: len(x.options)]:
+            return [x.code]
+        return [indexing.row(constant([self.options.index(o) for o in x.options]), x.code)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        code = next(values)
+        return Choice(self.options, code) if code.const is None else self.options[code.const]
+
+
+@dataclasses.dataclass(frozen=True)
+class Dense(Spec):
+    """An array, or if not `boxed` the contents of a box."""
+
+    type: Type
+    boxed: bool
+
+    def types(self) -> list[Type]:
+        return [self.type]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        value = x.within(case.load(x.box, "value")) if isinstance(x, Array) else x
+        value = value if isinstance(value, Value) else number_value(x)
+        return [cast(value, self.type.dtype)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return Array(Box(next(values))) if self.boxed else next(values)
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        if isinstance(x, Array):
+            yield path, x.box
+
+
+@dataclasses.dataclass(frozen=True)
+class Pair(Spec):
+    """A complex value, each part of which is a `part`. On some paths it may be real."""
+
+    part: Spec
+
+    def types(self) -> list[Type]:
+        return self.part.types() * 2
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        if is_complex(x):
+            return self.part.lower(x.real, case) + self.part.lower(x.imag, case)
+        (real,) = self.part.lower(x, case)
+        return [real, indexing.zeros_like(real)]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return paired(self.part.lift(values), self.part.lift(values))
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        for k, item in enumerate((x.real, x.imag) if is_complex(x) else (x,)):
+            yield from self.part.holders(item, case, (*path, k))
+
+
+@dataclasses.dataclass(frozen=True)
+class Record(Spec):
+    """A tuple, or a mutable object with `keys`."""
+
+    example: Any = dataclasses.field(compare=False)
+    keys: tuple[Any, ...] | None
+    parts: tuple[Spec, ...]
+
+    def _items(self, x: Any, case: Case) -> Sequence[Any]:
+        return x if self.keys is None else [case.load(x, key) for key in self.keys]
+
+    def types(self) -> list[Type]:
+        return [type_ for part in self.parts for type_ in part.types()]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        return [
+            v
+            for part, item in zip(self.parts, self._items(x, case))
+            for v in part.lower(item, case)
+        ]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        items = [part.lift(values) for part in self.parts]
+        if self.keys is None:
+            return tuple.__new__(type(self.example), items)
+        made = journal().new(empty_like(self.example))
+        for key, item in zip(self.keys, items):
+            poke(made, key, item)
+        return made
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        if self.keys is not None:
+            yield path, x
+        for k, (part, item) in enumerate(zip(self.parts, self._items(x, case))):
+            enlist(x, part, item, case)
+            yield from part.holders(item, case, (*path, k))
+
+
+@dataclasses.dataclass(frozen=True)
+class Maybe(Spec):
+    inner: Spec
+    other: Any = dataclasses.field(compare=False)
+    absent: tuple[Case, ...] = dataclasses.field(compare=False, default=())
+
+    def _split(self, x: Any, case: Case) -> tuple[Value, Any]:
+        return (FALSE, None) if case in self.absent else presence(x, self.other)
+
+    def types(self) -> list[Type]:
+        return [Type(BOOL), *self.inner.types()]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        flag, x = self._split(x, case)
+        return [flag, *(self.inner.blank() if flag is FALSE else self.inner.lower(x, case))]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        flag, value = next(values), self.inner.lift(values)
+        return (
+            Optional(flag, value, self.other)
+            if flag.const is None
+            else value
+            if flag.const
+            else self.other
+        )
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        flag, x = self._split(x, case)
+        return iter(()) if flag is FALSE else self.inner.holders(x, case, path)
+
+
+def presence(x: Any, other: Any) -> tuple[Value, Any]:
+    """Whether `x` is something else than `other`, and what."""
+    if type(x) is Optional and type(x.other) is type(other):
+        return x.flag, x.value
+    return FALSE if x is other else TRUE, x
+
+
+class Rows(Packed):
+    """The contents of a list of like items, as one growable array per leaf of `element`.
+
+    If it grew from a loop's carry by appends alone, `base` is that carry and `added` the new rows;
+    unless the base `was_read`, the loop can stack those rows instead of carrying the list.
+    """
+
+    def __init__(self, element: Spec, columns: Sequence[Value]) -> None:
+        self.element, self.columns = element, list(columns)
+        self.base, self.added, self.was_read = self, [], False  # type: ignore[var-annotated]
+
+    def read(self) -> list[Value]:
+        self.base.was_read = True
+        return self.columns
+
+    @property
+    def length(self) -> Size:
+        return self.read()[0].shape[0]
+
+    def item(self, index: Size) -> Any:
+        return self.element.lift(indexing.row(column, index) for column in self.read())
+
+    def sample(self) -> Any:
+        """An item that is only good for its type."""
+        return self.element.lift(Value(column.dtype, column.shape[1:]) for column in self.columns)
+
+    @property
+    def has_mutable_items(self) -> bool:
+        def is_mutable(x: Spec) -> bool:
+            if isinstance(x, Record) and x.keys is None:
+                return any(map(is_mutable, x.parts))
+            return not isinstance(x, (Number, OneOf, Same))
+
+        return is_mutable(self.element)
+
+    def extended(self, chunk: Sequence[Value]) -> Rows:
+        pairs = map(evened, self.columns, chunk)
+        longer = Rows(self.element, [indexing.append(*pair) for pair in pairs])
+        longer.base, longer.added = self.base, [*self.added, chunk]
+        return longer
+
+
+def _widened(column: Value, width: Size) -> Value:
+    if column.shape[1] == width:
+        return column
+    shape = (column.shape[0], width, *column.shape[2:])
+    place = Window.part(shape, 1, 0, column.shape[1])
+    return indexing.write(indexing.zeros(shape, column.dtype), place, column)
+
+
+def evened(old: Value, new: Value) -> tuple[Value, Value]:
+    """Two columns of `Padded` items at one width. `old` is only copied if it is the narrower."""
+    if old.shape[1:2] == new.shape[1:2]:
+        return old, new
+    width, narrow = as_value(new.shape[1]), old
+    (old,) = cond(width > old.shape[1], lambda: [_widened(narrow, new.shape[1])], lambda: [narrow])
+    return old, _widened(new, old.shape[1])
+
+
+def _stacked(rows: Sequence[Value]) -> Value:
+    if len({row.shape[:1] for row in rows}) == 1:
+        return indexing.stack(rows)
+    width = as_size(functools.reduce(maximum, (as_value(row.shape[0]) for row in rows)))
+    return indexing.concatenate([_widened(indexing.stack([row]), width) for row in rows], 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Listed(Spec):
+    """The contents of a list: a tuple of items, or `Rows`."""
+
+    element: Spec
+    length: Size | None
+
+    def types(self) -> list[Type]:
+        return [Type(t.dtype, (self.length, *t.shape)) for t in self.element.types()]
+
+    def pack(self, x: Any, case: Case) -> Rows:
+        if isinstance(x, Rows):
+            if x.element == self.element:
+                return x
+            widen = loop(x.length, [], lambda i: Step([], self.element.lower(x.item(i), NOW)))
+            if any(n.block is widen.body for row in widen.rows for n in map(as_value, row.shape)):
+                raise TraceError(
+                    "This list's items differ in length, and change their type.",
+                    "Give them one dtype from the start.",
+                )
+            return Rows(self.element, widen.stacks)
+        rows = [self.element.lower(item, case) for item in x]
+        columns = [_stacked(column) for column in zip(*rows)]
+        return Rows(self.element, columns or Listed(self.element, 0).blank())
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        return self.pack(x, case).read()
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return Rows(self.element, [next(values) for _ in self.element.types()])
+
+
+@dataclasses.dataclass(frozen=True)
+class Padded(Spec):
+    """An array or list, stored at the size of `inner` and followed by its true length."""
+
+    inner: Spec
+
+    def types(self) -> list[Type]:
+        return [*self.inner.types(), Type(INT)]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        (value,) = self.inner.lower(x, case)
+        return [value, as_value(value.shape[0])]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        padded, length = next(values), maximum(next(values), 0)
+        return self.inner.lift(
+            iter([indexing.read(padded, Window.part(padded.shape, 0, 0, length))])
+        )
+
+    def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+        return self.inner.holders(x, case, path)
+
+
+def enlist(
+    holder: Any, contents_spec: Spec, contents: Any, case: Case, added: bool = False
+) -> None:
+    """Packing a list copies its items, so a later write to one of them must poison the list.
+
+    With `added`, the contents join those that the list has already.
+    """
+    if isinstance(contents_spec, Listed) and isinstance(contents, tuple):
+        book = journal()
+        members = [m for item in contents for _, m in contents_spec.element.holders(item, case)]
+        # An object from before the loop that is being traced goes in on every trip.
+        since = max((r.start for r in book.regions if added and r.is_loop), default=-1)
+        held = set(book.members[id(holder)]) if added else set()
+        for member in members:
+            same = {id(member): member, **book.peers.get(id(member), {})}
+            if not (held.isdisjoint(same) and book.is_newer(member, since)):
+                book.repeats.add(id(holder))
+            held.add(id(member))
+            for other in same.values():
+                book.enlist(holder, other)
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    plain = type(a) is type(b) and isinstance(
+        a, (int, float, str, bytes, range, np.generic, np.dtype)
+    )
+    return plain and repr(a) == repr(b)

@@ -1,0 +1,164 @@
+"""Getting the Python value of a tracer, for the places where nothing else will do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.ir import INT, Op, Size, Value, as_size, state
+from ad.ir.builder import dim
+from ad.ir.evaluator import Evaluator
+from ad.ops.effects import check, marker
+from ad.ops.elementwise import cast
+from ad.ops.indexing import known
+from ad.trace.context import Restart, current
+from ad.trace.journal import MISSING
+from ad.trace.registry import implements
+from ad.trace.values.keys import retry_hashed
+from ad.trace.values.merge_types import Choice
+from ad.trace.values.tracers import Array, Optional, Tracer, python_type, solid, wrap
+
+FEW_KEYS = 16  # A loop of more trips than this is not unrolled just to know its keys.
+
+
+def _origins(value: Value) -> tuple[list[Op], list[Value]]:
+    """The pure ops that compute `value`, in order, and the values that they start from."""
+    ops: dict[Op, None] = {}
+    leaves, seen, pending = [], {value}, [value]
+    while pending:
+        value = pending.pop()
+        op = value.op
+        if value.const is not None:
+            continue
+        if op is None or value in current().outside.pins or op.prim is marker:
+            leaves.append(value)
+        elif op.prim is not check and op.has_effect:
+            leaves.append(value)
+        else:
+            ops[op] = None
+            fresh = [v for v in op.inputs() if v not in seen]
+            seen.update(fresh)
+            pending += fresh
+    return sorted(ops, key=lambda op: op.result.serial), leaves
+
+
+def depends_on_data(value: Value) -> bool:
+    """Whether no unrolling or specialising can make `value` known."""
+    context = current()
+    return any(
+        v not in context.outside.pins and not (v.op is None and v.block in context.loops)
+        for v in _origins(value)[1]
+    )
+
+
+def _not_known(what: str) -> TraceError:
+    return TraceError(
+        f"{what} must be known when compiling, but here it depends on the data.",
+        "Keep such values in NumPy arrays and index those, or compute this one outside.",
+        state.line,
+    )
+
+
+def resolve(value: Value, what: str = "This value", softly: bool = False) -> Any:
+    """The contents of `value`, at the price of compiling for the outside numbers behind it.
+
+    With `softly` that price is only paid for ints that rarely change; otherwise the result is None.
+    """
+    context = current()
+    ops, leaves = _origins(value)
+    pins = context.outside.pins
+    loops = [context.loops[v.block] for v in leaves if v.op is None and v.block in context.loops]
+    if softly:
+        if any(op.blocks or any(v.shape for v in op.results) for op in ops):
+            return None
+        if not all(v in pins and v.op is None and pins[v].is_settled() for v in leaves):
+            return None
+    elif depends_on_data(value):
+        context.outside.unpack()
+        raise _not_known(what)
+    elif loops:
+        min(loops, key=lambda loop: len(loop.site)).unroll(_not_known(what))
+        raise _not_known(what)
+    evaluator = Evaluator({v: v.dtype.type(pins[v].fix(v)) for v in leaves})
+    with np.errstate(all="ignore"):
+        for op in ops:
+            evaluator.op(op)
+    return evaluator[value]
+
+
+@implements("<static>")
+def static(x: Any, what: str = "This value") -> Any:
+    """`x` with every tracer in it replaced by a NumPy or Python value."""
+    x = solid(x)
+    if type(x) in (tuple, list):
+        return type(x)(static(item, what) for item in x)
+    if isinstance(x, Choice):
+        return x.options[resolve(x.code, what)]
+    if not isinstance(x, Tracer):
+        return x
+    data = known(x.value)
+    data = resolve(x.value, what) if data is None else data
+    return np.array(data) if isinstance(x, Array) else data.item() if x.weak else data
+
+
+def as_key(container: Any, key: Any) -> Any:
+    """`key` as Python can hash it, unless that is impossible or would unroll a long loop."""
+    key, loops = solid(key), current().loops
+    if type(key) is tuple:
+        return tuple(as_key(container, part) for part in key)
+    if isinstance(key, Tracer):
+        counts = [v.block.count.const for v in _origins(key.value)[1] if v.block in loops]  # type: ignore[union-attr]
+        if depends_on_data(key.value) or any(n is None or n > FEW_KEYS for n in counts):
+            retry_hashed(container)
+    return static(key, "A key")
+
+
+def present(entries: dict[Any, Any]) -> dict[Any, Any]:
+    """`entries` without the keys that only another path has set. Which those are must be known."""
+    unsure = {k: x for k, x in entries.items() if isinstance(x, Optional) and x.other is MISSING}
+    if any(depends_on_data(x.flag) for x in unsure.values()):
+        retry_hashed(entries)
+    absent = {k for k, x in unsure.items() if not static(wrap(x.flag), "The set of a dict's keys")}
+    return {k: x for k, x in entries.items() if k not in absent} if absent else entries
+
+
+def retry_knowing(value: Value) -> None:
+    """Trace again with `value` known, if it can be."""
+    try:
+        resolve(value)
+    except TraceError:
+        return
+    current().settle()
+
+
+def as_index(x: Any) -> Size:
+    """What `operator.index` gives, as an int or an int64 value."""
+    x = solid(x)
+    if not isinstance(x, Tracer):
+        if isinstance(x, (int, np.integer)) or hasattr(x, "__index__"):
+            return int(x.__index__())
+    elif not x.sizes and (x.dtype.kind in "iu" or (x.weak and x.dtype.kind == "b")):
+        return as_size(cast(x.value, INT))
+    elif not x.sizes:
+        keep_integers(x.value)
+    raise TypeError(f"{python_type(x).__name__!r} object cannot be interpreted as an integer")
+
+
+def keep_integers(value: Value) -> None:
+    """If `value` is a float only because `grad` made floats of ints, start again without that."""
+    context = current()
+    leaves = [v for v in _origins(value)[1] if v.is_float]
+    if leaves and all(v in context.outside.floated for v in leaves):
+        context.lessons.integers.update(context.outside.floated[v] for v in leaves)
+        raise Restart
+
+
+def as_extent(x: Any) -> Size:
+    """An index that sets the size of an array. Constant sizes are faster, so this tries for one."""
+    size = as_index(x)
+    if isinstance(size, Value) and not (size.op and size.op.prim is dim):
+        settled = resolve(size, softly=True)
+        return size if settled is None else int(settled)
+    return size

@@ -1,0 +1,220 @@
+"""Finding the `Spec` that describes the values of one location on all paths."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ad.ir import BOOL, FALSE, Size, Type, Value
+from ad.ir.builder import is_open
+from ad.trace.context import current, journal
+from ad.trace.journal import MISSING, WHOLE, Poison
+from ad.trace.registry import lookup
+from ad.trace.values.complex import is_complex
+from ad.trace.values.functions import Closure
+from ad.trace.values.merge_types import (
+    Broken,
+    Case,
+    Choice,
+    Dense,
+    Listed,
+    Maybe,
+    Number,
+    OneOf,
+    Padded,
+    Pair,
+    Record,
+    Rows,
+    Same,
+    Spec,
+    is_same,
+    presence,
+)
+from ad.trace.values.objects import describe, is_holder
+from ad.trace.values.packing import MAX_OPTIONS
+from ad.trace.values.tracers import (
+    Array,
+    Optional,
+    Tracer,
+    is_number,
+    is_weak,
+    number_dtype,
+    promoted,
+)
+
+
+@dataclasses.dataclass
+class Unifier:
+    """`start` is when the paths parted: nothing newer can stand for itself afterwards."""
+
+    start: int
+    fail: Callable[[str], Poison]
+    #: In a loop an axis of length one may be meant to broadcast, which a `?` cannot.
+    is_loop: bool = False
+
+    def __call__(self, xs: list[tuple[Case, Any]], packed: bool = False, depth: int = 0) -> Spec:
+        """With `packed`, the values are items of a list and their spec must have fixed sizes."""
+        values = [x for _, x in xs]
+        first = values[0]
+        if poison := next((x for x in values if type(x) is Poison), None):
+            return Broken(poison)
+        if all(is_same(first, x) for x in values) and self._outlives(first, packed):
+            return Same(first)
+        absences = [x.other if type(x) is Optional else x for x in values]
+        for other in (MISSING, *(x for x in absences if type(x) is Poison), None):
+            if any(x is other for x in absences):
+                split = [(case, *presence(x, other)) for case, x in xs]
+                inner = self([(c, x) for c, flag, x in split if flag is not FALSE], packed, depth)
+                return inner if isinstance(inner, Broken) else Maybe(inner, other)
+        if any(map(is_complex, values)):
+            return self._pair([(c, x.real if is_complex(x) else x) for c, x in xs], packed)
+        if all(map(is_number, values)):
+            return Number(promoted(*values), all(map(is_weak, values)))
+        if all(isinstance(x, (Array, Value)) or is_number(x) for x in values):
+            return self._dense(xs, packed)
+        if all(isinstance(x, Choice) or self._is_option(x) for x in values):
+            options = dict.fromkeys(
+                o for x in values for o in (x.options if isinstance(x, Choice) else [x])
+            )
+            if len(options) <= (MAX_OPTIONS // 2 if self.is_loop else MAX_OPTIONS):
+                return OneOf(tuple(options))
+        if depth < 12 and all(type(x) is type(first) for x in values):
+            if isinstance(first, tuple) and all(len(x) == len(first) for x in values):
+                columns = ([(case, x[k]) for case, x in xs] for k in range(len(first)))
+                return Record(first, None, tuple(self(c, packed, depth + 1) for c in columns))
+            if is_holder(first):
+                keys = tuple(dict.fromkeys(key for case, x in xs for key in case.keys(x)))
+                parts = (
+                    self.at([(c, c.load(x, key)) for c, x in xs], key, packed, depth + 1)
+                    for key in keys
+                )
+                return Record(first, keys, tuple(parts))
+        return self._mismatch(values)
+
+    def at(
+        self, xs: list[tuple[Case, Any]], key: Any, packed: bool = False, depth: int = 0
+    ) -> Spec:
+        """Unify what is found at `key` of some holder."""
+        contents = [x for _, x in xs]
+        if key is not WHOLE or any(type(x) is Poison for x in contents):
+            return self(xs, packed, depth)
+        if packed and all(type(x) is tuple and not x for x in contents) and _may_pad():
+            return Listed(Number(BOOL, weak=True), 0)  # Any number will widen it.
+        if all(type(x) is tuple and len(x) == len(contents[0]) for x in contents):
+            if not (packed and _is_vector(contents[0])):
+                return self(xs, packed, depth)
+        return self.listed(xs, packed, depth)
+
+    def listed(self, xs: list[tuple[Case, Any]], packed: bool = False, depth: int = 0) -> Spec:
+        known = [x.element if isinstance(x, Rows) else None for _, x in xs if x]
+        if known and known[0] and known.count(known[0]) == len(known):
+            element = known[0]
+        else:
+            items = [(c, i) for c, x in xs for i in ([x.sample()] if isinstance(x, Rows) else x)]
+            element = self(items, True, depth + 1) if items else Same(None)
+        length = self._size(
+            [x.columns[0].shape[0] if isinstance(x, Rows) else len(x) for _, x in xs]
+        )
+        is_new = element not in known
+        if packed and length is None and isinstance(element, Number):
+            if any(isinstance(x, Rows) or not x for _, x in xs) and _may_pad():
+                return Padded(Listed(element, None))
+        if not element.types() or (is_new and _is_broken(element)) or (packed and length is None):
+            return Broken(self.fail("is a list whose items are not numbers or arrays of one shape"))
+        return Listed(element, length)
+
+    def _outlives(self, x: Any, packed: bool) -> bool:
+        if packed and (is_number(x) or isinstance(x, (Array, tuple, complex)) or is_holder(x)):
+            return False
+        if isinstance(x, (tuple, slice)):
+            parts = x if isinstance(x, tuple) else (x.start, x.stop, x.step)
+            return all(self._outlives(part, packed) for part in parts)
+        if isinstance(x, Value):
+            return x.const is not None or is_open(x)
+        if isinstance(x, Tracer):
+            return x.serial < self.start
+        if isinstance(x, Optional):
+            return is_open(x.flag) and self._outlives(x.value, packed)
+        return not journal().is_newer(x, self.start)
+
+    def _is_option(self, x: Any) -> bool:
+        fixed = str, enum.Enum, type, np.dtype, np.ufunc, Closure, FunctionType
+        return (
+            isinstance(x, fixed) or bool(callable(x) and not is_holder(x) and lookup(x))
+        ) and self._outlives(x, False)
+
+    def _size(self, sizes: Sequence[Size]) -> Size | None:
+        first = sizes[0]
+        shared = all(n == first for n in sizes) and (isinstance(first, int) or is_open(first))
+        return first if shared else None
+
+    def _dense(self, xs: list[tuple[Case, Any]], packed: bool) -> Spec:
+        values = [x for _, x in xs]
+        for case, x in xs:
+            if isinstance(x, Array) and type(contents := case.load(x.box, "value")) is Poison:
+                return Broken(contents)
+        shapes = [x.shape if isinstance(x, Value) else getattr(x, "sizes", ()) for x in values]
+        if len(set(map(len, shapes))) > 1:
+            return self._mismatch(values)
+        shape = tuple(map(self._size, zip(*shapes)))
+        if packed and shape[:1] == (None,) and None not in shape[1:]:
+            if any(_varies(sizes[0]) for sizes in shapes) and _may_pad():
+                return Padded(Dense(Type(promoted(*values), shape), boxed=True))
+        for size, sizes in zip(shape, zip(*shapes)):
+            if size is None and (packed or (self.is_loop and sizes[0] == 1)):
+                _pin_if_equal(sizes)
+                return self._mismatch(values)
+        boxed = not isinstance(values[0], Value)
+        return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed)
+
+    def _pair(self, reals: list[tuple[Case, Any]], packed: bool) -> Spec:
+        values = [x for _, x in reals]
+        if all(map(is_number, values)):
+            return Pair(Number(promoted(*values), all(map(is_weak, values))))
+        if not all(isinstance(x, Array) or is_number(x) for x in values):
+            return self._mismatch(values)
+        part = self._dense(reals, packed)
+        if isinstance(part, Padded):
+            return self._mismatch(values)
+        return part if isinstance(part, Broken) else Pair(part)
+
+    def _mismatch(self, values: list[Any]) -> Spec:
+        kinds = list(dict.fromkeys(map(describe, values)))
+        return Broken(
+            self.fail(f"is either {' or '.join(kinds if kinds[1:] else [kinds[0], 'another'])}")
+        )
+
+
+def _is_vector(items: tuple[Any, ...]) -> bool:
+    """A few numbers of different kinds, such as `[mean, count]`, are a record instead."""
+    if not (items and all(map(is_number, items))):
+        return False
+    return len(items) > 4 or len({number_dtype(x).kind for x in items}) == 1
+
+
+def _varies(size: Size) -> bool:
+    return isinstance(size, Value) and size not in current().outside.pins
+
+
+def _may_pad() -> bool:
+    """Whether to pack items of unequal lengths. Should the trace then fail, it is tried without."""
+    current().has_packed_boldly |= current().lessons.is_bold
+    return current().lessons.is_bold
+
+
+def _pin_if_equal(sizes: Sequence[Any]) -> None:
+    """Axes of different inputs that are equal in this call: compile for that very length."""
+    pins = current().outside.pins
+    if len({pins[n].example if n in pins else n for n in sizes}) == 1:
+        for n in (n for n in sizes if n in pins):
+            pins[n].fix(n)
+        current().settle()
+
+
+def _is_broken(x: Spec) -> bool:
+    return isinstance(x, Broken) or (isinstance(x, Record) and any(map(_is_broken, x.parts)))

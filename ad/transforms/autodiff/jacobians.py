@@ -1,0 +1,95 @@
+"""Whole Jacobians. The function runs once, whichever way its derivative is taken."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ad.ir import Block, Shape, Step, Value, constant, loop
+from ad.ir.builder import splice
+from ad.ops.elementwise import cast, equal
+from ad.ops.indexing import empty, iota, reshape, transpose, write
+from ad.ops.window import Window, elements, estimate, is_static
+from ad.transforms.autodiff.custom_rules import backward_rule, forward_rule, one_way_rules
+from ad.transforms.autodiff.forward import push_forward
+from ad.transforms.autodiff.reverse import Pullback
+from ad.transforms.autodiff.subroutine import Linear, transposed
+
+#: Every direction of one forward pass adds a copy of the derivative's code, so both are limited.
+MOST_DIRECTIONS, MOST_OPS = 16, 8000
+#: Columns cost more than rows when they too must go through a tape.
+COLUMN_COST = 2
+
+
+def jacobians(
+    block: Block, inputs: Sequence[Value], outputs: Sequence[Value], memory: int | None
+) -> list[list[Value]]:
+    """Emit `block`. Part `[i][j]` has the axes of `outputs[i]`, then those of `inputs[j]`."""
+    columns, rows = (sum(estimate(x.shape) for x in side) for side in (inputs, outputs))
+    one_way, code = one_way_rules(block.walk()), columns * sum(1 for _ in block.walk())
+    is_cheap = columns <= min(rows, MOST_DIRECTIONS) and code <= MOST_OPS
+    if all(is_static(x.shape) for x in inputs) and backward_rule not in one_way:
+        if is_cheap or forward_rule in one_way:
+            return _in_one_pass(block, inputs, outputs)
+    splice(block)
+    pullback = Pullback(block.ops, inputs, outputs, memory)
+    if COLUMN_COST * columns >= rows or one_way:
+        return [_stacked(pullback, outputs, i, inputs) for i in range(len(outputs))]
+    forward = transposed(pullback, outputs)
+    stacks = [_stacked(forward, inputs, j, outputs) for j in range(len(inputs))]
+    return [
+        [cast(_rolled(stack[i], x.ndim), x.dtype) for stack, x in zip(stacks, inputs)]
+        for i in range(len(outputs))
+    ]
+
+
+def _rolled(x: Value, count: int) -> Value:
+    """`x` with its first `count` axes last."""
+    return transpose(x, [*range(count, x.ndim), *range(count)])
+
+
+def _stacked(linear: Linear, args: Sequence[Value], k: int, like: Sequence[Value]) -> list[Value]:
+    """`linear` of each unit vector in argument `k`, along new axes in front."""
+    shape, dtype = args[k].shape, args[k].dtype
+
+    def at(unit: Value) -> list[Value]:
+        return linear([unit if j == k else None for j in range(len(args))])
+
+    if not shape:
+        return at(constant(1, dtype))
+
+    def trip(index: Value) -> Step:
+        return Step([], at(reshape(cast(equal(iota([count]), index), dtype), shape)))
+
+    count = elements(shape)
+    stacks = loop(count, [], trip).stacks
+    return [reshape(stack, (*shape, *x.shape)) for stack, x in zip(stacks, like)]
+
+
+def _places(shape: Shape) -> Iterator[tuple[int, ...]]:
+    return np.ndindex(*shape)  # type: ignore[arg-type]
+
+
+def _unit(x: Value, place: tuple[int, ...]) -> Value:
+    data = np.zeros(x.shape, x.dtype)  # type: ignore[type-var]
+    data[place] = 1
+    return constant(data)
+
+
+def _in_one_pass(
+    block: Block, inputs: Sequence[Value], outputs: Sequence[Value]
+) -> list[list[Value]]:
+    places = [(j, place) for j, x in enumerate(inputs) for place in _places(x.shape)]
+    directions = [
+        [_unit(x, place) if k == j else None for k, x in enumerate(inputs)] for j, place in places
+    ]
+    columns = push_forward(block, inputs, directions, outputs)
+    parts = [[empty((*y.shape, *x.shape), x.dtype) for x in inputs] for y in outputs]
+    for (j, place), column in zip(places, columns):
+        for part, y, tangent in zip(parts, outputs, column):
+            axes = [*range(y.ndim), *[None] * len(place)]
+            window = Window.along(axes, y.shape, [0] * y.ndim + list(place))
+            tangent = cast(tangent, inputs[j].dtype)
+            part[j] = write(part[j], window, tangent) if axes else tangent
+    return parts

@@ -1,0 +1,226 @@
+"""Deciding which ops of a loop are better run for many trips at once, before or after the rest.
+
+*Early* ops depend on no carried state. *Late* ops feed nothing but sums and writes that the loop
+never reads. What moves is a minimum cut between the time saved and the cost of passing values.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+from ad.ir import TRUE, Loop, Op, Value
+from ad.ir.analysis import reachable, walk
+from ad.ops.bounds import is_index
+from ad.ops.effects import check
+from ad.ops.indexing import conformer, reader, reshaper, window_of, writer
+from ad.ops.linalg.matmul import matmul
+from ad.ops.reduction import reduction
+from ad.ops.window import estimate
+from ad.transforms.cost import SMALL, VECTOR_BYTES, duration, is_small, runs, vectors
+from ad.transforms.mincut import Network
+from ad.transforms.optimise.carries import Carries
+from ad.transforms.optimise.fission.batch import can_batch, summed_products
+
+_LEAST_SAVING, _LEAST_TRIPS = 4, 8
+_VIEWS = reader, reshaper, conformer
+
+
+def _passing_cost(x: Value) -> float:
+    return 2 if not x.shape else 4 * estimate(x.shape) if is_small(x) else 2 * vectors(x)
+
+
+class Fission(Carries):
+    """The plan for one counted loop whose rows are carried. It is empty unless `pays`."""
+
+    def __init__(self, op: Loop, nested: bool) -> None:
+        super().__init__(op)
+        self._movable = {
+            each
+            for each in op.body.ops
+            if (nested or not isinstance(each, Loop)) and can_batch(each, op.body.depth)
+        }
+        self._summed = {
+            each for link in self.links for x in self.terms(link) for each in summed_products(x)
+        }
+        self.early = self._find_early()
+        #: The values that the loop writes to a carry, where late ops can read them back.
+        self.stored: dict[Value, Op] = {}
+        self.late = self._choose_late()
+        following = [each for each in self.late if each not in self.early]
+        #: What late ops need from the remaining loop, and what that needs from early ops.
+        self.passed = [
+            x
+            for x in dict.fromkeys(x for each in following for x in self.terms(each))
+            if x.block is op.body and not self._is_early(x) and x.op not in self.late
+        ]
+        self.fetched: list[Value] = []
+        self.core = self._choose_core()
+
+    # What may move
+
+    def _find_early(self) -> dict[Op, None]:
+        # Moving checks changes which fails first, so they must all raise the same kind of error.
+        effects = [each for each in self.body.walk() if each.prim.has_effect(each)]
+        alike = all(e.prim is check and e.attrs == effects[0].attrs for e in effects)
+        early: dict[Op, None] = {}
+        self.early = early
+        for op in self.body.ops:
+            if op in self._movable and op not in self.links and (alike or not op.has_effect):
+                if all(self._is_early(x) or x in self.row_wise for x in self.inputs[op]):
+                    early[op] = None
+        return early
+
+    def _is_early(self, x: Value) -> bool:
+        return x.block is not self.body or x is self.op.index or x.op in self.early
+
+    def _may_follow(self, op: Op) -> bool:
+        """Passing a whole array to an op that looks at a part would make the loop quadratic."""
+        if op.args and op.args[0] in self.row_wise and op not in self.links:
+            return False
+        large = [x for x in self.terms(op) if not (self._is_early(x) or is_small(x))]
+        if op.prim is reader and op.args[0] in large:
+            kept = Counter(op.result.shape)
+            return (
+                not window_of(op).gathers and Counter(n for n in large[0].shape if n != 1) <= kept
+            )
+        return not (op.has_effect or (op.blocks and large))
+
+    # What it is worth
+
+    def _saving(self, op: Op) -> float:
+        """The time per trip that batching an op saves."""
+        if op.blocks:
+            return runs(op) * sum(self._saving(each) for block in op.blocks for each in block.ops)
+        if op.prim is matmul:
+            a, b = op.args
+            if all(map(is_small, (a, b, op.result))):
+                return 0
+            weights = [x for x in op.args if x.block is None or x.block.depth < self.body.depth]
+            if op in self._summed:
+                return 2 * vectors(op.result)
+            return vectors(weights[0]) if weights and a.ndim == 2 else 0
+        if not op.results:
+            return 0
+        x = op.args[1] if op.prim is writer else op.args[0] if op.prim is reduction else op.result
+        if op.prim in _VIEWS or not is_small(x) or (is_index(x) and op.prim is not check):
+            return 0
+        cost, size = getattr(op.prim, "cost", 1), estimate(x.shape)
+        return 0.8 * cost * (min(size, 3) if cost > 20 else size)
+
+    def _rearranging(self, op: Op) -> float:
+        """What it costs that vectors run across trips, while memory holds rows together."""
+        if op.prim is matmul:
+            return estimate(op.args[0].shape) * estimate(op.result.shape[-1:])
+        if (op.prim is reader and op.args[0].block is not self.body) or op in self.links:
+            if op.prim in (reader, writer) and op.args[0].ndim > 1:
+                return 2 * estimate(window_of(op).shape)
+        return 0
+
+    def _choose_late(self) -> dict[Op, None]:
+        free: set[Op] = set()
+        for op in reversed(self.body.ops):
+            if op in self.early or (op in self._movable and self._may_follow(op)):
+                if op in self.links or all(u in free for x in op.results for u in self.users[x]):
+                    free.add(op)
+        for link, (k, _) in self.links.items():
+            carry, x = self.op.carries[k], link.args[1]
+            if link.attrs.get("mode") == "set" and link.args[0] is carry:
+                window = window_of(link)
+                whole = link.result is self.op.nexts[k] and x.shape == window.shape
+                indexed = all(map(self._is_early, window.starts)) and window.is_injective
+                if whole and indexed and link in free and not (x.op in free or self._is_early(x)):
+                    self.stored[x] = link
+        free -= set(self.stored.values())
+        network, stays = Network(), "stays"
+
+        def node(op: Op | None) -> Any:
+            return op if op in free else stays
+
+        for op in (op for op in self.body.ops if op in free):
+            network.supply[op] = self._saving(op)
+            if not (op in self.links or op.prim in _VIEWS or op.prim is matmul):
+                network.connect(op, stays, sum(vectors(x) for x in op.results if not is_small(x)))
+            if op not in self.links or self.op.carries[self.links[op][0]] in self.row_wise:
+                for user in (user for x in op.results for user in self.users[x] if user):
+                    network.connect(op, node(user), math.inf)
+            for x in self.terms(op):
+                if not (op in self.early or self._is_early(x)):
+                    network.connect(op, x, math.inf)
+                    network.connect(x, node(x.op), 0.5 if x in self.stored else _passing_cost(x))
+        staying = network.sink_side([stays])
+        return {op: None for op in self.body.ops if op in free and op not in staying}
+
+    def _choose_core(self) -> list[Op]:
+        """The ops left in the loop, which fetches the early values that are costly to repeat."""
+        fixed = [op for op in self.body.ops if op not in self.late and op not in self.early]
+        nexts = [x for x in self.op.nexts if x.op not in self.links]
+        wanted = [x for op in fixed for x in self.inputs[op]] + nexts
+        network = Network()
+        for op in self.early:
+            network.supply[op] = self._saving(op)
+            for x in op.results:
+                network.connect(op, x, _passing_cost(x))
+            for x in self.inputs[op]:
+                network.connect(x, op, math.inf)
+        side = network.sink_side(x for x in wanted if x.op in self.early)
+        needs: dict[Any, Any] = {op: self.inputs[op] for op in self.early}
+        needs.update((x, [op]) for op in self.early if op in side for x in op.results)
+        used = reachable(wanted, needs)
+        self.fetched = [x for op in self.early if op not in side for x in op.results if x in used]
+        kept = {*fixed, *used}
+        return [op for op in self.body.ops if op in kept]
+
+    def moved(self) -> list[Op]:
+        core = set(self.core)
+        return [op for op in self.body.ops if op not in core]
+
+    @property
+    def pays(self) -> bool:
+        passed = [x for x in self.passed if x not in self.stored] + self.fetched
+        saving = sum(map(self._saving, self.moved())) - sum(map(_passing_cost, passed))
+        saving -= 0 if self.front else sum(map(self._rearranging, self.moved()))
+        least = max(_LEAST_SAVING * bool(self.core), 0.02 * duration(self.body.ops))
+        return saving > least and self.chunk() > 1
+
+    def _made(self) -> list[Value]:
+        """The values that exist for a whole chunk of trips at once."""
+        ops = [op for op in self.moved() if op not in self._summed and op not in self.links]
+        return [*self.passed, *(x for op in ops for x in op.results)]
+
+    @property
+    def front(self) -> bool:
+        """Whether to put the trips' axis first. Small arrays vectorise only if it is last."""
+        products = [op for op in walk(self.moved()) if op.prim is matmul]
+        values = self._made() + [x for op in products for x in (*op.args, op.result)]
+        loops = any(isinstance(op, Loop) for op in self.moved())
+        return not (all(map(is_small, values)) or (loops and not products))
+
+    def chunk(self) -> int:
+        """How many trips to run at once, so that their values stay in cache."""
+
+        def nbytes(x: Value) -> int:
+            return estimate(x.shape, 1000) * x.dtype.itemsize
+
+        crossing = {*self.passed, *self.fetched}
+        inner = [x for op in walk(self.moved()) if op.blocks for x in op.results]
+        largest = max((nbytes(x) for x in self._made() + inner if x not in crossing), default=0)
+        products = [op for op in self.moved() if op.prim is matmul]
+        matrices = [vectors(x) * VECTOR_BYTES for op in products for x in (*op.args, op.result)]
+        scalars = self.core and not self.front
+        room = 1 << 14 if scalars else max([1 << 17, *(2 * size for size in matrices)])
+        trips = int(room // max(8, sum(map(nbytes, crossing)) + largest))
+        return trips if trips < 2 * SMALL else trips // SMALL * SMALL
+
+
+def plan(op: Op, nested: bool) -> Fission | None:
+    """How to split `op`, if it is a loop that is worth it. Loops inside move only if `nested`."""
+    if not isinstance(op, Loop) or op.go_on is not TRUE or op.rows:
+        return None
+    if nested and not any(isinstance(each, Loop) for each in op.body.ops):
+        return None
+    if op.count.const is not None and op.count.const < _LEAST_TRIPS:
+        return None
+    fission = Fission(op, nested)
+    return fission if fission.pays else None

@@ -1,0 +1,180 @@
+"""Tapes: ordinary arrays added to a loop or cond, from which its values are had again."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from ad.ir import (
+    Block,
+    Cond,
+    Loop,
+    Shape,
+    Size,
+    Value,
+    as_value,
+    constant,
+    eliminate_dead_code,
+    state,
+)
+from ad.ir.builder import appending, define, inserting
+from ad.ir.control import joined_type
+from ad.ops.indexing import conform, empty, read, reshape, resize, row, write
+from ad.ops.window import Window, elements, is_static
+from ad.transforms.rewriter import Rewriter
+from ad.transforms.tape.residuals import choose_residuals, is_large, is_spent, local_sizes
+
+#: Emits a taped value, given the shape that it has in the backward pass.
+Fetch = Callable[[Value, Shape], Value]
+
+
+class Tape:
+    """Adds tapes to regions that are already emitted, in place, and never the same one twice."""
+
+    def __init__(self) -> None:
+        self.volatile: set[Value] = set()
+        #: How many taped loops are around the region at hand.
+        self.depth = 0
+        #: Values that take up tape only when their arm runs.
+        self.occasional: set[Value] = set()
+        #: What the backward passes use, which of that each block tapes, and the tapes themselves.
+        self.wanted: set[Value] = set()
+        self.taped: dict[Block, dict[Value, None]] = defaultdict(dict)
+        self._tapes: set[Value] = set()
+        self._ragged: dict[Value, Sequence[Value]] = {}
+        self._cursors: dict[tuple[Loop, Size], tuple[Value, Value, Value]] = {}
+        self._exported: dict[tuple[Block, Value], Value] = {}
+
+    def replay_trip(
+        self, op: Loop, index: Value, draft: Block, args: Sequence[Value]
+    ) -> list[Value]:
+        """Emit `draft`, which uses values of the body of `op`, as they were on trip `index`."""
+
+        def fetch(value: Value, shape: Shape) -> Value:
+            return restored(self.record(op, value), index, shape)
+
+        return self._replay(op.body, draft, args, fetch, Rewriter({op.index: index}), set(op.rows))
+
+    def replay_arm(self, op: Cond, arm: Block, draft: Block) -> list[Value]:
+        """Emit `draft`, which uses values of an arm of `op` that is known to have run."""
+
+        def fetch(value: Value, shape: Shape) -> Value:
+            return conform(self.export(op, arm, value), shape)
+
+        return self._replay(arm, draft, (), fetch, Rewriter(), set(arm.results))
+
+    def _replay(
+        self,
+        block: Block,
+        draft: Block,
+        args: Sequence[Value],
+        fetch: Fetch,
+        rewriter: Rewriter,
+        kept: set[Value],
+    ) -> list[Value]:
+        wanted = eliminate_dead_code(draft).captures()
+        taped, recomputed = choose_residuals(block, wanted, self.volatile, kept - self.volatile)
+        self.wanted.update(wanted)
+        line, waiting = state.line, dict.fromkeys(taped)
+
+        def restore(values: Sequence[Value]) -> None:
+            for value in values:
+                if value in waiting:
+                    del waiting[value]
+                    restore(local_sizes(value, block))
+                    state.line = value.op.line if value.op else line
+                    rewriter.env[value] = fetch(value, rewriter.shape(value.shape))
+
+        # A taped array may have a recomputed size, so each is fetched at its first use.
+        for op in recomputed:
+            restore(op.args)
+            if is_spent(op):
+                rewriter.env[op.result] = rewriter[op.args[0]]
+            else:
+                rewriter.run([op])
+        restore(taped)
+        results = rewriter.inline(draft, args)
+        state.line = line
+        return results
+
+    def record(self, op: Loop, value: Value) -> Sequence[Value]:
+        """The results of `op` from which `restored` gives a value of its body."""
+        if local_sizes(value, op.body):
+            return self._append(op, value)
+        if value not in op.rows:
+            self._count(op.body, value, op.add_row(value))
+        return [op.add_row(value)]
+
+    def _count(self, block: Block, value: Value, tape: Value) -> None:
+        self._tapes.add(tape)
+        if value not in self._tapes:
+            self.taped[block][value] = None
+
+    def _append(self, op: Loop, value: Value) -> Sequence[Value]:
+        """A tape of a value whose shape varies, and where in it each trip's starts."""
+        if value not in self._ragged:
+            rest = value.shape[1:] if is_static(value.shape[1:]) else ()
+            with appending(op.body):
+                flat = value if rest else reshape(value, [elements(value.shape)])
+            start, stop, total = self._cursor(op, flat.shape[0])
+
+            def step(tape: Value) -> Value:
+                tape = resize(tape, stop, fill=False)
+                return write(tape, Window.part(tape.shape, 0, start, flat.shape[0]), flat)
+
+            with inserting(op):
+                blank = empty((0, *rest), value.dtype)
+            final = op.add_carry(blank, [0], step)
+            assert final.block is not None
+            with appending(final.block):
+                tape = conform(final, (total, *rest))
+            self._ragged[value] = tape, *self.record(op, start)
+            self._count(op.body, value, tape)
+        return self._ragged[value]
+
+    def _cursor(self, op: Loop, length: Size) -> tuple[Value, Value, Value]:
+        """The sum of `length` before a trip, after it, and after the last. Tapes share it."""
+        if (op, length) not in self._cursors:
+            total = op.add_carry(as_value(0), (), lambda start: start + length)
+            self._cursors[op, length] = op.carries[-1], op.nexts[-1], total
+        return self._cursors[op, length]
+
+    def export(self, op: Cond, arm: Block, value: Value) -> Value:
+        """A result of `op` that is `value` whenever `arm` runs."""
+        costly = value in self.volatile or (self.depth and is_large(value))
+        if value in arm.results and not costly:
+            return self._exported.get((arm, value), op.results[arm.results.index(value)])
+        return self.export_or_zero(op, arm, value)
+
+    def export_or_zero(self, op: Cond, arm: Block, value: Value) -> Value:
+        """As `export`, but if the other arm runs it is zero, or an array of no contents."""
+        if (arm, value) not in self._exported:
+            other, block = op.blocks[op.blocks[0] is arm], op.result.block
+            assert block is not None
+            sizes = local_sizes(value, arm)
+            shape = [0 if n in sizes else n for n in value.shape]
+            if self.depth and is_large(value) and not sizes:
+                shape[0] = 0
+                self.occasional.add(value)
+            with appending(other):
+                filler = empty(shape, value.dtype) if shape else constant(0, value.dtype)
+            arm.results.append(value)
+            other.results.append(filler)
+            op.results.append(result := define(joined_type(value, filler), block, op))
+            if sizes:
+                # Typed with the exported sizes, arrays of one length still share a cursor.
+                shape = [self.export_or_zero(op, arm, n) if n in sizes else n for n in value.shape]  # type: ignore[arg-type]
+                with appending(block):
+                    result = conform(result, shape)
+            self._exported[arm, value] = result
+            self._count(arm, value, result)
+        return self._exported[arm, value]
+
+
+def restored(record: Sequence[Value], index: Value, shape: Shape) -> Value:
+    """What trip `index` put in the tape that `Tape.record` made."""
+    tape, *offsets = record
+    if not offsets:
+        return conform(row(tape, index), shape)
+    length = shape[0] if tape.ndim == len(shape) else elements(shape)
+    return reshape(read(tape, Window.part(tape.shape, 0, row(offsets[0], index), length)), shape)

@@ -1,0 +1,150 @@
+"""From LLVM text to running code, by way of the caches. A hit never imports Numba."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from codegen.jit import cache as disk
+from codegen.llvm import cpython
+from codegen.llvm.builder import ENTRY
+from codegen.llvm.target import Target
+
+_NUMBA_SETTINGS = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX", "NUMBA_OPT")
+_METH_O = 8
+
+
+@dataclass
+class Code:
+    """A module's entry point, as an address and as a Python function of one argument."""
+
+    address: int
+    function: Callable[[Any], Any]
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+_lock = threading.RLock()
+_loaded: dict[str, Code] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+@cache
+def _processor() -> tuple[str, str, str]:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+@cache
+def host_target() -> Target:
+    """This processor, less whatever Numba's environment variables switch off."""
+    triple, _, features = _processor()
+    if os.environ.get("NUMBA_CPU_NAME") == "generic" or os.environ.get("NUMBA_ENABLE_AVX") == "0":
+        features = ""
+    return Target.describe(triple, os.environ.get("NUMBA_CPU_FEATURES", features))
+
+
+@cache
+def _toolchain() -> bytes:
+    """Everything but a module's text that its machine code depends on."""
+    settings = [os.environ.get(name) for name in _NUMBA_SETTINGS]
+    facts = _processor(), settings, llvmlite.__version__, llvm.llvm_version_info, sys.version
+    return repr(facts).encode() + Path(__file__).with_name("numba_bridge.py").read_bytes()
+
+
+@cache
+def _register_symbols() -> None:
+    for name, address in cpython.symbols().items():
+        llvm.add_symbol(name, address)
+
+
+def load(text: str) -> Code:
+    """The code of a module whose `ENTRY` function is public."""
+    symbol = "ad_" + hashlib.sha256(_toolchain() + text.encode()).hexdigest()[:40]
+    with _lock:
+        if symbol not in _loaded:
+            _register_symbols()
+            stored = disk.load(symbol)
+            _loaded[symbol] = _link(stored, symbol) if stored else _compile(text, symbol)
+        return _loaded[symbol]
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """LLVM hands over its code through a ctypes callback, which would swallow a Ctrl-C."""
+    handler, received = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *details: received.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
+
+
+def _compile(text: str, symbol: str) -> Code:
+    from codegen.jit import numba_bridge
+
+    with _interrupts_deferred():
+        function, address, machine_code = numba_bridge.compile_kernel(
+            text.replace(f"@{ENTRY}(", f"@{symbol}("), symbol
+        )
+        disk.save(symbol, machine_code)
+    return Code(address, function)
+
+
+@cache
+def _engine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    # Never unloaded: worker threads may be in its code while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    ]
+
+
+def _link(machine_code: bytes, symbol: str) -> Code:
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+    engine.finalize_object()
+    address = engine.get_function_address(symbol)
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    # The definition is also the function's `self`, which keeps it alive.
+    definition = _MethodDef(b"kernel", address, _METH_O, None)
+    return Code(address, new_function(ctypes.addressof(definition), definition, None))

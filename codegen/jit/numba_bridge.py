@@ -1,0 +1,149 @@
+"""Every use of Numba's private API: turning LLVM text into an `njit` function.
+
+The module is optimised and compiled in a Numba code library, and the kernel is the `njit` function
+`lambda arguments: entry(arguments, arguments)` linked to it. That needs none of Numba's versions of
+Python and NumPy functions, which take longer to load than most kernels take to compile, so the
+contexts here leave them out. (So does naming `entry` as an external function: typing an
+`intrinsic` would load them.)
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from numba.core import compiler, config, cpu, typed_passes, types, typing, untyped_passes
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
+from numba.extending import NativeValue, box, models, register_model, unbox
+
+from codegen.llvm.builder import THOROUGH
+
+
+class _Object(types.Opaque):
+    """A Python object that crosses Numba's wrapper untouched."""
+
+
+_OBJECT = _Object("ad_object")
+register_model(_Object)(models.OpaqueModel)
+unbox(_Object)(lambda kind, obj, context: NativeValue(obj))
+box(_Object)(lambda kind, value, context: value)
+
+
+class _TypingContext(typing.Context):
+    def refresh(self) -> None:
+        """A kernel's one call needs no declarations."""
+
+
+class _TargetContext(cpu.CPUContext):
+    def load_additional_registries(self) -> None:
+        """A kernel's one call needs no implementations."""
+
+    def post_lowering(self, module: Any, library: Any) -> None:
+        """Nor does it need Numba's reference-counting runtime linked in."""
+
+
+@cache
+def _context() -> Any:
+    context = _TargetContext(_TypingContext())
+    # Never unloaded: worker threads may be in its code while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+    return context
+
+
+def _codegen() -> Any:
+    return _context().codegen()
+
+
+def _parse(text: str) -> Any:
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = llvm.get_process_triple(), _codegen()._data_layout
+    module.verify()
+    return module
+
+
+def _optimise(module: Any) -> None:
+    """Vector loops arrive tuned and need only tidying, which is several times quicker than -O2."""
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False
+    builder = llvm.create_pass_builder(_codegen()._tm, options)
+    tidy = llvm.create_new_module_pass_manager()
+    tidy.add_sroa_pass()
+    tidy.add_simplify_cfg_pass()
+    tidy.add_instruction_combine_pass()
+    tidy.add_simplify_cfg_pass()
+    tidy.run(module, builder)
+    for function in module.functions:
+        if any(THOROUGH.encode() in attribute for attribute in function.attributes):
+            builder = llvm.create_pass_builder(_codegen()._tm, options)
+            builder.getFunctionPassManager().run(function, builder)
+
+
+def optimised(text: str) -> str:
+    with global_compiler_lock:
+        module = _parse(text)
+        _optimise(module)
+        return str(module)
+
+
+def assembly(text: str) -> str:
+    with global_compiler_lock:
+        return _codegen()._tm.emit_assembly(_parse(optimised(text)))
+
+
+class _Library(JITCodeLibrary):
+    """Leaves optimisation to us. Numba's own library would run three pipelines."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        """Kernels arrive optimised, and their wrappers are too short to need it."""
+
+
+class _Compiler(compiler.CompilerBase):
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        context = _context()
+        super().__init__(context.typing_context, context, _Library(_codegen(), "wrapper"), *rest)
+
+    def define_pipelines(self) -> list[PassManager]:
+        passes = PassManager("ad")
+        for step in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            typed_passes.NopythonTypeInference,
+            typed_passes.AnnotateTypes,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            passes.add_pass(step)
+        passes.finalize()
+        return [passes]
+
+
+def compile_kernel(text: str, symbol: str) -> tuple[Callable[[Any], Any], int, bytes]:
+    """Compile a module: a Python function that calls `symbol`, its address, and the object code."""
+    if config.DISABLE_JIT:
+        raise RuntimeError("compiled functions need Numba's JIT: unset NUMBA_DISABLE_JIT")
+    entry = types.ExternalFunction(symbol, _OBJECT(_OBJECT, _OBJECT))
+
+    def kernel(arguments: Any) -> Any:
+        return entry(arguments, arguments)
+
+    # Numba links by name, so two kernels must never share one.
+    kernel.__name__ = kernel.__qualname__ = f"{symbol}_kernel"
+    with global_compiler_lock:
+        module, library = _parse(text), _Library(_codegen(), symbol)
+        _optimise(module)
+        library.enable_object_caching()
+        library.add_llvm_module(module)
+        address = library.get_pointer_to_function(symbol)
+        options = {"no_cfunc_wrapper": True, "_nrt": False, "pipeline_class": _Compiler}
+        function = numba.njit(**options)(kernel).compile((_OBJECT,))
+        return function, address, library._get_compiled_object()

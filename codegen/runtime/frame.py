@@ -1,0 +1,252 @@
+"""The emitter that statements and kernels are written with: buffers, failure, Ctrl-C, threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from codegen.llvm import cpython
+from codegen.llvm.builder import Emitter
+from codegen.llvm.registers import I8, I64, PTR, U64, Cell, Pointer, Size, Value
+from codegen.llvm.target import Target
+from codegen.loopir import TINY, Buffer
+from codegen.runtime import failures, thread_pool, workspace
+from codegen.runtime.workspace import CAPACITY, DATA, SLOT_WORDS, Layout
+
+#: How much work, in simple instructions, passes between looks at the clock.
+POLL_WORK = 1 << 22
+#: Less work than this is done sooner by one thread.
+THREAD_WORK = 40_000
+
+
+@dataclass
+class Storage:
+    """Where a buffer is. A growing one mirrors its slot in cells, so checks read no memory."""
+
+    data: Cell | Value
+    capacity: Cell | None = None
+    slot: Pointer | None = None
+
+
+@dataclass
+class Frame:
+    """The part of a kernel that one thread runs: the call itself, or a task."""
+
+    context: Pointer
+    layout: Layout
+    #: The thread's number, 0 for the caller; and the rank of any exception raised here.
+    worker: Size
+    rank: Size
+    block: Value
+    #: The label to jump to once an exception is parked.
+    failure: str
+    fuel: Cell
+    needs_block: bool = False
+    #: Code that runs once the block is there, and emitters for code that follows a successful body.
+    setup: list[str] = field(default_factory=list)
+    epilogue: list[Callable[[], None]] = field(default_factory=list)
+    buffers: dict[Buffer, Storage] = field(default_factory=dict)
+    scratch_in_use: int = 0
+
+
+class Runtime(Emitter):
+    """An `Emitter` inside a running call."""
+
+    frame: Frame
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.in_task = self.uses_threads = False
+        #: The least work to share among threads, and the largest nest to write as scalar code.
+        self.thread_work, self.most_scalars = THREAD_WORK, TINY
+        self._layouts = Layout("call_layout"), Layout("task_layout")
+
+    def open_frame(self, context: Pointer, worker: Size = 0, rank: Size = 0) -> None:
+        """Begin the current function's frame; `run_frame` completes it."""
+        # The block is taken in code that is written last, once we know whether it is needed.
+        block = Value(self, self.fresh("%block"), PTR, 1, self.current)
+        layout, fuel = self._layouts[self.in_task], self.cell(POLL_WORK)
+        self.frame = Frame(context, layout, worker, rank, block, self.fresh("exit"), fuel)
+
+    def run_frame(self, body: Callable[[], None]) -> Value:
+        """Emit `body` with its memory around it; the result says whether it succeeded."""
+        function, frame, succeeded = self.current, self.frame, self.cell(False)
+        before, function.lines = function.lines, []
+        body()
+        for finish in frame.epilogue:
+            finish()
+        succeeded.set(True)
+        self.enter(frame.failure)
+        self._finish_frame(succeeded)
+        lines, function.lines = function.lines, before
+        if not frame.needs_block:
+            function.lines += frame.setup + lines
+            return succeeded.get()
+        number, end = frame.worker + int(self.in_task), self.fresh("end")
+        resting = frame.context[failures.STATE].to(PTR) + number * workspace.CELL_WORDS
+        self.emit(f"{frame.block.text} = freeze {workspace.take_block(resting, frame.layout)}")
+        with self.when(frame.block.eq(0), unlikely=True):
+            self.raise_no_memory(end)
+        function.lines += frame.setup + lines
+        workspace.return_block(resting, frame.block)
+        self.enter(end)
+        return succeeded.get()
+
+    def _finish_frame(self, succeeded: Cell) -> None:
+        """Code on a frame's one way out."""
+        self.frame.layout.publish(self)
+
+    # Failure
+
+    def fail_if(self, test: Value) -> None:
+        """Leave the kernel if `test` holds, in which case an exception must be parked."""
+        self.jump_if(test, self.frame.failure, likely=False)
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        """A block that holds the GIL and sets an exception, which is then parked."""
+        with cpython.gil(self):
+            yield
+            failures.park(self.frame.context, self.frame.rank)
+
+    def _raise(self, setter: Callable[..., Any], *args: Value, label: str = "") -> None:
+        """Leave the kernel with the exception that `setter(context, *args)` sets, out of line."""
+
+        def raise_exception(context: Value, rank: Value, *values: Value) -> None:
+            with cpython.gil(self):
+                setter(context.to(PTR), *values)
+                failures.park(context.to(PTR), rank)
+
+        operands = self.frame.context.address, self.frame.rank, *args
+        self.helper(raise_exception, *operands, key=setter.__code__, attributes="noinline cold")
+        self.jump(label or self.frame.failure)
+
+    def raise_no_memory(self, label: str = "") -> None:
+        self._raise(lambda context: self.call("PyErr_NoMemory", PTR), label=label)
+
+    def raise_from_host(self, index: int, args: Sequence[Value]) -> None:
+        """Have the host raise, and leave the kernel."""
+
+        def report(context: Pointer, number: Value, *values: Value) -> None:
+            result = cpython.call_host(context[failures.HOST], number, values)
+            with self.when(result.ne(0)):
+                self.run("Py_DecRef", result)
+                cpython.set_error(self, RuntimeError, "a check in a compiled kernel failed")
+
+        self._raise(report, self.value(index), *args)
+
+    def burn(self, work: Size) -> None:
+        """Account for `work` simple instructions, and now and then let Ctrl-C end the kernel."""
+        frame = self.frame
+        frame.fuel.set(frame.fuel.get() - work)
+        with self.when(frame.fuel.get() < 0, unlikely=True):
+            frame.fuel.set(POLL_WORK)
+            with self.when(frame.worker < 1):
+                failures.poll(frame.context)
+            self.fail_if(failures.failed_rank(frame.context) < frame.rank)
+
+    # Buffers
+
+    def _storage(self, buffer: Buffer) -> Storage:
+        frame, function = self.frame, self.current
+        if buffer not in frame.buffers:
+            lines, function.lines = function.lines, frame.setup
+            frame.buffers[buffer] = self._new_storage(buffer)
+            function.lines = lines
+        return frame.buffers[buffer]
+
+    def _new_storage(self, buffer: Buffer) -> Storage:
+        frame, nbytes = self.frame, buffer.nbytes
+        if nbytes is not None and nbytes <= 8 * TINY:
+            return Storage(self.stack(I8, nbytes).address)
+        frame.needs_block = True
+        if nbytes is not None:
+            return Storage(self.cell(frame.layout.add_buffer(frame.block, nbytes)))
+        slot = frame.layout.slot(frame.block, buffer)
+        return Storage(self.cell(slot.to(PTR)[DATA]), self.cell(slot[CAPACITY]), slot)
+
+    def output(self, data: Value, nbytes: Size) -> Value:
+        """Where to write a result whose array holds `nbytes` at `data`."""
+        return data
+
+    def address(self, buffer: Buffer) -> Value:
+        data = self._storage(buffer).data
+        return data.get() if isinstance(data, Cell) else data
+
+    def reserve(self, buffer: Buffer, nbytes: Size, keep: bool = False) -> None:
+        """Make a growing buffer hold `nbytes`, or raise MemoryError."""
+        storage = self._storage(buffer)
+        slot, capacity = storage.slot, storage.capacity
+        if slot is None or capacity is None or not isinstance(storage.data, Cell):
+            return
+        # Compared as unsigned, a negative size is too large as well.
+        with self.when(self.value(nbytes).view(U64) > capacity.get().view(U64), unlikely=True):
+            with self.when(~workspace.grow(slot, nbytes, keep), unlikely=True):
+                self.raise_no_memory()
+            storage.data.set(slot.to(PTR)[DATA])
+            capacity.set(slot[CAPACITY])
+
+    def swap(self, first: Buffer, second: Buffer) -> None:
+        a, b = self._storage(first), self._storage(second)
+        if isinstance(a.data, Value) and isinstance(b.data, Value):
+            nbytes = first.nbytes or 0
+            spare = self.stack(I8, nbytes).address
+            for target, source in ((spare, a.data), (a.data, b.data), (b.data, spare)):
+                self.copy(target, source, nbytes)
+        for x, y in ((a.data, b.data), (a.capacity, b.capacity)):
+            if isinstance(x, Cell) and isinstance(y, Cell):
+                held = x.get()
+                x.set(y.get())
+                y.set(held)
+        if a.slot is not None and b.slot is not None:
+            for k in range(SLOT_WORDS):
+                a.slot[k], b.slot[k] = b.slot[k], a.slot[k]
+
+    def scratch(self, dtype: np.dtype, size: Size) -> Pointer:
+        """Aligned room for `size` elements, private to this thread, until the statement ends."""
+        frame, buffers = self.frame, self.frame.layout.scratch
+        if frame.scratch_in_use == len(buffers):
+            buffers.append(Buffer(None))
+        buffer = buffers[frame.scratch_in_use]
+        frame.scratch_in_use += 1
+        self.reserve(buffer, size * dtype.itemsize)
+        return self.address(buffer).to(dtype)
+
+    # Threads
+
+    def parallel(self, count: Size, work: Size, body: Callable[[Any], None]) -> None:
+        """Emit `body(i)` for each `i` in `range(count)`, in any order and perhaps on threads.
+
+        `work` is the total, in simple instructions. The body may read any register or memory
+        from outside, but must make its own cells and `scratch`. Nested uses are serial.
+        """
+        small = isinstance(work, int) and work < self.thread_work
+        if self.in_task or small or (isinstance(count, int) and count < 2):
+            with self.loop(count) as index:
+                body(index)
+            return
+        outer, name = self.frame, self.fresh("task")
+
+        def task(closure: Value, start: Value, stop: Value, worker: Value) -> None:
+            def trips() -> None:
+                with self.loop(stop, start) as index:
+                    body(index)
+
+            self.current.closure = closure.to(I8)
+            self.open_frame(outer.context, worker, start)
+            self.run_frame(trips)
+
+        self.in_task = self.uses_threads = True
+        function, _ = self.define(name, [(PTR, 1), *[(I64, 1)] * 3], task, "noinline")
+        self.in_task, self.frame = False, outer
+        closure, context = self.close(function), outer.context.address
+        self.choose(
+            work < self.thread_work,
+            lambda: self.run(name, closure, 0, count, 0),
+            lambda: self.run(thread_pool.RUN, self.function(name), closure, count, context),
+        )
+        self.fail_if(failures.failed_rank(outer.context).ne(failures.NO_FAILURE))

@@ -1,0 +1,217 @@
+"""Emitting the statements of the loop IR."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from codegen import cost
+from codegen import loopir as ir
+from codegen.kernels.table import KERNELS
+from codegen.llvm import cpython
+from codegen.llvm.registers import BOOL, I32, I64, PTR, Pointer, Size, Value
+from codegen.runtime import failures
+from codegen.runtime.frame import POLL_WORK, THREAD_WORK
+from codegen.statements.nest import emit_scalar
+from codegen.statements.nest_threads import emit_shared
+from codegen.statements.scope import Scope
+
+#: More than any chain of operations within one loop, so an inner loop's chain always ranks first.
+_DEPTH_PER_LOOP = 1_000_000
+
+
+def _is_scalar(body: list[ir.Statement]) -> bool:
+    """Whether a loop's own scalar code, rather than its nests and kernels, may set its speed."""
+    bulk = cost.estimate(s for s in body if isinstance(s, ir.Nest | ir.Kernel | ir.Loop))
+    return bulk < 10 * len(body)
+
+
+class Statements(Scope):
+    """Emits a program's body. `results` has a slot for each result object."""
+
+    def __init__(self, arguments: Scope, results: Pointer) -> None:
+        super().__init__(arguments.e)
+        self.bound, self.roots = arguments.bound, arguments.roots
+        self.results = results
+        self._loops = 0
+
+    def emit(self, body: Iterable[ir.Statement]) -> None:
+        for statement in body:
+            in_use = self.e.frame.scratch_in_use
+            self._statement(statement)
+            self.e.frame.scratch_in_use = in_use
+            if self._loops and isinstance(statement, ir.Nest | ir.Kernel):
+                if not cost.is_static(statement):
+                    self.e.burn(cost.estimate([statement], self.size))
+
+    def _statement(self, statement: ir.Statement) -> None:
+        e = self.e
+        match statement:
+            case ir.Let() | ir.Load() | ir.Store() | ir.Check():
+                emit_scalar(statement, self)
+            case ir.Advance(result, pointer, dtype, offset):
+                self[result] = (self.pointer(pointer, dtype) + self.size(offset)).address
+                self.roots[result] = self.roots.get(pointer)
+            case ir.Nest():
+                emit_shared(statement, self, self._loops > 0)
+            case ir.Loop():
+                self._loop(statement)
+            case ir.Parallel():
+                self._parallel(statement)
+            case ir.If(test, then, otherwise, results):
+                arms = (partial(self._arm, arm, results) for arm in (then, otherwise))
+                self.bound.update(zip(results, e.choose(self.value(test).cast(BOOL), *arms)))
+            case ir.Reserve(buffer, nbytes, keep):
+                e.reserve(buffer, self.size(nbytes), keep)
+            case ir.Address(result, buffer):
+                self[result], self.roots[result] = e.address(buffer), buffer
+            case ir.Swap(first, second):
+                e.swap(first, second)
+            case ir.Table(result, data):
+                self[result] = e.table(data).address
+            case ir.Kernel(name, outputs, inputs, options):
+                written, read = ([self.array(x) for x in views] for views in (outputs, inputs))
+                KERNELS[name](e, written, read, **options)
+            case ir.Host():
+                self._host(statement)
+            case ir.Output():
+                self._output(statement)
+
+    def _output(self, output: ir.Output) -> None:
+        e, shape = self.e, [self.size(n) for n in output.shape]
+        if output.result not in self.bound:
+            with cpython.gil(e):
+                self.results[output.position] = array = cpython.new_array(e, output.dtype, shape)
+                with e.when(array.eq(0), unlikely=True):
+                    failures.park(e.frame.context, e.frame.rank)
+            e.fail_if(array.eq(0))
+            self[output.result] = cpython.array_data(array)
+        nbytes = math.prod(shape) * output.dtype.itemsize
+        self[output.result] = e.output(self.value(output.result), nbytes)
+        self.roots[output.result] = output.result
+
+    def _as(self, atom: ir.Atom, var: ir.Var) -> Value:
+        """An atom that is about to become `var`."""
+        if isinstance(atom, ir.Var):
+            return self.value(atom)
+        return self.e.constant(atom, PTR if var.dtype is None else var.dtype)
+
+    def _arm(self, arm: ir.Arm, results: list[ir.Var]) -> list[Value]:
+        self.emit(arm.body)
+        return list(map(self._as, arm.values, results))
+
+    def _loop(self, loop: ir.Loop) -> None:
+        """A long loop runs in strips, and looks for Ctrl-C only between them."""
+        e, count = self.e, self.size(loop.count)
+        cells = [e.cell(self._as(*pair)) for pair in zip(loop.inits, loop.params)]
+        weight = min(cost.estimate(loop.body) + 1, POLL_WORK)
+        e.current.thorough |= _is_scalar(loop.body)
+        strip = POLL_WORK // weight
+        short = isinstance(count, int) and count <= strip
+        trips, next_strip, next_trip = e.cell(0), e.fresh("strip"), e.fresh("trip")
+        with e.when(count > 0):
+            e.enter(next_strip)
+            first = trips.get()
+            stop = count if short else first + e.minimum(count - first, strip)
+            e.enter(next_trip)
+            trip = trips.get()
+            self[loop.index] = count - 1 - trip if loop.reverse else trip
+            self._loops += 1
+            for param, cell in zip(loop.params, cells):
+                self[param] = value = cell.get()
+                value.depth = self._loops * _DEPTH_PER_LOOP if value.dtype.kind == "f" else 0
+            self._trip(loop.body)
+            self._loops -= 1
+            for cell, following, param in zip(cells, loop.nexts, loop.params):
+                cell.set(self._as(following, param))
+            made, go_on = trip.binary("add nuw nsw", 1), self.value(loop.go_on).cast(BOOL)
+            trips.set(made)
+            e.repeat_if(go_on & (made < stop), next_trip)
+            if not short:
+                e.burn((made - first) * weight)
+                e.repeat_if(go_on & (made < count), next_strip)
+        self.bound.update(zip(loop.results, (cell.get() for cell in cells)))
+        self[loop.trips] = trips.get()
+
+    def _trip(self, body: list[ir.Statement]) -> None:
+        """Emit a loop's body in one style, so that arrays stay where they were last left."""
+        e = self.e
+        usual = e.thread_work, e.most_scalars
+        if any(isinstance(s, ir.Nest) and cost.estimate([s]) >= e.thread_work for s in body):
+            e.thread_work = THREAD_WORK // 5
+        views = (view for s in body if isinstance(s, ir.Kernel) for view in s.inputs)
+        if any(math.prod(map(cost.guess, view.shape)) > ir.TINY for view in views):
+            e.most_scalars = 4  # A vector load would wait for scalar stores to reach the cache.
+        self.emit(body)
+        e.thread_work, e.most_scalars = usual
+
+    def _parallel(self, loop: ir.Parallel) -> None:
+        def trip(index: Size) -> None:
+            self[loop.index] = index
+            self.e.current.thorough |= _is_scalar(loop.body)
+            self._loops += 1
+            self.emit(loop.body)
+            self._loops -= 1
+            self.e.burn(min(cost.estimate(loop.body), POLL_WORK))
+
+        total = cost.estimate([loop], self.size_or(cost.GUESS))
+        self.e.parallel(self.size(loop.count), total, trip)
+
+    def _host(self, call: ir.Host) -> None:
+        e = self.e
+        args = [self.array(x) if isinstance(x, ir.View) else self.value(x) for x in call.args]
+        state = e.call("PyGILState_Ensure", I32)
+        answer = cpython.call_host(e.frame.context[failures.HOST], call.index, args)
+        # Failures in here must first give up the answer and the GIL.
+        frame, succeeded = e.frame, e.cell(False)
+        failure, frame.failure, mismatch = frame.failure, e.fresh("release"), e.fresh("mismatch")
+        raised = e.fresh("raised")
+        e.jump_if(answer.eq(0), raised, likely=False)
+        received = {}
+        if call.results:
+            e.jump_if(~cpython.has_type(answer, "tuple"), mismatch)
+            e.jump_if(cpython.tuple_length(answer).ne(len(call.results)), mismatch)
+        for k, result in enumerate(call.results):
+            found = self._receive(cpython.tuple_items(answer)[k], result, mismatch)
+            received.update({var: e.cell(value) for var, value in found.items()})
+        succeeded.set(True)
+        e.jump(frame.failure)
+        e.enter(mismatch)
+        cpython.set_error(e, TypeError, "a host function's results are not of the declared types")
+        e.enter(raised)
+        failures.park(frame.context, frame.rank)
+        e.enter(frame.failure)
+        frame.failure = failure
+        e.run("Py_DecRef", answer)
+        e.run("PyGILState_Release", state)
+        e.fail_if(~succeeded.get())
+        self.bound.update({var: cell.get() for var, cell in received.items()})
+
+    def _receive(
+        self, array: Value, result: ir.Var | ir.Received, mismatch: str
+    ) -> dict[ir.Var, Value]:
+        """Take in one array from the host, and give the variables that it defines."""
+        e, dtype = self.e, result.dtype
+        assert dtype is not None
+        shape = () if isinstance(result, ir.Var) else result.shape
+
+        def measure(obj: Value, description: Value) -> Value:
+            nbytes, done = e.cell(-1), e.fresh("done")
+            nbytes.set(cpython.array_bytes(obj, description.to(I64), done))
+            e.enter(done)
+            return nbytes.get()
+
+        description = e.table(np.array(cpython.describe_array(dtype, shape, False), I64))
+        nbytes = e.helper(measure, array, description.address)
+        e.jump_if(nbytes < 0, mismatch, likely=False)
+        if isinstance(result, ir.Var):
+            return {result: cpython.array_data(array).to(dtype).load()}
+        if result.buffer.nbytes is not None:
+            e.jump_if(nbytes > result.buffer.nbytes, mismatch, likely=False)
+        e.reserve(result.buffer, nbytes)
+        e.copy(e.address(result.buffer), cpython.array_data(array), nbytes)
+        lengths = cpython.array_shape(array)
+        return {n: lengths[axis] for axis, n in enumerate(shape) if isinstance(n, ir.Var)}

@@ -1,0 +1,258 @@
+"""Emitting a `Nest` as explicit vector loops.
+
+Each statement is placed in the outermost loop that allows it, and stays scalar unless it varies
+along the vector axis. A combining store whose address rests during the inner loops collects in
+registers, and touches memory once after them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from codegen import loopir as ir
+from codegen.llvm.registers import F32, F64, Cell, Pointer, Size, Value
+from codegen.maths.elementary import FUNCTIONS
+from codegen.statements.nest_plan import Analysis, Axis, Memory, access_of, operands
+from codegen.statements.scope import Scope, combine, store
+
+#: A float32 accumulator that may take more terms than this is widened to float64.
+_SHORT_SUM = 64
+_FEW = 8
+
+
+def emit_nest(nest: ir.Nest, scope: Scope) -> None:
+    extents = [scope.size(extent) for extent in nest.extents]
+    known = [extent for extent in extents if isinstance(extent, int)]
+    if any(extent <= 0 for extent in known):
+        return
+    if len(known) == len(extents) and _unrolls(nest, math.prod(known), scope.e.most_scalars):
+        for point in itertools.product(*map(range, known)):
+            scope.bound.update(zip(nest.indices, point))
+            for statement in nest.body:
+                emit_scalar(statement, scope, point)
+        return
+    # Hoisted loads must not run for an empty box.
+    tests = [extent > 0 for extent in extents if isinstance(extent, Value)]
+    with scope.e.when(reduce(Value.__and__, tests) if tests else True):
+        _Loops(Analysis(nest, scope), scope).emit()
+
+
+def _unrolls(nest: ir.Nest, points: int, most: int) -> bool:
+    """Scalars let tiny arrays stay in registers, but a few `exp`s are worth one vector."""
+    costly = any(isinstance(s, ir.Let) and s.operation in FUNCTIONS for s in nest.body)
+    return points <= (3 if costly else most)
+
+
+def emit_scalar(
+    statement: ir.Let | Memory | ir.Check, scope: Scope, point: tuple[int, ...] = ()
+) -> None:
+    """Emit a statement outside any nest, or at one known point of its nest."""
+    if isinstance(statement, ir.Let):
+        return scope.let(statement)
+    if isinstance(statement, ir.Check):
+        return scope.check(statement)
+    access = access_of(statement)
+    offset = sum(index * scope.size(stride) for index, stride in zip(point, access.strides))
+    pointer = scope.pointer(access.pointer, access.dtype) + (offset + scope.size(access.offset))
+    if isinstance(statement, ir.Store):
+        store(pointer, _stored(statement, scope), statement.mode, None)
+    else:
+        mask = None if statement.mask is None else scope.value(statement.mask)
+        scope[statement.result] = pointer.load(1, mask)
+
+
+def _stored(statement: ir.Store, scope: Scope) -> Value:
+    value = statement.value
+    if isinstance(value, ir.Var):
+        return scope.value(value)
+    return scope.e.constant(value, statement.target.dtype)
+
+
+def identity(mode: str, dtype: np.dtype) -> Any:
+    """The value that a combining store of `mode` ignores."""
+    if mode in ("add", "multiply"):
+        return 1 if mode == "multiply" else -0.0
+    if dtype.kind in "bf":
+        low, high = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+        return low if mode == "maximum" else high
+    return np.iinfo(dtype).min if mode == "maximum" else np.iinfo(dtype).max
+
+
+@dataclass
+class _Accumulator:
+    """Collects a combining store from loop number `level` inwards."""
+
+    store: ir.Store
+    level: int
+    dtype: np.dtype
+    #: Whether the lanes share one address.
+    horizontal: bool
+    cell: Cell | None = None
+
+
+class _Loops:
+    def __init__(self, analysis: Analysis, scope: Scope) -> None:
+        self.analysis, self.scope, self.e = analysis, scope, scope.e
+        self.plan = analysis.plan()
+        self.axes, self.lanes, self.inner = self.plan.axes, self.plan.lanes, self.plan.axes[-1]
+        self.ranges: dict[Axis, tuple[Size, Size]] = {a: (0, a.extent) for a in self.axes}
+        self.positions: dict[Axis, Size] = {}
+        self.levels = self._place_statements()
+        found = (self._accumulator(s) for s in analysis.stores if s.mode != "set")
+        self.accumulators = {id(a.store): a for a in found if a is not None}
+
+    def _place_statements(self) -> list[list[Any]]:
+        """For each number of enclosing loops, the statements to emit there."""
+        levels: list[list[Any]] = [[] for _ in range(len(self.axes) + 1)]
+        defined: dict[ir.Var, int] = {}
+        guarded = 0
+        for statement in self.analysis.body:
+            along = self.analysis.along[id(statement)]
+            level = max((self.axes.index(axis) + 1 for axis in along), default=0)
+            inputs = (x for x in operands(statement) if isinstance(x, ir.Var))
+            level = max([level, *(defined.get(x, 0) for x in inputs)])
+            if isinstance(statement, ir.Store):
+                level = len(self.axes)
+            elif isinstance(statement, ir.Check):
+                level = guarded = max(level, guarded)
+            elif isinstance(statement, ir.Load):
+                level = max(level, guarded)  # An earlier check may be what makes it safe.
+            if isinstance(statement, ir.Let | ir.Load):
+                defined[statement.result] = level
+            levels[level].append(statement)
+        self._defined = defined
+        return levels
+
+    def _accumulator(self, statement: ir.Store) -> _Accumulator | None:
+        analysis, dtype = self.analysis, statement.target.dtype
+        horizontal = not analysis.moves(statement, self.inner)
+        if not horizontal and (not self.plan.single or analysis.may_collide(statement, self.inner)):
+            return None
+        moving = [k + 1 for k, axis in enumerate(self.axes[:-1]) if analysis.moves(statement, axis)]
+        offset = statement.target.offset
+        level = max([0, *moving, self._defined.get(offset, 0) if isinstance(offset, ir.Var) else 0])
+        if level >= len(self.axes) - (not horizontal):
+            return None
+        extents = [axis.extent for axis in self.axes[level:]]
+        known = [extent for extent in extents if isinstance(extent, int)]
+        long = len(known) < len(extents) or math.prod(known) > _SHORT_SUM * self.lanes
+        if long and dtype == F32 and statement.mode == "add":
+            dtype = F64
+        return _Accumulator(statement, level, dtype, horizontal)
+
+    def emit(self) -> None:
+        self._level(0)
+
+    def _level(self, level: int) -> None:
+        """Everything inside the first `level` loops."""
+        e, axis = self.e, self.axes[level]
+        for statement in self.levels[level]:
+            self._statement(statement, None)
+        starting = [a for a in self.accumulators.values() if a.level == level]
+        for a in starting:
+            a.cell = e.cell(e.constant(identity(a.store.mode, a.dtype), a.dtype, self.lanes))
+        start, stop = self.ranges[axis]
+        if axis is self.inner:
+            self._vector_loop(start, stop)
+        else:
+            with e.loop(stop, start) as index:
+                self._move(axis, index if self.plan.single else e.opaque(index))
+                self._level(level + 1)
+        for inside in self.axes[level:]:
+            self.positions.pop(inside, None)
+        for accumulator in starting:
+            self._flush(accumulator)
+
+    def _move(self, axis: Axis, position: Size) -> None:
+        self.positions[axis] = position
+        if axis.index is not None:
+            vector = axis is self.inner and self.lanes > 1
+            self.scope[axis.index] = self.e.iota(self.lanes) + position if vector else position
+
+    def _vector_loop(self, start: Size, stop: Size) -> None:
+        e, lanes, extent = self.e, self.lanes, self.inner.extent
+        if lanes == 1 or (isinstance(extent, int) and extent % lanes == 0):
+            with e.loop(stop, start, lanes) as index:
+                self._trip(index, None)
+        elif self.plan.always_masked or self.plan.single:
+            with e.loop(stop, start, lanes) as index:
+                mask = e.mask(stop - index, lanes)
+                if mask is not None and isinstance(extent, int) and extent < min(lanes, _FEW):
+                    mask.few = extent
+                self._trip(index, mask)
+        else:
+            whole = stop & -lanes
+            with e.loop(whole, start, lanes) as index:
+                self._trip(index, None)
+            with e.when(whole < stop):
+                self._trip(whole, e.mask(stop - whole, lanes))
+
+    def _trip(self, position: Size, mask: Value | None) -> None:
+        self._move(self.inner, position)
+        for statement in self.levels[-1]:
+            self._statement(statement, mask)
+
+    def _pointer(self, statement: Memory) -> tuple[Pointer, Size]:
+        """The first lane's address and the stride between lanes, or every lane's address."""
+        access, key = access_of(statement), id(statement)
+        pointer = self.scope.pointer(access.pointer, access.dtype)
+        offset, stride = self.scope.size(access.offset), self.inner.strides[key]
+        scattered = isinstance(offset, Value) and offset.lanes > 1
+        if not scattered:
+            pointer += offset
+        for axis in self.axes:
+            pointer += self.positions.get(axis, 0) * axis.strides[key]
+        if scattered:
+            pointer += offset + self.e.iota(self.lanes) * stride
+        return pointer, stride
+
+    def _statement(self, statement: ir.Let | Memory | ir.Check, mask: Value | None) -> None:
+        if isinstance(statement, ir.Let):
+            self.scope.let(statement)
+        elif isinstance(statement, ir.Check):
+            self.scope.check(statement, mask)
+        elif isinstance(statement, ir.Store):
+            self._store(statement, mask)
+        else:
+            varying = self.inner in self.analysis.along[id(statement)]
+            lanes, mask = (self.lanes, mask) if varying else (1, None)
+            if statement.mask is not None:
+                wanted = self.scope.value(statement.mask)
+                mask = wanted if mask is None else wanted & mask
+            pointer, stride = self._pointer(statement)
+            self.scope[statement.result] = pointer.load(lanes, mask, stride)
+
+    def _store(self, statement: ir.Store, mask: Value | None) -> None:
+        e, mode = self.e, statement.mode
+        value = _stored(statement, self.scope).splat(self.lanes)
+        accumulator = self.accumulators.get(id(statement))
+        if accumulator is not None and accumulator.cell is not None:
+            old = accumulator.cell.get()
+            new = combine(mode, old, value.cast(old.dtype))
+            accumulator.cell.set(new if mask is None else e.select(mask, new, old))
+            return
+        pointer, stride = self._pointer(statement)
+        distinct = stride != 0 and not self.analysis.may_collide(statement, self.inner)
+        if mode == "set" or distinct or self.lanes == 1:
+            store(pointer, value, mode, mask, stride)
+            return
+        if pointer.address.lanes == 1:
+            pointer += e.iota(self.lanes) * e.value(stride)
+        with e.loop(self.lanes) as k, e.when(True if mask is None else mask.lane(k)):
+            store(pointer.address.lane(k).to(pointer.dtype), value.lane(k), mode, None)
+
+    def _flush(self, accumulator: _Accumulator) -> None:
+        assert accumulator.cell is not None
+        statement, total, mask = accumulator.store, accumulator.cell.get(), None
+        if accumulator.horizontal:
+            total = total.fold(partial(combine, statement.mode))
+        else:
+            mask = self.e.mask(self.inner.extent, self.lanes)
+        pointer, stride = self._pointer(statement)
+        store(pointer, total.cast(pointer.dtype), statement.mode, mask, stride)

@@ -1,0 +1,79 @@
+"""The registers that stand for the loop IR's variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from codegen import loopir as ir
+from codegen.llvm.registers import BOOL, I64, Array, Pointer, Size, Value
+from codegen.maths import operations
+from codegen.runtime.frame import Runtime
+
+
+class Scope:
+    """Maps each `Var` to a register, or to an int while it is a known index or size."""
+
+    def __init__(self, e: Runtime) -> None:
+        self.e = e
+        self.bound: dict[ir.Var, Size] = {}
+        #: The buffer, argument or output that a pointer leads into, where that is known.
+        self.roots: dict[ir.Var, ir.Buffer | ir.Var | None] = {}
+
+    def __setitem__(self, var: ir.Var, value: Size) -> None:
+        self.bound[var] = value
+
+    def value(self, atom: ir.Atom) -> Value:
+        if isinstance(atom, ir.Var):
+            return self.e.value(self.bound[atom], atom.dtype)
+        return self.e.value(atom)
+
+    def size(self, atom: ir.Atom) -> Any:
+        if not isinstance(atom, ir.Var):
+            return int(atom)  # type: ignore[call-overload]
+        value = self.bound[atom]
+        return value if isinstance(value, int) else value.cast(I64)
+
+    def size_or(self, unknown: int) -> Callable[[ir.Size], Size]:
+        """Like `size`, but giving `unknown` for variables that are not defined yet."""
+        return lambda n: self.size(n) if n in self.bound or not isinstance(n, ir.Var) else unknown
+
+    def pointer(self, var: ir.Var, dtype: np.dtype) -> Pointer:
+        return self.value(var).to(dtype)
+
+    def array(self, view: ir.View) -> Array:
+        shape, strides = (tuple(map(self.size, sizes)) for sizes in (view.shape, view.strides))
+        return Array(self.pointer(view.pointer, view.dtype), shape, strides)
+
+    def let(self, statement: ir.Let) -> None:
+        assert statement.result.dtype is not None
+        args = map(self.value, statement.args)
+        self[statement.result] = operations.apply(
+            statement.operation, statement.result.dtype, *args
+        )
+
+    def check(self, statement: ir.Check, mask: Value | None = None) -> None:
+        """Raise for the first lane within `mask` whose test fails."""
+        e, failed = self.e, ~self.value(statement.test).cast(BOOL)
+        args = [self.value(x) for x in statement.args]
+        if mask is not None and failed.lanes > 1:
+            failed &= mask
+        with e.when(failed.any(), unlikely=True):
+            first: Size = 0
+            if failed.lanes > 1:
+                first = e.select(failed, e.iota(failed.lanes), failed.lanes).fold(e.minimum)
+            e.raise_from_host(statement.host, [x.lane(first) for x in args])
+
+
+def combine(mode: str, old: Value, value: Value) -> Value:
+    """What a `Store` of that mode leaves in place of `old`."""
+    return operations.apply(mode, old.dtype, old, value)
+
+
+def store(pointer: Pointer, value: Value, mode: str, mask: Value | None, stride: Size = 1) -> None:
+    """Emit a `Store` of lanes whose addresses are known to differ, or whose mode is `set`."""
+    if mode != "set":
+        value = combine(mode, pointer.load(value.lanes, mask, stride), value)
+    pointer.store(value, mask, stride)
