@@ -51,7 +51,7 @@ class Recompile(Exception):
         return self.args[0]
 
 
-class Stretching(Recompile, TraceError):
+class RuntimeBroadcast(Recompile, TraceError):
     """A length of 1 was met at run time. This stays an error if the kernel may have had effects."""
 
     mode = "stretching"

@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import ad  # noqa: F401  (fills the registry)
-from ad.trace.registry import IMPLEMENTATIONS
+from ad.trace.registry import OVERLOADS
 
 PAGE = Path(__file__).with_name("functions.md")
 OPENING = """\
@@ -36,7 +36,7 @@ def place(name: str) -> tuple[str, str]:
 
 def text() -> str:
     groups = defaultdict(list)
-    for heading, name in map(place, IMPLEMENTATIONS):
+    for heading, name in map(place, OVERLOADS):
         if heading and not (name.startswith("_") or "._" in heading):
             groups[heading].append(f"`{name}`")
     first = ("numpy", "scipy", "math")

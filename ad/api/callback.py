@@ -15,15 +15,15 @@ from ad.api.arguments.flatten import Flat, aligned, is_numeric
 from ad.driver.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import Type, Value
-from ad.ops.effects import host
-from ad.trace.context import active, current, journal
+from ad.ops.effects import host, ordered_host
+from ad.trace.context import active, current, current_journal
 from ad.trace.journal import MISSING, peek
 from ad.trace.python.calls import names_in, unchanged
 from ad.trace.values.deferred import assemble, defer
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.lists import is_packed
 from ad.trace.values.objects import is_holder, is_record
-from ad.trace.values.tracers import Array, Tracer, solid
+from ad.trace.values.tracers import Array, Tracer, force
 from ad.trace.values.trees import leaves, refill
 
 Builder = Callable[[Iterator[Any]], Any]
@@ -56,7 +56,7 @@ class _Request:
         self._pending: set[int] = set()
 
     def plain(self, x: Any) -> Builder:
-        x = solid(x, keep_none=True)
+        x = force(x, keep_none=True)
         outside = current().outside
         if id(x) in outside.sources and not isinstance(x, Tracer) and _is_untouched(x, set()):
             real = outside.handle(x)
@@ -76,9 +76,13 @@ class _Request:
             kind: Any = type(x)
             make = list if isinstance(x, list) else functools.partial(tuple.__new__, kind)
             return self._made(lambda *items: make(items), *x)
-        if is_holder(x) and (isinstance(x, dict) or is_record(x)) and id(x) in journal().births:
-            keys = journal().keys(x)
-            items = [journal().load(x, key) for key in keys]
+        if (
+            is_holder(x)
+            and (isinstance(x, dict) or is_record(x))
+            and id(x) in current_journal().births
+        ):
+            keys = current_journal().keys(x)
+            items = [current_journal().load(x, key) for key in keys]
             return self._made(lambda *new: assemble(type(x), dict(zip(keys, new))), *items)
         values, build = defer(x)
         self.values += values
@@ -103,7 +107,7 @@ class _Request:
         outer = compile(ast.fix_missing_locations(module), x.file, "exec")
         code = [item for item in outer.co_consts if hasattr(item, "co_code")][-1]
         names = {n.id for n in nodes if isinstance(n, ast.Name)} & set(names_in(code))
-        found = {name: journal().load(*x.find(name)) for name in sorted(names)}
+        found = {name: current_journal().load(*x.find(name)) for name in sorted(names)}
         found = {name: item for name, item in found.items() if item is not MISSING}
         positional, named = x.defaults()
 
@@ -175,4 +179,4 @@ def callback(function: Callable[..., Any], like: Any, /, *args: Any, **kwargs: A
 
     run.__name__ = name
     types = [Type(x.dtype, x.shape) for x in results.values]
-    return results.like(host(run, request.values, types, ordered=True))
+    return results.like(host(run, request.values, types, ordered_host))

@@ -24,7 +24,7 @@ from ad.trace.control.iteration import items_of
 from ad.trace.python.source import remember
 from ad.trace.registry import dispatch
 from ad.trace.values.functions import Transformed
-from ad.trace.values.tracers import solid
+from ad.trace.values.tracers import force
 from ad.transforms.autodiff.activity import Activity
 from ad.transforms.autodiff.custom_rules import backward_rule, filled, forward_rule
 from ad.transforms.autodiff.subroutine import Subroutine
@@ -51,7 +51,7 @@ class _Call:
 
     def run(self, rule: Any, *args: Any, **kwargs: Any) -> Any:
         with without_writes(f"`{self.name}` or its rule"), differentiating(-1):
-            result = solid(dispatch(rule, *args, **kwargs))
+            result = force(dispatch(rule, *args, **kwargs))
         state.line = self.line
         return result
 
@@ -121,7 +121,7 @@ class _Rules:
     apply: Callable[..., Any]
     fixed: tuple[int, ...]
     rules: tuple[Any, ...] = ()
-    are_traced: bool = False  # Otherwise they come from outside, and need stand-ins and guards.
+    are_traced: bool = False  # Otherwise they come from outside, and need overloads and guards.
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if current().order <= 0:

@@ -10,7 +10,7 @@ from ad.driver.immediate import immediately
 from ad.errors import TraceError
 from ad.ir import FLOAT, Value, as_value, state
 from ad.lib.convert import to_value
-from ad.ops.effects import ordered_host
+from ad.ops.effects import is_ordered
 from ad.ops.elementwise import cast, maximum
 from ad.trace.registry import dispatch
 from ad.trace.values.specialise import as_index
@@ -36,7 +36,7 @@ def _fixed_point(step: Any, start: Any, args: Any, tol: Any, max_steps: Any) -> 
         return results
 
     body = Subroutine.of(point, once)
-    if any(op.prim is ordered_host for op in body.block.walk()):
+    if any(is_ordered(op) for op in body.block.walk()):
         raise TraceError(
             "The step of `fixed_point` draws, prints or calls back, but its derivative repeats it.",
             "Move that out of the step, or write the iteration as a `while` loop.",

@@ -25,7 +25,7 @@ from ad.ir import FLOAT, Block, Value
 from ad.ops.elementwise import cast
 from ad.trace.registry import dispatch
 from ad.trace.values.objects import describe
-from ad.trace.values.tracers import Array, is_number, number_value, solid
+from ad.trace.values.tracers import Array, force, is_number, number_value
 from ad.transforms.autodiff.gradient import gradient
 
 P = ParamSpec("P")
@@ -51,14 +51,14 @@ def as_bytes(memory: float | str) -> int:
 
 
 def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
-    result = solid(result)
+    result = force(result)
     if not has_aux:
         return result, None
     if not isinstance(result, (tuple, list)) or len(result) != 2:
         raise TraceError(
             "With `has_aux=True` the function must return a pair.", "Return `value, aux`."
         )
-    return solid(result[0]), result[1]
+    return force(result[0]), result[1]
 
 
 def _scalar(result: Any) -> Value:

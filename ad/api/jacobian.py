@@ -15,13 +15,13 @@ from ad.ops.elementwise import cast
 from ad.trace.values import lists
 from ad.trace.values.functions import Transformed
 from ad.trace.values.merge_types import Number
-from ad.trace.values.tracers import Array, Box, solid
+from ad.trace.values.tracers import Array, Box, force
 from ad.transforms.autodiff.jacobians import jacobians
 
 
 class Jacobian(Derivative):
     def prepare(self, argument: Any) -> Any:
-        argument = unpacked(solid(argument))
+        argument = unpacked(force(argument))
         if isinstance(argument, Array) and argument.dtype.kind in "iu":
             # SciPy's `root` passes its first guess on as it came.
             return Array(Box(cast(argument.value, FLOAT), writeable=False))

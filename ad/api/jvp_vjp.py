@@ -18,27 +18,25 @@ from ad.ir import Block
 from ad.ir.builder import splice
 from ad.ops.effects import stop_gradient as stopped
 from ad.trace.context import active
-from ad.trace.registry import dispatch
+from ad.trace.registry import dispatch, keeps_none
 from ad.trace.values.functions import Transformed
 from ad.trace.values.objects import Opaque
-from ad.trace.values.tracers import Optional, number_value, wrap
+from ad.trace.values.tracers import MaybeAbsent, number_value, wrap
 from ad.trace.values.trees import map_leaves
 from ad.transforms.autodiff.forward import push_forward
 from ad.transforms.autodiff.reverse import Pullback
 from ad.transforms.autodiff.subroutine import Subroutine
 
 
+@keeps_none
 def stop_gradient(x: Any) -> Any:
     """A copy of `x`, a number, array or container of them, that derivatives treat as constant."""
     if not active.context:
         return map_leaves(lambda leaf, _: leaf.copy() if hasattr(leaf, "copy") else leaf, x)
-    if isinstance(x, Optional):
-        return Optional(x.flag, stop_gradient(x.value), x.other)
+    if isinstance(x, MaybeAbsent):
+        return MaybeAbsent(x.flag, stop_gradient(x.value), x.other)
     flat = Flat(x)
     return flat.like([stopped(value) for value in flat.values])
-
-
-stop_gradient.keeps_none = True  # type: ignore[attr-defined]
 
 
 def _trace(

@@ -15,20 +15,20 @@ from ad.ir import Size, Step, Value, loop, state
 from ad.lib.convert import to_axis
 from ad.ops.effects import fit
 from ad.ops.indexing import row, transpose
-from ad.trace.context import journal
+from ad.trace.context import current_journal
 from ad.trace.registry import dispatch
 from ad.trace.values import lists
 from ad.trace.values.objects import describe
 from ad.trace.values.specialise import static
-from ad.trace.values.tracers import Array, number_value, solid, wrap
+from ad.trace.values.tracers import Array, force, number_value, wrap
 from ad.trace.values.trees import map_leaves
 
 
 def _along(axes: Any, tree: Any, function: Callable[[Any, int | None], Any]) -> Any:
     """`tree` with `function(leaf, axis)` for each leaf. An axis may stand for a whole subtree."""
-    tree = solid(tree)
+    tree = force(tree)
     if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
-        return journal().new({k: _along(axes[k], x, function) for k, x in tree.items()})
+        return current_journal().new({k: _along(axes[k], x, function) for k, x in tree.items()})
     if isinstance(axes, (tuple, list)) and isinstance(tree, (tuple, list)):
         if len(axes) == len(tree):
             items = tuple(_along(axis, item, function) for axis, item in zip(axes, tree))
@@ -91,7 +91,7 @@ class _Map:
         """`args` with `function(array, axis)` for each array that is mapped."""
 
         def leaf(x: Any, axis: Any) -> Any:
-            if not is_numeric(x := solid(x, keep_none=True)):
+            if not is_numeric(x := force(x, keep_none=True)):
                 return x
             if not (isinstance(x, Array) and x.sizes):
                 raise ValueError("vmap cannot map a number: give it None in `in_axes`")

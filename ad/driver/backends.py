@@ -1,12 +1,14 @@
-"""The two ways to run a trace: as a Numba kernel, and on the IR evaluator."""
+"""The ways to run a trace: as a Numba kernel, or on the IR evaluator."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ad.config import backend_name
 from ad.ir import Block, eliminate_dead_code, evaluate, verify
 from ad.trace.guards.outputs import Traced
 from ad.trace.values.tracers import PYTHON_TYPES
@@ -75,3 +77,19 @@ def evaluator(traced: Traced, evaluate: Callable[..., list[Any]] = evaluate) -> 
         return [x.item() if python else x for x, python in zip(results, traced.python_results)]
 
     return Entry(run)
+
+
+def optimised(traced: Traced) -> Entry:
+    """The evaluator, after every pass: all of the compiler but lowering and code generation."""
+    from ad.transforms.optimise.pipeline import optimise
+
+    return evaluator(dataclasses.replace(traced, block=optimise(traced.block)))
+
+
+BACKENDS: dict[str, Backend] = {"kernel": kernel, "optimised": optimised, "evaluator": evaluator}
+
+
+def default_backend() -> Backend:
+    if (name := backend_name()) not in BACKENDS:
+        raise ValueError(f"AD_BACKEND must be one of {', '.join(BACKENDS)}, not {name!r}")
+    return BACKENDS[name]

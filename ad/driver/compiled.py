@@ -12,16 +12,15 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from ad.driver.backends import Backend, Entry, can_write, evaluator, kernel
+from ad.driver.backends import Backend, Entry, can_write, default_backend
 from ad.driver.pickling import find_by_name, restore_name, sources_within
-from ad.errors import Recompile, Stretching
-from ad.ops.effects import ordered_host
+from ad.errors import Recompile, RuntimeBroadcast
+from ad.ops.effects import acts
 from ad.trace.context import History, active
-from ad.trace.control.region_cse import only_raises
 from ad.trace.guards.outputs import Traced, trace
 from ad.trace.python.source import receive, remember
 from ad.trace.values.functions import Transformed
-from ad.transforms.remat.budget import BOUNDED, settle_bets
+from ad.transforms.remat.budget import BOUNDED, hoist_guards
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,10 +50,6 @@ def run(*args, **kwargs):
         return miss(args, kwargs)
     {after}
 """
-
-
-def default_backend() -> Backend:
-    return evaluator if os.environ.get("AD_BACKEND") == "evaluator" else kernel
 
 
 class Version:
@@ -168,7 +163,7 @@ class Compiled(Transformed, Generic[P, R]):
     def compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Version:
         """Add a version for these arguments, without running it."""
         traced = trace(self.function, self.transform, args, kwargs, self.history, self.modes)
-        if not settle_bets(traced.block):
+        if not hoist_guards(traced.block):
             self.modes |= {BOUNDED}
             return self.compile(args, kwargs)
         version = Version(self, traced)
@@ -180,9 +175,9 @@ class Compiled(Transformed, Generic[P, R]):
 
     def _recompile(self, reason: Recompile, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The kernel met a case that it had bet against, before having any effect."""
-        if isinstance(reason, Stretching):
+        if isinstance(reason, RuntimeBroadcast):
             ops = (op for version in self.versions for op in version.traced.block.walk())
-            if any(op.prim is ordered_host and not only_raises(op) for op in ops):
+            if any(map(acts, ops)):
                 raise reason
         with compiling:
             if reason.mode not in self.modes:

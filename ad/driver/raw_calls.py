@@ -12,7 +12,7 @@ from ad.driver.compiled import Compiled, compiling
 from ad.driver.watched_words import Watch, word_at
 from ad.errors import TraceError, located
 from ad.ir import Type, Value
-from ad.ops.effects import ordered_host
+from ad.ops.effects import is_ordered
 from ad.ops.window import is_static
 from ad.trace.context import History, current
 from ad.trace.guards.outputs import first_line, trace
@@ -23,10 +23,10 @@ from ad.trace.values.tracers import (
     Array,
     Box,
     Scalar,
+    force,
     is_number,
     is_supported,
     number_value,
-    solid,
 )
 from ad.transforms.remat.budget import BOUNDED
 
@@ -61,7 +61,7 @@ class Export:
         }
         if self._written & self._copies.keys():
             raise self._error("A captured array that is written must be contiguous.", _REMEDY)
-        has_calls = any(op.prim is ordered_host for op in traced.block.walk())
+        has_calls = any(is_ordered(op) for op in traced.block.walk())
         self._is_watchable = self._watch.is_complete and not (self._copies or has_calls)
         self._loops = loops = lowered(traced)[1]
         passed = set(range(len(traced.inputs))) - self._captured.keys()
@@ -96,7 +96,7 @@ class Export:
             return Array(given.box)
 
         def described(x: Any) -> Any:
-            x = solid(x)
+            x = force(x)
             if x is None or isinstance(x, tuple):
                 return x and tuple.__new__(type(x), map(described, x))
             if not (isinstance(x, Array) or is_number(x)):

@@ -215,14 +215,14 @@ def bind(prim: Primitive, args: Sequence[Value], attrs: dict[str, Any]) -> list[
     if simpler is not None:
         return [simpler]
     key = (prim, *args, *attrs.items())
-    if prim.repeatable:
+    if prim.pure:
         for block in state.stack:
             if key in block.seen:
                 return block.seen[key]
     types = prim.infer(*args, **attrs)
     types = [types] if isinstance(types, Type) else types
     block = state.stack[-1]
-    if prim.total:
+    if prim.speculatable:
         if all(arg.const is not None for arg in args) and not _fills(args, types):
             if folded := _fold(prim, args, attrs, types):
                 return folded
@@ -230,7 +230,7 @@ def bind(prim: Primitive, args: Sequence[Value], attrs: dict[str, Any]) -> list[
         counts = not any(x.shape or x.dtype.kind == "f" for x in (*args, *types))
         block = _home(args, anywhere=counts)
     results = emit(Op(prim, args, attrs), types, block)
-    if prim.repeatable:
+    if prim.pure:
         block.seen[key] = results
     return results
 

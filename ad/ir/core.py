@@ -147,20 +147,21 @@ class Op:
 class Primitive:
     """An op's type rule, meaning and derivative. Declaring a subclass instance registers it.
 
-    To be compiled it needs one of: a rule in `ad.lower`, a `kernel`, or an `expand` method.
+    To be compiled it needs one of: a rule in `ad.lower`, a `kernel`, or a `decompose` method.
     Otherwise the kernel calls `evaluate` on the host, which suits LAPACK-sized work.
     """
 
     #: It cannot fail, so it may run where the program would not have run it.
-    total = True
+    speculatable = True
     #: Repeating it on the same arguments gives the same results and has no further effect.
-    repeatable = True
+    pure = True
     #: Its name in `codegen.kernels.table.KERNELS`; the op's attributes are the kernel's options.
     kernel: str | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
-        PRIMITIVES[name] = self
+        if PRIMITIVES.setdefault(name, self) is not self:
+            raise ValueError(f"there is a primitive called {name!r} already")
 
     def __repr__(self) -> str:
         return self.name
@@ -197,15 +198,15 @@ class Primitive:
         """The results' tangents, given the arguments'. None stands for zero."""
         raise NotImplementedError
 
-    def is_linear(self, op: Op, active: list[bool]) -> bool:
-        """Whether `transpose` applies when the `active` arguments vary."""
+    def has_vjp(self, op: Op, active: list[bool]) -> bool:
+        """Whether `vjp` applies when the `active` arguments vary."""
         return False
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         """The cotangent of each leading argument: a value, a `Scatter`, or None."""
         raise NotImplementedError
 
-    def expand(self, *args: Any, **attrs: Any) -> Any:
+    def decompose(self, *args: Any, **attrs: Any) -> Any:
         """The results in simpler ops, once differentiation is over; None keeps the op."""
         return None
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.errors import Stretching, TraceError
+from ad.errors import RuntimeBroadcast, TraceError
 from ad.ir import FLOAT, INT, Shape, Size, Value, as_size, as_value, constant, state
 from ad.ops import indexing
 from ad.ops.bounds import at_most
@@ -22,7 +22,7 @@ from ad.ops.reduction import reduction
 from ad.ops.sorting import lane_window
 from ad.ops.window import Window
 from ad.trace.control.iteration import Series, items_of, to_list
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 from ad.trace.values import lists
 from ad.trace.values.merge_types import Listed, Maybe, Padded, Pair, Record, Rows, Same
 from ad.trace.values.objects import describe
@@ -30,12 +30,12 @@ from ad.trace.values.specialise import as_extent, static
 from ad.trace.values.tracers import (
     Array,
     Box,
-    Optional,
+    MaybeAbsent,
     Tracer,
+    force,
     is_number,
     is_supported,
     number_value,
-    solid,
     wrap,
 )
 
@@ -67,7 +67,7 @@ def _columns_as_array(element: Any, columns: Any, depth: int) -> Value:
     if isinstance(element, Maybe):
         flags = next(columns)
         complete = reduction(flags, kind="minimum", axes=tuple(range(flags.ndim)))
-        require(complete, Optional(complete, None, element.other).error)
+        require(complete, MaybeAbsent(complete, None, element.other).error)
         return _columns_as_array(element.inner, columns, depth)
     if isinstance(element, Padded):
         data, lengths = next(columns), next(columns)
@@ -82,10 +82,10 @@ def _columns_as_array(element: Any, columns: Any, depth: int) -> Value:
     return next(columns)
 
 
-@native
+@intrinsic
 def to_value(x: Any, dtype: Any = None) -> Value:
     """What `np.asarray(x, dtype)` holds."""
-    x = solid(x)
+    x = force(x)
     if isinstance(x, Tracer):
         value = x.value
     elif is_number(x):
@@ -108,27 +108,27 @@ def to_value(x: Any, dtype: Any = None) -> Value:
     return value if dtype is None else cast(value, to_dtype(dtype))
 
 
-@native
+@intrinsic
 def to_array(x: Any) -> Any:
     """`x` as an array, which shares its memory if it is one."""
-    x = solid(x)
+    x = force(x)
     return x if isinstance(x, Array) else fresh(to_value(x))
 
 
-@native
+@intrinsic
 def fresh(value: Value) -> Array:
     """A new array that holds `value`, even if it has no axes."""
     return Array(Box(value))
 
 
-@native
+@intrinsic
 def detached(x: Any) -> Any:
     """A copy of `x` through which no derivative flows."""
     value = to_value(x)
     return wrap(stop_gradient(value) if value.is_float else value)
 
 
-@native
+@intrinsic
 def to_dtype(dtype: Any) -> np.dtype:
     dtype = np.dtype(dtype)
     if not is_supported(dtype):
@@ -140,7 +140,7 @@ def _negative_size(size: int) -> ValueError:
     return ValueError("negative dimensions are not allowed")
 
 
-@native
+@intrinsic
 def to_size(x: Any) -> Size:
     size = as_extent(x)
     if isinstance(size, int):
@@ -150,19 +150,19 @@ def to_size(x: Any) -> Size:
     return as_size(check(size, size >= 0, size, failure=Failure(_negative_size)))
 
 
-@native
+@intrinsic
 def to_shape(shape: Any) -> Shape:
-    shape = solid(shape)
+    shape = force(shape)
     is_single = is_number(shape) or (isinstance(shape, Array) and not shape.sizes)
     return tuple(map(to_size, [shape] if is_single else items_of(shape)))
 
 
-@native
+@intrinsic
 def to_axis(axis: Any, ndim: int) -> int:
     return int(np.lib.array_utils.normalize_axis_index(static(axis, "An axis"), ndim))
 
 
-@native
+@intrinsic
 def to_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     """Axes as NumPy takes them: None for all, one, or several."""
     if axes is None:
@@ -177,11 +177,11 @@ def _stretches(m: Size, n: Size) -> bool:
 
 def _may_stretch(m: Size, n: Size) -> bool:
     """Asking at run time costs a gather, so it is only done once a call has shown the need."""
-    return Stretching.mode in state.modes and isinstance(m, Value) and m is not n
+    return RuntimeBroadcast.mode in state.modes and isinstance(m, Value) and m is not n
 
 
 def _must_stretch(m: int, n: int) -> Exception:
-    return unequal(m, n, Stretching)
+    return unequal(m, n, RuntimeBroadcast)
 
 
 def _stretched(x: Value, axis: int, n: Size) -> Value:
@@ -195,7 +195,7 @@ def _no_broadcast(m: int, n: int) -> Exception:
     return ValueError(f"could not broadcast an axis of length {m} to length {n}")
 
 
-@native
+@intrinsic
 def broadcast_shape(*shapes: Shape) -> Shape:
     def merge(a: Size, b: Size) -> Size:
         if isinstance(a, int) and isinstance(b, int) and 1 not in (a, b) and a != b:
@@ -212,11 +212,11 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     )
 
 
-@native
+@intrinsic
 def broadcast(x: Value, shape: Shape) -> Value:
     """`x` stretched to `shape`. Sizes that are not known to agree are checked at run time."""
     if x.shape == shape or not x.shape:
-        return indexing.expand(x, shape)
+        return indexing.broadcast_scalar(x, shape)
     lead = len(shape) - x.ndim
     pairs = list(zip(x.shape, shape[lead:]))
     if lead < 0 or any(
@@ -229,13 +229,13 @@ def broadcast(x: Value, shape: Shape) -> Value:
     for axis, (m, n) in enumerate(pairs):
         x = _stretched(x, axis, n) if _may_stretch(m, n) else x
     sizes = [1 if _stretches(m, n) else n for m, n in zip(x.shape, shape[lead:])]
-    x = fit(x, sizes, unequal if Stretching.mode in state.modes else _must_stretch)
+    x = fit(x, sizes, unequal if RuntimeBroadcast.mode in state.modes else _must_stretch)
     return indexing.read(
         x, Window.along([None if m == 1 else lead + k for k, m in enumerate(x.shape)], shape)
     )
 
 
-@native
+@intrinsic
 def broadcast_together(*values: Value) -> list[Value]:
     """The arrays among `values` at their common shape. Scalars stay scalars."""
     shape = broadcast_shape(*(value.shape for value in values))

@@ -1,4 +1,4 @@
-"""Callables that have no stand-in and whose source we do not walk."""
+"""Callables that have no overload and whose source we do not walk."""
 
 from __future__ import annotations
 
@@ -16,15 +16,16 @@ from ad.lib.hosted import hosted_call
 from ad.lib.numpy.grids import vectorize
 from ad.lib.python.builtins import on_host
 from ad.lib.python.containers import call_method
+from ad.lib.python.stdlib import call_cached
 from ad.ops.indexing import known
-from ad.trace.context import journal
+from ad.trace.context import current_journal
 from ad.trace.control.iteration import Managed
 from ad.trace.python.attributes import set_plainly
 from ad.trace.python.calls import is_mathematical, is_plain
-from ad.trace.registry import IMPLEMENTATIONS, dispatch, home_of, implements, lookup, native
+from ad.trace.registry import dispatch, home_of, intrinsic, lookup
 from ad.trace.values import lists
 from ad.trace.values.specialise import as_extent
-from ad.trace.values.tracers import Array, Tracer, adopt, solid, wrap_size
+from ad.trace.values.tracers import Array, Tracer, adopt, force, wrap_size
 from ad.trace.values.trees import leaves
 
 #: These only hold their arguments, so they may be given tracers.
@@ -58,7 +59,7 @@ _IMMUTABLE = int, float, bytes, range, slice, np.generic, np.dtype
 
 def _concrete(x: Any) -> Any:
     """`x` with constant arrays as read-only NumPy arrays."""
-    x = solid(x)
+    x = force(x)
     if isinstance(x, Array) and (data := known(x.value, limit=1 << 20)) is not None:
         return np.broadcast_to(data, np.shape(data))
     if isinstance(x, Tracer) and not x.sizes and x.dtype.kind in "iu" and x.weak:
@@ -72,12 +73,11 @@ def _is_data(x: Any) -> bool:
     return isinstance(x, (Tracer, str, type, type(None), *_IMMUTABLE))
 
 
-@implements("<foreign>")
-@native
+@intrinsic
 def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", repr(function))
     if hasattr(function, "__objclass__") and owner is None and args:  # As in `list.append(x, 1)`.
-        owner, args = solid(args[0]), args[1:]
+        owner, args = force(args[0]), args[1:]
         if isinstance(owner, Tracer) and function.__objclass__ is np.ndarray:
             return owner.__getattr__(name)(*args, **kwargs)
         function = function.__get__(owner)
@@ -95,7 +95,7 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if home_of(function).startswith("numpy.testing") and name.startswith("assert"):
         return on_host(function, *args, **kwargs)
     if hasattr(function, "cache_info"):
-        return dispatch(IMPLEMENTATIONS["<cached>"], function, *args, **kwargs)
+        return dispatch(call_cached, function, *args, **kwargs)
     if home_of(function) == "contextlib" and hasattr(function, "__wrapped__"):
         return Managed(dispatch(function.__wrapped__, *args, **kwargs))
     if type(function).__name__ == "DUFunc":  # What `numba.vectorize` makes.
@@ -106,7 +106,11 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         or any(function is holder for holder in _HOLDERS)
         or name in ("_replace", "_asdict", "_make")
     ):
-        return journal().new(function(*args, **kwargs)) if name != "_asdict" else adopt(function())
+        return (
+            current_journal().new(function(*args, **kwargs))
+            if name != "_asdict"
+            else adopt(function())
+        )
     pure = (
         is_mathematical(function)
         or isinstance(owner, _IMMUTABLE)
@@ -134,9 +138,8 @@ def _accepts(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return True
 
 
-@implements("<other options>")
 def call_with_other_options(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Have SciPy run a call with options that its stand-in lacks. None for any other call."""
+    """Have SciPy run a call with options that its overload lacks. None for any other call."""
     is_scipy = isinstance(function, types.FunctionType) and home_of(function).startswith("scipy.")
     if not is_scipy or not is_mathematical(function) or _accepts(lookup(function), args, kwargs):
         return None

@@ -13,7 +13,7 @@ from ad.errors import TraceError
 from ad.ir import Type, Value
 from ad.lib.convert import fresh
 from ad.ops.effects import host
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 from ad.trace.values.deferred import defer
 from ad.trace.values.tracers import WEAK_DTYPES, is_supported, wrap
 from ad.trace.values.trees import leaves, map_leaves
@@ -58,7 +58,7 @@ def _is_data(x: Any) -> bool:
     )
 
 
-@native
+@intrinsic
 def hosted_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)` at run time, or None if its results cannot be foreseen.
 

@@ -12,16 +12,17 @@ from ad.lower.fusion import schedule
 from ad.lower.graph import Facts, Graph, Node, Storage
 from ad.lower.host import evaluator, expected_sizes
 from ad.lower.nests import NestWriter, is_undefined, strided
-from ad.lower.ownership import MAPS, kernel_of
-from ad.lower.writer import Counting, Pool, Writer
-from ad.ops.indexing import counting, window_of
+from ad.lower.ownership import MAPS
+from ad.lower.writer import Counting, FreeList, Writer
+from ad.ops.effects import draw_p
+from ad.ops.indexing import iota_p, window_of
 from codegen import loopir as ir
 
 
 class BlockWriter(Writer):
     def __init__(self, facts: Facts) -> None:
         super().__init__()
-        self.homes, self.pool = facts.homes, Pool()
+        self.homes, self.pool = facts.homes, FreeList()
         self.buffers: dict[Storage, ir.Buffer] = {}
         self.pointers: dict[Storage, ir.Var] = {}
         #: Where each scalar argument that is overwritten lives.
@@ -155,9 +156,7 @@ class BlockWriter(Writer):
 
     def _virtual(self, node: Node) -> None:
         op = node.op
-        self.env[op.result] = (
-            Counting(op.attrs["axis"]) if op.prim is counting else self[op.args[0]]
-        )
+        self.env[op.result] = Counting(op.attrs["axis"]) if op.prim is iota_p else self[op.args[0]]
 
     def _view(self, node: Node) -> None:
         source, (x,) = self[node.args[0]], node.results
@@ -194,8 +193,8 @@ class BlockWriter(Writer):
                 self._allocate(x)
         inputs = [self[x] if x.shape else self._spill(x) for x in node.args]
         outputs = [self[x] for x in node.results]
-        name, options = kernel_of(node.op)  # type: ignore[misc]
-        self.body.append(ir.Kernel(name, outputs, inputs, options))
+        options = {} if node.op.prim is draw_p else node.op.attrs  # Its attributes are Python's.
+        self.body.append(ir.Kernel(node.op.prim.kernel, outputs, inputs, options))
         self._fetch(node.results)
 
     def _spill(self, x: Value) -> ir.View:
@@ -258,7 +257,7 @@ class BlockWriter(Writer):
         """Tasks update the carries where they are, and have buffers of their own for the rest."""
         op, (graph,), (count, *inits) = node.op, node.inner, node.args
         outer = self.pool, self.buffers
-        self.pool, self.buffers = Pool(), {}
+        self.pool, self.buffers = FreeList(), {}
         self.pointers.update((self.homes[x], self[x].pointer) for x in inits)
         (index,) = self.declare(op.body.params)
         with self.nested() as body:

@@ -22,7 +22,7 @@ _ARENA_LIMIT = 1 << 28
 _RUN_LIMIT = 32
 
 #: The elements that a node touches: a window on an array of some shape, or None if unknown.
-Footprint = tuple[Shape, Window] | None
+Access = tuple[Shape, Window] | None
 
 
 @dataclass(eq=False)
@@ -183,7 +183,7 @@ class Graph:
             self.homes[x] = Storage(nbytes_of(x), x.shape, moves)
             self.owned.add(self.homes[x])
 
-    def _footprint(self, access: Any) -> Footprint:
+    def _footprint(self, access: Any) -> Access:
         if not isinstance(access, Value):
             return access
         if access in self.whole:
@@ -193,7 +193,7 @@ class Graph:
             return op.args[0].shape, window_of(op)
         return None
 
-    def _overwrite(self, node: Node, target: Value, mine: Footprint = None) -> None:
+    def _overwrite(self, node: Node, target: Value, mine: Access = None) -> None:
         """Order `node`, which updates `target`, after all that used its memory."""
         home, sharing = self.homes[target], list[tuple[Node, Any]]()
         for other, access in self._accesses[home]:
@@ -327,7 +327,7 @@ def _has_tasks(op: Loop) -> bool:
     return marked and not any(kind_of(each) == "host" for each in op.body.walk())
 
 
-def _commute(a: Footprint, b: Footprint) -> bool:
+def _commute(a: Access, b: Access) -> bool:
     """Whether two accesses meet only at equal points of their common domain."""
     if a is None or b is None or a[0] != b[0]:
         return False

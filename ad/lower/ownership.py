@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from ad.ir import Block, Cond, Loop, Op, Value
 from ad.ir.builder import dim
-from ad.ops.effects import barrier, check, ordered_host
+from ad.ops.effects import barrier, check
 from ad.ops.elementwise import Elementwise
-from ad.ops.indexing import conformer, counting, reader, reshaper, resize, window_of, writer
+from ad.ops.indexing import conform_p, iota_p, read_p, reshape_p, resize, window_of, write_p
 from ad.ops.linalg.matmul import matmul
 from ad.ops.lowering_hints import packed, padded, task
 from ad.ops.reduction import reduction
@@ -19,8 +19,8 @@ _KINDS = {
     dim: "dim",
     check: "check",
     barrier: "rename",
-    counting: "virtual",
-    writer: "write",
+    iota_p: "virtual",
+    write_p: "write",
     reduction: "reduce",
     resize: "resize",
     packed: "copy",
@@ -42,37 +42,30 @@ def kind_of(op: Op) -> str:
         return prim.name
     if isinstance(prim, Elementwise) and prim.name in OPERATIONS:
         return "elementwise"
-    if prim is reader:
+    if prim is read_p:
         if not op.args[0].shape:
             return "virtual"
         return "view" if op.result.shape and not window_of(op).gathers else "read"
-    if prim is reshaper:
+    if prim is reshape_p:
         return "rename" if _is_contiguous(op.args[0]) else "flatten"
-    if prim is conformer:
+    if prim is conform_p:
         # As a map, it lets the producer fuse with the consumers.
         source = op.args[0]
-        fuses = source.op and source.block is op.result.block and source.op.prim is not conformer
+        fuses = source.op and source.block is op.result.block and source.op.prim is not conform_p
         mapped = fuses and kind_of(source.op) in MAPS  # type: ignore[arg-type]
         return "copy" if mapped or is_virtual(source) else "rename"
-    return _KINDS.get(prim) or ("kernel" if kernel_of(op) else "host")
-
-
-def kernel_of(op: Op) -> tuple[str, dict] | None:
-    """The name and options of the routine that does `op`. A host function may name its own."""
-    if op.prim is ordered_host and hasattr(op.attrs["function"], "in_kernel"):
-        return op.attrs["function"].in_kernel, {}
-    return (op.prim.kernel, op.attrs) if op.prim.kernel else None
+    return _KINDS.get(prim) or ("kernel" if prim.kernel else "host")
 
 
 def is_virtual(x: Value) -> bool:
     op = x.op
-    return op is not None and (op.prim is counting or (op.prim is reader and not op.args[0].shape))
+    return op is not None and (op.prim is iota_p or (op.prim is read_p and not op.args[0].shape))
 
 
 def _is_contiguous(x: Value) -> bool:
-    while x.op and x.op.prim in (reader, conformer, barrier) and not is_virtual(x):
+    while x.op and x.op.prim in (read_p, conform_p, barrier) and not is_virtual(x):
         source = x.op.args[0]
-        if x.op.prim is reader:
+        if x.op.prim is read_p:
             window = window_of(x.op)
             if window.gathers:
                 return True
@@ -97,7 +90,7 @@ def targets(op: Op) -> list[Value]:
         return list(dict.fromkeys(x for arm in op.blocks for x in _outer_targets(arm)))
     if op.prim is matmul:
         return op.args[2:]
-    return op.args[:1] if op.prim is writer or op.prim is resize else []
+    return op.args[:1] if op.prim is write_p or op.prim is resize else []
 
 
 def _outer_targets(arm: Block) -> Iterable[Value]:

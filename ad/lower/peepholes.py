@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ad.ir import Block, Op, Value, made_by, state, undefined
 from ad.ir.analysis import users_of
 from ad.ops.elementwise import add
-from ad.ops.indexing import compose, is_intact, read, reader, uniform, window_of, write, writer
+from ad.ops.indexing import compose, is_intact, read, read_p, uniform, window_of, write, write_p
 from ad.ops.linalg.matmul import matmul, swap_last
 from ad.ops.lowering_hints import packed
 from ad.ops.window import Window, estimate
@@ -33,9 +33,9 @@ class _Preparer(RowCarrier):
             simpler = self._add_to_product(op)
         elif op.prim is matmul:
             simpler = matmul(*_pack_weights(*self.all(op.args[:2])), *self.all(op.args[2:]))
-        elif op.prim is reader:
+        elif op.prim is read_p:
             simpler = self._transposed_product(op)
-        elif op.prim is writer and op.attrs["mode"] == "set":
+        elif op.prim is write_p and op.attrs["mode"] == "set":
             simpler = self._assemble_in_place(op)
         return super().op(op) if simpler is None else [simpler]
 
@@ -64,7 +64,7 @@ class _Preparer(RowCarrier):
         """An array that is put together from pieces, and then stored, is put together there."""
         old, pieces = op.args[1], list[Op]()
         window = Window.unpack(self.all(op.args[2:]), op.attrs["steps"])
-        while old.op and old.op.prim is writer and old.block is op.result.block:
+        while old.op and old.op.prim is write_p and old.block is op.result.block:
             if pieces and len(self.users[old]) > 1:
                 return None
             pieces.append(old.op)
@@ -100,7 +100,7 @@ def _is_wide(size: object) -> bool:
 
 
 def _is_reused(x: Value) -> bool:
-    view = made_by(x, reader)
+    view = made_by(x, read_p)
     if x.ndim > 2 or estimate(x.shape) <= TINY or (view and window_of(view).idle_axes):
         return False
     trips = 1

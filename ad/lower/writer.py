@@ -120,7 +120,7 @@ class Writer:
         self.body.append(ir.Nest(indices, view.shape, [store]) if indices else store)
 
 
-class Pool:
+class FreeList:
     """Buffers that hold nothing just now. The last to be freed is the first to be used again."""
 
     def __init__(self) -> None:

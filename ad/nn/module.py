@@ -22,7 +22,7 @@ from ad.nn.structure import (
     role_of,
     walk,
 )
-from ad.trace.registry import dispatch, native
+from ad.trace.registry import dispatch, intrinsic
 
 
 class IncompatibleKeys(NamedTuple):
@@ -78,14 +78,14 @@ class Module:
             raise KeyError(f"the attribute {name!r} already exists")
         setattr(self, name, module)
 
-    @native
+    @intrinsic
     def named_children(self) -> tuple[tuple[str, Module], ...]:
         return tuple((name, x) for name, x in members(self) if isinstance(x, Module))
 
     def children(self) -> tuple[Module, ...]:
         return tuple(child for _, child in self.named_children())
 
-    @native
+    @intrinsic
     def named_modules(self) -> tuple[tuple[str, Module], ...]:
         found: dict[int, tuple[str, Module]] = {}
         for name, x, _ in walk(self):
@@ -125,7 +125,7 @@ class Module:
             child.train(mode)
         return self
 
-    @native
+    @intrinsic
     def _nearest(self) -> tuple[Module, ...]:
         """The children, and the modules that this one holds in plain containers."""
         found: dict[str, Module] = {}
@@ -206,7 +206,7 @@ class Module:
         return dispatch(np.zeros_like, leaf) if is_array(leaf) else leaf
 
 
-@native
+@intrinsic
 def _own_arrays(attribute: Any) -> set[int]:
     """The ids of the float arrays in an attribute, other than those of modules in it."""
     modules = [x for _, x, _ in walk(attribute) if isinstance(x, Module)]

@@ -14,7 +14,7 @@ from ad.nn.cells import Elman, Gated, LongShortTerm, Recurrent, State
 from ad.nn.functional import basic
 from ad.nn.functional.checks import check_fraction, checked_lengths
 from ad.nn.random import Seed, float_dtype, generator, own_generator
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 from ad.trace.values.specialise import static
 
 _STARTS = "h0", "c0"
@@ -115,7 +115,7 @@ class _Layers(Recurrent):
         return xs.swapaxes(0, 1) if is_swapped else xs, self._public(final)
 
 
-@native
+@intrinsic
 def _suffixes(layers: int, bidirectional: bool) -> tuple[tuple[str, ...], ...]:
     """How the names of weights end, by layer and direction."""
     layers, bidirectional = static((layers, bidirectional))

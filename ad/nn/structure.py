@@ -9,11 +9,11 @@ import numpy as np
 
 from ad.trace.context import active
 from ad.trace.journal import MISSING
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 from ad.trace.values.lists import contents, is_packed
 from ad.trace.values.merge_types import Number
 from ad.trace.values.objects import is_record
-from ad.trace.values.tracers import Array, is_number, number_dtype, solid
+from ad.trace.values.tracers import Array, force, is_number, number_dtype
 from ad.trace.values.trees import any_journal, in_module
 
 #: What an attribute of a module is for. A scratch buffer is one that is not saved.
@@ -38,7 +38,7 @@ def role_of(holder: Any, key: Any) -> str | None:
     return TRAINED if roles is MISSING else dict(roles).get(key, TRAINED)
 
 
-@native
+@intrinsic
 def members(x: Any) -> tuple[tuple[Any, Any], ...]:
     """The keys and items of a container or plain object. Anything else has none."""
     if active.context and is_packed(x):  # Arrays and modules have to be told apart.
@@ -47,8 +47,8 @@ def members(x: Any) -> tuple[tuple[Any, Any], ...]:
     if isinstance(x, (tuple, list)):
         return tuple(zip(getattr(x, "_fields", range(len(x))), x))
     if isinstance(x, dict) or is_record(x):
-        book = any_journal()
-        return tuple((key, solid(book.load(x, key), keep_none=True)) for key in book.keys(x))
+        journal = any_journal()
+        return tuple((key, force(journal.load(x, key), keep_none=True)) for key in journal.keys(x))
     return ()
 
 
@@ -72,7 +72,7 @@ def walk(tree: Any) -> Iterator[Entry]:
     return _walk(tree, "", None, ())
 
 
-@native
+@intrinsic
 def arrays(tree: Any, *roles: str, once: bool = False) -> tuple[tuple[str, Any], ...]:
     """The names and arrays with any of these roles. With `once`, a tied array comes once."""
     found = [(name, x) for name, x, role in walk(tree) if is_array(x) and role in roles]
@@ -80,7 +80,7 @@ def arrays(tree: Any, *roles: str, once: bool = False) -> tuple[tuple[str, Any],
     return tuple((name, x) for name, x in found if not once or first[id(x)] == name)
 
 
-@native
+@intrinsic
 def loose_floats(tree: Any) -> tuple[tuple[str, Any], ...]:
     """The names and values of plain floats outside modules, which `ad.grad` differentiates."""
     numbers = ((name, x) for name, x, role in walk(tree) if role == TRAINED and is_number(x))

@@ -89,7 +89,7 @@ class _Convolution(Bilinear):
             result += bias.reshape(-1, *[1] * rank)
         return np.maximum(result, 0) if rectify else result
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         arrays = op.args[:2]
         arrays.insert(self.role, cotangents[0])
 

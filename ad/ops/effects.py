@@ -12,7 +12,7 @@ from ad.ir import TRUE, Op, Primitive, Size, Type, Value, as_size, as_value, bin
 from ad.ir.builder import decided
 from ad.ops.bounds import at_most
 from ad.ops.elementwise import cast, common_shape, equal, select
-from ad.ops.indexing import Linear, Samples, conform, expand, uniform
+from ad.ops.indexing import Linear, Samples, broadcast_scalar, conform, uniform
 
 
 def escaping(error: BaseException, line: Line | None, caught: tuple[type, ...]) -> BaseException:
@@ -49,7 +49,7 @@ class _Check(Primitive):
     Whatever is only safe after the check must use its result: that is what keeps it in place.
     """
 
-    total = False
+    speculatable = False
 
     def infer(self, value: Value, test: Value, *details: Value, failure: Failure) -> Type:
         return Type(value.dtype, common_shape([value, test, *details]))
@@ -63,7 +63,7 @@ class _Check(Primitive):
     def simplify(self, value: Value, test: Value, *details: Value, failure: Failure) -> Any:
         outcome = decided(uniform(test)).const
         return (
-            expand(value, test.shape or value.shape)
+            broadcast_scalar(value, test.shape or value.shape)
             if outcome is not None and outcome.all()
             else None
         )
@@ -120,11 +120,11 @@ def fit(x: Value, shape: Sequence[Size], make: Callable[..., Exception] = unequa
 class _Host(Primitive):
     """`function(*args)`, in Python. The arrays it is lent are only valid during the call."""
 
-    total = False
+    speculatable = False
 
-    def __init__(self, name: str, ordered: bool) -> None:
+    def __init__(self, name: str, pure: bool = False, kernel: str | None = None) -> None:
         super().__init__(name)
-        self.repeatable = not ordered
+        self.pure, self.kernel = pure, kernel
 
     def infer(self, *args: Value, function: Any, types: tuple[Any, ...], caught: Any) -> list[Type]:
         sizes = iter(args[len(args) - _given_sizes(types) :])
@@ -141,7 +141,7 @@ class _Host(Primitive):
         return tuple(results) if len(types) > 1 else (results,) if types else ()
 
     def has_effect(self, op: Op) -> bool:
-        return not self.repeatable
+        return not self.pure
 
     def jvp(self, op: Op, tangents: list[Any]) -> Any:
         raise TraceError(
@@ -155,25 +155,39 @@ def _given_sizes(types: tuple[Any, ...]) -> int:
     return sum(n is ... for _, shape in types for n in shape)
 
 
-pure_host, ordered_host = _Host("pure_host", False), _Host("host", True)
+#: A call that may be dropped or shared.
+pure_host = _Host("pure_host", pure=True)
+#: A call that happens exactly once, in program order.
+ordered_host = _Host("host")
+#: An ordered call that does nothing but raise.
+raise_p = _Host("raise")
+#: An ordered call that fills an array with random numbers. A kernel makes it without Python: the
+#: first two arguments are the addresses of a C routine and of the generator's state.
+draw_p = _Host("draw", kernel="fill")
+
+
+def is_ordered(op: Op) -> bool:
+    """Whether `op` is a call that must happen exactly once."""
+    return op.prim in (ordered_host, raise_p, draw_p)
+
+
+def acts(op: Op) -> bool:
+    """Whether `op` changes the world outside the kernel, so that a call cannot start again."""
+    return op.prim in (ordered_host, draw_p)
 
 
 def host(
     function: Callable[..., Any],
     args: Sequence[Value],
     types: Sequence[Type],
-    ordered: bool = False,
+    prim: Primitive = pure_host,
 ) -> list[Value]:
-    """Call Python from the kernel. `function` returns one result, or a sequence of several.
-
-    An `ordered` call happens exactly once, in program order; others may be dropped or shared.
-    """
+    """Call Python from the kernel. `function` returns one result, or a sequence of several."""
     # Sizes that are values travel as arguments, where passes can see them.
     sizes = [n for type_ in types for n in type_.shape if isinstance(n, Value)]
     plain = tuple(
         (t.dtype, tuple(... if isinstance(n, Value) else n for n in t.shape)) for t in types
     )
-    prim = ordered_host if ordered else pure_host
     attrs = {"function": function, "types": plain, "caught": state.caught}
     return bind(prim, [*args, *sizes], attrs)
 
@@ -181,7 +195,7 @@ def host(
 class _Marker(Linear):
     """The identity, as a distinct value: the point with respect to which we differentiate."""
 
-    total = repeatable = False
+    speculatable = pure = False
 
     def infer(self, x: Value) -> Type:
         return Type(x.dtype, x.shape)
@@ -192,10 +206,10 @@ class _Marker(Linear):
     def jvp(self, op: Op, tangents: list[Any]) -> Value:
         return tangents[0]
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return cotangents
 
-    def expand(self, x: Value) -> Value:
+    def decompose(self, x: Value) -> Value:
         return x
 
     def samples(self, rng: np.random.Generator) -> Samples:
@@ -204,7 +218,7 @@ class _Marker(Linear):
 
 
 class _Stop(_Marker):
-    total = repeatable = True
+    speculatable = pure = True
 
     def passes_derivative(self, op: Op) -> bool:
         return False
@@ -222,7 +236,7 @@ class _Barrier(_Marker):
     def jvp(self, op: Op, tangents: list[Any]) -> Any:
         return None if tangents[0] is None else self(tangents[0], op.args[1])
 
-    expand = Primitive.expand  # type: ignore[assignment]
+    decompose = Primitive.decompose  # type: ignore[assignment]
 
     def samples(self, rng: np.random.Generator) -> Samples:
         yield self, [rng.normal(size=3), rng.normal(size=2)]

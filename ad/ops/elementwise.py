@@ -61,10 +61,10 @@ class Elementwise(Primitive):
         shape = common_shape(args)
         plain = [indexing.uniform(x) for x in args] if shape else args
         if any(x is not y for x, y in zip(args, plain)):
-            return indexing.expand(bind(self, plain, attrs)[0], shape)
+            return indexing.broadcast_scalar(bind(self, plain, attrs)[0], shape)
         for rewrite in self.rewrites:
             if (simpler := rewrite(*args, **attrs)) is not None:
-                return indexing.expand(simpler, shape)
+                return indexing.broadcast_scalar(simpler, shape)
         return None
 
     def passes_derivative(self, op: Op) -> bool:
@@ -77,12 +77,16 @@ class Elementwise(Primitive):
     def jvp(self, op: Op, tangents: list[Any]) -> Value | None:
         terms = [self._through(op, k, d) for k, d in enumerate(tangents) if d is not None]
         present = [term for term in terms if term is not None]
-        return indexing.expand(sum(present[1:], present[0]), op.result.shape) if present else None
+        return (
+            indexing.broadcast_scalar(sum(present[1:], present[0]), op.result.shape)
+            if present
+            else None
+        )
 
-    def is_linear(self, op: Op, active: list[bool]) -> bool:
+    def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return True
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return [self._through(op, k, cotangents[0]) if on else None for k, on in enumerate(active)]
 
     def samples(self, rng: np.random.Generator) -> Iterator[tuple[Any, list[np.ndarray]]]:

@@ -23,7 +23,7 @@ def _join(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
 class _Fourier(Linear):
     """Its arguments are the parts, then the length of the signal."""
 
-    def expand(self, *args: Value, **attrs: Any) -> Any:
+    def decompose(self, *args: Value, **attrs: Any) -> Any:
         *parts, length = args
         if length.const is None or not 0 < length.const <= AS_PRODUCT:
             return None
@@ -72,7 +72,7 @@ class _Complete(_Fourier):
         z = np.fft.ifft(z, norm="forward", out=z) if inverse else np.fft.fft(z, out=z)
         return z.real, z.imag
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return self(*_dense(cotangents, op), op.args[2], inverse=not op.attrs["inverse"])
 
 
@@ -84,10 +84,10 @@ class _FromReal(_Fourier):
         z = np.fft.rfft(x)
         return z.real, z.imag
 
-    def expand(self, *args: Value, **attrs: Any) -> Any:
-        return super().expand(*args[:2])
+    def decompose(self, *args: Value, **attrs: Any) -> Any:
+        return super().decompose(*args[:2])
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         length = op.args[1]
         return [irfft(*(g / _multiplicity(g, length) for g in _dense(cotangents, op)), length)]
 
@@ -101,7 +101,7 @@ class _ToReal(_Fourier):
     def evaluate(self, real: Any, imag: Any, length: int) -> Any:
         return (np.fft.irfft(_join(real, imag), length, norm="forward"),)
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return [x * _multiplicity(x, op.args[2]) for x in rfft(cotangents[0], op.args[2])]
 
 

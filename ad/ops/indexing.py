@@ -45,7 +45,7 @@ class Linear(Primitive):
         moved = [zeros_like(x) if d is None else d for d, x in pairs]
         return self(*moved, *op.args[self.arity :], **op.attrs)
 
-    def is_linear(self, op: Op, active: list[bool]) -> bool:
+    def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return True
 
 
@@ -75,19 +75,19 @@ class _Read(Linear):
         if len(window.shape) == x.ndim and window == Window.whole(x.shape):
             return x
         if x.shape and (scalar := uniform(x)) is not x:
-            return expand(scalar, window.shape)
+            return broadcast_scalar(scalar, window.shape)
         # Looking through a view moves the read later, which must not carry it past an update.
-        if (inner := made_by(x, reader)) and not inner.args[0].overwritten and x.shape:
+        if (inner := made_by(x, read_p)) and not inner.args[0].overwritten and x.shape:
             if not (first := window_of(inner)).gathers:
                 return read(inner.args[0], compose(first, window))
-        if counter := made_by(x, counting):
+        if counter := made_by(x, iota_p):
             return _index(window, counter.attrs["axis"])
-        if (stored := made_by(x, writer)) and stored.attrs["mode"] == "set":
+        if (stored := made_by(x, write_p)) and stored.attrs["mode"] == "set":
             if window_of(stored) == window and window.is_injective:
-                return expand(stored.args[1], window.shape)
+                return broadcast_scalar(stored.args[1], window.shape)
         return None
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         window, (g,) = window_of(op), cotangents
         if not window.gathers and (idle := window.idle_axes):
             g, window = PRIMITIVES["reduce"](g, kind="add", axes=idle), window.without(idle)
@@ -131,9 +131,9 @@ class _Write(Linear):
         if 0 in window.shape or (mode == "add" and not value.shape and value.const == 0):
             return x
         if (inverse := _inverse(window, x.shape)) is not None:
-            whole = read(value, inverse) if value.shape else expand(value, x.shape)
+            whole = read(value, inverse) if value.shape else broadcast_scalar(value, x.shape)
             return x + whole if mode == "add" else whole
-        if (stored := made_by(x, writer)) and not x.overwritten and window.is_injective:
+        if (stored := made_by(x, write_p)) and not x.overwritten and window.is_injective:
             if stored.attrs["mode"] == "set" and window_of(stored) == window:
                 merged = stored.args[1] + value if mode == "add" else value
                 return write(stored.args[0], window, merged)
@@ -142,7 +142,7 @@ class _Write(Linear):
         x.overwritten = True
         return None
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         window, (g,) = window_of(op), cotangents
         inside = read(g, window) if active[1] else None
         if op.attrs["mode"] == "add":
@@ -162,8 +162,8 @@ class _Write(Linear):
 
 def _write_back(x: Value, window: Window, value: Value) -> Value | None:
     """Putting back a part of `x` that was read and then updated is an update of `x` itself."""
-    update = made_by(value, writer)
-    part = made_by(update.args[0] if update else value, reader)
+    update = made_by(value, write_p)
+    part = made_by(update.args[0] if update else value, read_p)
     if not (part and part.args[0] is x and window.is_injective and window_of(part) == window):
         return None
     if not update:
@@ -200,7 +200,7 @@ def _index(window: Window, axis: int) -> Value:
     for r, step in enumerate(window.steps[axis]):
         if step:
             index = index + step * iota(window.shape, r)
-    return expand(index, window.shape)
+    return broadcast_scalar(index, window.shape)
 
 
 def compose(first: Window, second: Window) -> Window:
@@ -233,13 +233,13 @@ class _Reshape(Linear):
     def simplify(self, x: Value, *sizes: Value) -> Value | None:
         shape = tuple(map(as_size, sizes))
         if not uniform(x).shape:
-            return expand(uniform(x), shape)
-        if (inner := made_by(x, reshaper)) and not inner.args[0].overwritten:
+            return broadcast_scalar(uniform(x), shape)
+        if (inner := made_by(x, reshape_p)) and not inner.args[0].overwritten:
             return reshape(inner.args[0], shape)
         window = regrouping(x.shape, shape)
         return None if window is None else read(x, window)
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return [reshape(cotangents[0], op.args[0].shape)]
 
     def samples(self, rng: np.random.Generator) -> Samples:
@@ -269,9 +269,9 @@ class _Conform(Linear):
         shape = tuple(map(as_size, sizes))
         if shape == x.shape:
             return x
-        return None if uniform(x).shape else expand(uniform(x), shape)
+        return None if uniform(x).shape else broadcast_scalar(uniform(x), shape)
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return [conform(cotangents[0], op.args[0].shape, op.args[1])]
 
     def samples(self, rng: np.random.Generator) -> Samples:
@@ -304,7 +304,7 @@ class _Resize(Linear):
         x.overwritten = True
         return None
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return [resize(cotangents[0], op.args[0].shape[0], fill=True)]
 
     def samples(self, rng: np.random.Generator) -> Samples:
@@ -312,43 +312,43 @@ class _Resize(Linear):
             yield lambda x, n=length: resize(x, n, fill=True), [rng.normal(size=(3, 2))]
 
 
-reader, writer, counting = _Read("read"), _Write("write"), _Iota("iota")
-reshaper, conformer, resize = _Reshape("reshape"), _Conform("conform"), _Resize("resize")
+read_p, write_p, iota_p = _Read("read"), _Write("write"), _Iota("iota")
+reshape_p, conform_p, resize = _Reshape("reshape"), _Conform("conform"), _Resize("resize")
 
 
 def read(x: Value, window: Window) -> Value:
-    return reader(x, *window.operands(), steps=window.steps)
+    return read_p(x, *window.operands(), steps=window.steps)
 
 
 def write(x: Value, window: Window, value: Value, mode: str = "set") -> Value:
-    return writer(x, value, *window.operands(), steps=window.steps, mode=mode)
+    return write_p(x, value, *window.operands(), steps=window.steps, mode=mode)
 
 
 def iota(shape: Sequence[Size], axis: int = 0) -> Value:
-    return counting(*shape, axis=axis)
+    return iota_p(*shape, axis=axis)
 
 
 def reshape(x: Value, shape: Sequence[Size]) -> Value:
-    return reshaper(x, *shape)
+    return reshape_p(x, *shape)
 
 
 def conform(x: Value, shape: Sequence[Size], proof: Value = TRUE) -> Value:
-    return x if x.shape == tuple(shape) else conformer(x, proof, *shape)
+    return x if x.shape == tuple(shape) else conform_p(x, proof, *shape)
 
 
 def uniform(x: Value) -> Value:
     """The scalar that fills `x`, if there is one; else `x`."""
-    op = made_by(x, reader)
+    op = made_by(x, read_p)
     return op.args[0] if op and not op.args[0].shape else x
 
 
 def is_intact(x: Value) -> bool:
     """Whether `x` can be read here without keeping an array alive past its update."""
-    view = made_by(x, reader)
+    view = made_by(x, read_p)
     return not (x.overwritten or (view and view.args[0].overwritten))
 
 
-def expand(x: Value, shape: Sequence[Size]) -> Value:
+def broadcast_scalar(x: Value, shape: Sequence[Size]) -> Value:
     """Fill `shape` with `x` if it is a scalar. An array has that shape already."""
     if x.shape:
         return conform(x, shape)
@@ -356,7 +356,7 @@ def expand(x: Value, shape: Sequence[Size]) -> Value:
 
 
 def zeros(shape: Sequence[Size], dtype: np.dtype) -> Value:
-    return expand(constant(0, dtype), shape)
+    return broadcast_scalar(constant(0, dtype), shape)
 
 
 def zeros_like(x: Value) -> Value:
@@ -364,7 +364,7 @@ def zeros_like(x: Value) -> Value:
 
 
 def empty(shape: Sequence[Size], dtype: np.dtype) -> Value:
-    return expand(undefined(dtype), shape)
+    return broadcast_scalar(undefined(dtype), shape)
 
 
 def transpose(x: Value, order: Sequence[int]) -> Value:

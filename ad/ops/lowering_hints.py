@@ -34,7 +34,7 @@ class _Padded(Primitive):
 class _Task(Primitive):
     """A loop's index, and a promise that its trips may run at once: they share no element."""
 
-    total = False
+    speculatable = False
 
     def infer(self, index: Value) -> Type:
         return Type(index.dtype)

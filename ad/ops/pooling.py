@@ -72,7 +72,7 @@ class _Pick(Linear):
             np.copyto(result[target], x[source], where=winners[target] == tap)
         return result
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         x, winners = op.args
         return [pool_place(cotangents[0], winners, *x.shape[2:], **op.attrs)]
 
@@ -95,7 +95,7 @@ class _Place(Linear):
             result[source] += np.where(winners[target] == tap, values[target], 0)
         return result
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return [pool_pick(cotangents[0], op.args[1], **op.attrs)]
 
     def samples(self, rng: np.random.Generator) -> Samples:

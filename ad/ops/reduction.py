@@ -9,7 +9,7 @@ import numpy as np
 
 from ad.ir import BOOL, Op, Primitive, Type, Value, as_value
 from ad.ops.elementwise import cast, equal, select
-from ad.ops.indexing import Samples, expand, read, spread, uniform
+from ad.ops.indexing import Samples, broadcast_scalar, read, spread, uniform
 from ad.ops.window import Window, elements
 
 
@@ -39,7 +39,7 @@ class _Reduce(Primitive):
         if kind == "add" and scalar is not x and (scalar.const == 0 or not x.is_float):
             count = cast(as_value(elements(x.shape[axis] for axis in axes)), x.dtype)
             total = scalar if scalar.const == 0 else scalar * count
-            return expand(total, self.infer(x, kind, axes).shape)  # type: ignore[arg-type]
+            return broadcast_scalar(total, self.infer(x, kind, axes).shape)  # type: ignore[arg-type]
         return None
 
     def jvp(self, op: Op, tangents: list[Any]) -> Value:
@@ -49,10 +49,10 @@ class _Reduce(Primitive):
         winners = _winners(x, **op.attrs)
         return reduce_sum(select(winners, d, 0), axes) / reduce_sum(cast(winners, x.dtype), axes)
 
-    def is_linear(self, op: Op, active: list[bool]) -> bool:
+    def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return op.attrs["kind"] == "add"
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         return [spread(cotangents[0], op.attrs["axes"], op.args[0].shape)]
 
     def samples(self, rng: np.random.Generator) -> Samples:
@@ -77,7 +77,7 @@ class _Winners(Primitive):
     def evaluate(self, x: np.ndarray, kind: str, axes: tuple[int, ...]) -> np.ndarray:
         return x == np.expand_dims(reduction.evaluate(x, kind, axes), axes)
 
-    def expand(self, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
+    def decompose(self, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
         return equal(x, spread(reduction(x, kind=kind, axes=axes), axes, x.shape))
 
 

@@ -40,7 +40,7 @@ class _Nonzero(Primitive):
     def evaluate(self, mask: np.ndarray, count: int) -> np.ndarray:
         return np.flatnonzero(mask)
 
-    def expand(self, mask: Value, count: Value) -> Value:
+    def decompose(self, mask: Value, count: Value) -> Value:
         # Every position is written, and only the true ones are kept: no branch to mispredict.
         def body(i: Value, found: Value, k: Value) -> Step:
             return Step([write(found, Window.row(found.shape, k), i), k + cast(row(mask, i), INT)])
@@ -104,7 +104,7 @@ class _Argsort(Primitive):
     def passes_derivative(self, op: Op) -> bool:
         return False
 
-    def expand(self, x: Value, kind: Any) -> Value:
+    def decompose(self, x: Value, kind: Any) -> Value:
         slowly = functools.partial(np.argsort, kind=kind)
         return _if_short(
             x, kind, lambda order: order, lambda: host(slowly, [x], [Type(INT, x.shape)])
@@ -123,7 +123,7 @@ class _Sort(Primitive):
     def jvp(self, op: Op, tangents: list[Any]) -> Value:
         return _in_order(tangents[0], argsort(op.args[0], kind=None))
 
-    def expand(self, x: Value) -> Value:
+    def decompose(self, x: Value) -> Value:
         follow = functools.partial(_in_order, x)
         return _if_short(x, "stable", follow, lambda: host(np.sort, [x], [self.infer(x)]))
 

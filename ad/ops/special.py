@@ -31,7 +31,7 @@ class _Polygamma(Elementwise):
     def _through(self, op: Op, position: int, d: Value) -> Value:
         return e.mul0(d, self(op.args[0], n=op.attrs["n"] + 1))
 
-    def expand(self, x: Value, n: int) -> Value:
+    def decompose(self, x: Value, n: int) -> Value:
         """Reflect, shift by the recurrence, then sum the series (Abramowitz and Stegun, 6.4)."""
         dtype, x = x.dtype, e.cast(x, FLOAT)
         z = select(x < 0, 1 - x, x)

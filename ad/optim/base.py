@@ -10,7 +10,7 @@ import numpy as np
 from ad.nn.module import Module
 from ad.nn.state import copy_state
 from ad.nn.structure import FROZEN, TRAINED, arrays, is_array, refuse_loose_floats
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 
 
 class Settings:
@@ -109,7 +109,7 @@ def _by_name(params: Any, mine: dict[str, Any], grads: Any) -> dict[str, Any]:
     return theirs
 
 
-@native
+@intrinsic
 def _pairs(params: Any, names: tuple[str, ...], grads: Any) -> tuple[Any, ...]:
     """The position, array and gradients of each parameter that is not frozen."""
     mine = dict(arrays(params, TRAINED, FROZEN))
@@ -129,7 +129,7 @@ def _pairs(params: Any, names: tuple[str, ...], grads: Any) -> tuple[Any, ...]:
     return tuple(pairs)
 
 
-@native
+@intrinsic
 def _indicator(count: int, pairs: tuple[Any, ...]) -> Any:
     moving = {k for k, _, _ in pairs}
     return 1 if len(moving) == count else tuple(int(k in moving) for k in range(count))

@@ -18,26 +18,28 @@ MAX_CALLS = 30_000  # Calls of the user's functions in one trace.
 MAX_DEPTH = 200  # Nested calls.
 
 
-class Signal(BaseException):
+class Unwind(BaseException):
     """Unwinds the tracer without being caught by the program's own handlers."""
 
 
-class Restart(Signal):
-    """The `Lessons` have changed: trace again from the top."""
+class Restart(Unwind):
+    """The `RetraceHints` have changed: trace again from the top."""
 
 
-class Lessons:
+class RetraceHints:
     """What a trace must do differently from its first guess."""
 
     def __init__(self) -> None:
-        self.pinned: set[Any] = set()  # Outside numbers and axes whose value Python needs.
+        self.specialised: set[Any] = set()  # Outside numbers and axes whose value Python needs.
         self.peeled: Counter[Any] = Counter()  # Per loop, the trips to take before keeping it.
         self.unrolled: dict[Any, TraceError] = {}  # With the reason, should that fail too.
-        self.kept: set[Any] = set()  # Short loops that proved too large to unroll.
+        self.rolled: set[Any] = set()  # Short loops that proved too large to unroll.
         self.resumed: set[Any] = set()  # Generators that go on after their consumer has stopped.
-        self.left: set[Any] = set()  # Loops that are left by a raise which a handler catches.
+        self.exited_by_raise: set[Any] = (
+            set()
+        )  # Loops that are left by a raise which a handler catches.
         self.unpacked: set[str] = set()  # Outside lists whose items must stay apart.
-        self.is_bold = True  # Ragged lists may be packed, and dicts hashed.
+        self.speculative_packing = True  # Ragged lists may be packed, and dicts hashed.
         self.hashed: set[Any] = set()  # Where dicts and sets with traced keys are made.
         self.integers: set[Any] = set()  # Ints under `grad` that must stay ints.
 
@@ -45,16 +47,16 @@ class Lessons:
 class History:
     """The lengths and sizes that a function has been compiled for."""
 
-    PATIENCE = 2
+    MAX_SPECIALISATIONS = 2
 
     def __init__(self, generic: bool = False) -> None:
         self.generic = generic
         self.seen: dict[Any, list[int]] = defaultdict(list)
 
-    def is_settled(self, key: Any, size: int) -> bool:
+    def should_specialise(self, key: Any, size: int) -> bool:
         """Whether to compile for this very size: yes, until a few others have been seen."""
         seen = self.seen[key]
-        if size not in seen and len(seen) < self.PATIENCE and not self.generic:
+        if size not in seen and len(seen) < self.MAX_SPECIALISATIONS and not self.generic:
             seen.append(size)
         return size in seen
 
@@ -62,8 +64,8 @@ class History:
 class Context:
     outside: Outside
 
-    def __init__(self, lessons: Lessons, history: History) -> None:
-        self.lessons, self.history = lessons, history
+    def __init__(self, hints: RetraceHints, history: History) -> None:
+        self.hints, self.history = hints, history
         self.journal = Journal()
         self.block = Block()
         self.frames: list[Any] = []
@@ -71,7 +73,7 @@ class Context:
         self.calls = 0
         self.memos: dict[Any, dict] = {}  # What `functools.cache` has kept in this trace.
         self.catchers: list[Any] = []
-        self.has_packed_boldly = False
+        self.has_packed_speculatively = False
         self.origins: dict[int, Any] = {}  # Where each dict and set was made, by its id.
         self.order = 0  # How many derivatives are being taken of the code being traced.
         self.is_stale = False  # A number was pinned after code had been emitted for any value.
@@ -102,5 +104,5 @@ def current() -> Context:
     return active.context
 
 
-def journal() -> Journal:
+def current_journal() -> Journal:
     return current().journal

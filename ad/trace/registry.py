@@ -1,4 +1,4 @@
-"""What stands in for library functions under a trace."""
+"""The overloads: what is compiled in the place of a library function."""
 
 from __future__ import annotations
 
@@ -6,22 +6,25 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+from ad.trace.hooks import hooks
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: Every stand-in, by the dotted name of what it replaces.
-IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
+#: Every overload, by the dotted name of what it replaces.
+OVERLOADS: dict[str, Callable[..., Any]] = {}
 _by_object: dict[Any, Callable[..., Any]] = {}
 _waiting: dict[str, list[tuple[str, str]]] = defaultdict(list)
 
-#: Our packages whose functions are traced like the user's, unless they are marked `native`.
+#: Our packages whose functions are traced like the user's, unless they are marked `intrinsic`.
 TRACED_PACKAGES = ("ad.lib", "ad.nn", "ad.optim")
 _LIBRARIES = {"numpy", "scipy", "numba", "pandas", "torch", "jax", "tqdm", "matplotlib", "pytest"}
 
 
 def implements(*names: str) -> Callable[[F], F]:
-    """Register a stand-in. Its source is traced, so write it as plain NumPy.
+    """Register an overload. Its source is traced, so write it as plain NumPy.
 
     A name is `module.function`, or `module:path.to.method`; the module is never imported for this.
     `ndarray.name` is a method of arrays and scalars, and `ndarray@name` an attribute.
@@ -29,8 +32,9 @@ def implements(*names: str) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         for name in names:
-            IMPLEMENTATIONS[name] = function
-            if not name.startswith(("ndarray", "<")):
+            if OVERLOADS.setdefault(name, function) is not function:
+                raise ValueError(f"`{name}` has an overload already")
+            if not name.startswith("ndarray"):
                 module, _, path = name.rpartition(":" if ":" in name else ".")
                 _waiting[module].append((path, name))
         return function
@@ -38,10 +42,39 @@ def implements(*names: str) -> Callable[[F], F]:
     return register
 
 
-def native(function: F) -> F:
-    """Have a library function run by Python itself, on tracers, so that it can emit IR."""
-    function.is_native = True  # type: ignore[attr-defined]
+class Traits(NamedTuple):
+    """How the tracer calls one of our own functions."""
+
+    #: Python itself runs it, on tracers, so that it can emit IR. Otherwise its source is traced.
+    is_intrinsic: bool = False
+    #: When all the arguments are known, the real function may run in its place.
+    folds: bool = True
+    #: It takes arguments that are None on some paths as they are.
+    keeps_none: bool = False
+
+
+_traits: WeakKeyDictionary[Any, Traits] = WeakKeyDictionary()
+
+
+def traits_of(function: Any) -> Traits:
+    return _traits.get(function, Traits())
+
+
+def _marked(function: F, **changes: bool) -> F:
+    _traits[function] = traits_of(function)._replace(**changes)
     return function
+
+
+def intrinsic(function: F) -> F:
+    return _marked(function, is_intrinsic=True)
+
+
+def never_fold(function: F) -> F:
+    return _marked(function, folds=False)
+
+
+def keeps_none(function: F) -> F:
+    return _marked(function, is_intrinsic=True, keeps_none=True)
 
 
 def lookup(function: Any) -> Callable[..., Any] | None:
@@ -51,7 +84,7 @@ def lookup(function: Any) -> Callable[..., Any] | None:
             for part in path.split("."):
                 target = getattr(target, part, None)
             if target is not None:  # Not every supported release has every function.
-                _by_object[target] = IMPLEMENTATIONS[name]
+                _by_object[target] = OVERLOADS[name]
     try:
         return _by_object.get(function)
     except TypeError:
@@ -85,4 +118,4 @@ def is_foreign(thing: Any) -> bool:
 
 def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` as traced code would."""
-    return IMPLEMENTATIONS["<call>"](function, args, kwargs)
+    return hooks.call(function, args, kwargs)

@@ -11,16 +11,11 @@ import numpy as np
 from helpers.support import assert_same
 
 import ad
-from ad.driver.backends import evaluator, kernel
+from ad.driver.backends import evaluator, kernel, optimised
 from ad.trace.context import History
-from ad.transforms.optimise.pipeline import optimise
 
 VARIED = 0, 1, 2, 3, 4  # The arguments that are differentiated.
 BUDGETS = 0, 300, 3000
-
-
-def optimised(traced):
-    return evaluator(dataclasses.replace(traced, block=optimise(traced.block)))
 
 
 EVALUATORS, ALL_BACKENDS = (evaluator, optimised), (evaluator, optimised, kernel)

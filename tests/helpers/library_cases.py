@@ -118,7 +118,7 @@ def read_cases(*families):
 def prepared(compiled, backend, open_sizes):
     compiled.backend = backend
     compiled.history = History(generic=False)
-    compiled.history.PATIENCE = 0 if open_sizes else History.PATIENCE
+    compiled.history.MAX_SPECIALISATIONS = 0 if open_sizes else History.MAX_SPECIALISATIONS
     return compiled
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers.library_cases import check_case, read_cases
 
-from ad.trace.registry import IMPLEMENTATIONS
+from ad.trace.registry import OVERLOADS
 
 CASES = read_cases()
 RETIRED = {"numpy.trapz", "numpy.row_stack"}  # Other names that NumPy is dropping.
@@ -29,7 +29,7 @@ def spelling(name):
 
 def test_every_numpy_entry_has_a_case():
     table = "\n".join(case.text for case in CASES if case.note != "raises")
-    names = [name for name in IMPLEMENTATIONS if name.startswith(("numpy", "ndarray"))]
+    names = [name for name in OVERLOADS if name.startswith(("numpy", "ndarray"))]
     names = [name for name in names if name not in RETIRED and "__call__" not in name]
     assert [name for name in names if not re.search(spelling(name), table)] == []
 

@@ -7,7 +7,7 @@ from helpers.derivatives import check_derivatives, floats, listed, run, staged, 
 import ad.ops  # noqa: F401
 from ad.ir import PRIMITIVES, Primitive, evaluate
 from ad.lower import compile_function
-from ad.ops.effects import ordered_host, pure_host, stop_gradient
+from ad.ops.effects import draw_p, ordered_host, pure_host, raise_p, stop_gradient
 from ad.ops.elementwise import Elementwise
 
 
@@ -18,7 +18,7 @@ def samples(prim):
 def has_rule(prim):
     if isinstance(prim, Elementwise):
         return any(prim.rules)
-    refusing = prim in (ordered_host, pure_host, stop_gradient)
+    refusing = prim in (ordered_host, pure_host, raise_p, draw_p, stop_gradient)
     return type(prim).jvp is not Primitive.jvp and not refusing
 
 

@@ -14,7 +14,7 @@ from ad.ir import Value
 from ad.lib.convert import to_value
 from ad.ops.effects import fit
 from ad.ops.elementwise import cast
-from ad.trace.context import active, journal
+from ad.trace.context import active, current_journal
 from ad.trace.control.iteration import items_of
 from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Region
 from ad.trace.values import lists
@@ -23,11 +23,11 @@ from ad.trace.values.objects import describe, is_holder
 from ad.trace.values.tracers import (
     Array,
     Box,
+    force,
     is_number,
     is_weak,
     number_dtype,
     number_value,
-    solid,
     wrap,
 )
 from ad.trace.values.trees import any_journal, leaves, map_leaves, refill
@@ -52,12 +52,12 @@ class Flat:
     def __init__(self, tree: Any, choose: Any = is_float) -> None:
         self.chosen: list[bool] = []
         # A copy, as the program may go on to change its own.
-        self.tree = map_leaves(lambda leaf, place: self._note(leaf, place, choose), solid(tree))
+        self.tree = map_leaves(lambda leaf, place: self._note(leaf, place, choose), force(tree))
         self.leaves = leaves(self.tree)
         self.values = [number_value(x) for x, on in zip(self.leaves, self.chosen) if on]
 
     def _note(self, leaf: Any, place: Any, choose: Any) -> Any:
-        leaf = solid(leaf, keep_none=True)
+        leaf = force(leaf, keep_none=True)
         self.chosen.append(bool(choose(leaf)) and not is_setting(leaf, place))
         return leaf
 
@@ -107,7 +107,7 @@ def _in_words(value: Value) -> str:
 
 def aligned(template: Any, tree: Any, what: str, seen: set[int] | None = None) -> Iterator[Any]:
     """For each leaf of `template` what `tree` has there, whatever the order of its keys."""
-    template, tree = solid(template, keep_none=True), solid(tree, keep_none=True)
+    template, tree = force(template, keep_none=True), force(tree, keep_none=True)
     is_absent, seen = tree is None or tree is MISSING, set() if seen is None else seen
     if not isinstance(template, tuple):
         if not is_holder(template) or isinstance(template, set):
@@ -118,7 +118,7 @@ def aligned(template: Any, tree: Any, what: str, seen: set[int] | None = None) -
         seen.add(id(template))
     if isinstance(template, (tuple, *SEQUENCES)):
         items = (
-            template if isinstance(template, tuple) else solid(any_journal().load(template, WHOLE))
+            template if isinstance(template, tuple) else force(any_journal().load(template, WHOLE))
         )
         if isinstance(items, Rows):
             is_packed = lists.is_packed(tree) and len(items.columns) > 1
@@ -149,16 +149,16 @@ def _items(sequence: Any, count: int) -> list[Any]:
 def unpacked(tree: Any) -> Any:
     """`tree`, where no list is held as one array any more, so that its items can gain axes."""
     holders: list[Any] = []
-    map_leaves(lambda leaf, _: leaf, solid(tree), lambda original, _: holders.append(original))
+    map_leaves(lambda leaf, _: leaf, force(tree), lambda original, _: holders.append(original))
     for x in filter(lists.is_packed, holders):
-        journal().restate(x, WHOLE, tuple(map(unpacked, items_of(x))))
+        current_journal().restate(x, WHOLE, tuple(map(unpacked, items_of(x))))
     return tree
 
 
 @contextlib.contextmanager
 def without_writes(who: str) -> Iterator[None]:
     """Trace code that will not run exactly once, and so may change nothing outside itself."""
-    with journal().undone(Region()) as changes:
+    with current_journal().undone(Region()) as changes:
         yield
     if changes:
         raise TraceError(

@@ -16,18 +16,18 @@ from ad.ir import FLOAT, Block, Value, building
 from ad.ir.builder import splice
 from ad.ops.effects import marker
 from ad.ops.elementwise import cast
-from ad.trace.context import current, journal
+from ad.trace.context import current, current_journal
 from ad.trace.journal import MISSING, WHOLE, Poison
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.lists import is_packed
 from ad.trace.values.tracers import (
     Array,
     Box,
+    force,
     is_number,
     is_weak,
     number_dtype,
     number_value,
-    solid,
     wrap,
 )
 from ad.trace.values.trees import in_module, map_leaves
@@ -53,13 +53,13 @@ class Variables:
 
     def _copy(self, tree: Any) -> Any:
         tied: dict[int, Any] = {}  # An array that modules share is one variable, as in PyTorch.
-        is_constant = held_constant(tree := solid(tree))
+        is_constant = held_constant(tree := force(tree))
 
         def mark(x: Any, place: Any) -> Any:
             if is_constant(x, place) or (in_module(place) and id(x) in tied):
                 self._marked.append(False)
                 return tied.get(id(x), x)
-            made = self._variable(solid(x, keep_none=True), place)
+            made = self._variable(force(x, keep_none=True), place)
             self._marked.append(made is not None)
             if in_module(place) and made is not None:
                 tied[id(x)] = made
@@ -82,7 +82,7 @@ class Variables:
                 f"A derivative was asked with respect to an array of {x.dtype}.",
                 "Convert it with `.astype(float)`, or leave it out of `argnums`.",
             )
-        if kind == "b" or key in current().lessons.integers:
+        if kind == "b" or key in current().hints.integers:
             return None
         value = marker(number_value(x) if kind == "f" else cast(number_value(x), FLOAT))
         self.inputs.append(value)
@@ -91,39 +91,39 @@ class Variables:
         if not isinstance(x, Array):
             return wrap(value, is_weak(x))
         copy = Array(Box(value, x.writeable))
-        for other in (x.box, *journal().peers[id(x.box)].values()):
-            journal().pair(copy.box, other)
+        for other in (x.box, *current_journal().peers[id(x.box)].values()):
+            current_journal().pair(copy.box, other)
         self._arrays.append((x, copy, (x.box.value, value)))
         return copy
 
     def _observe(self, original: Any, copy: Any) -> None:
-        book = journal()
+        journal = current_journal()
         self._holders.append(
-            (original, copy, {key: book.load(copy, key) for key in book.keys(copy)})
+            (original, copy, {key: journal.load(copy, key) for key in journal.keys(copy)})
         )
 
     def hand_back(self) -> None:
         """Do to the originals what the function did to the copies."""
-        book = journal()
+        journal = current_journal()
         for original, copy, (contents, entry) in self._arrays:
             # A write through one of the two has poisoned the other.
             if isinstance(original.box.value, Poison):
                 is_lost = isinstance(copy.box.value, Poison)
-                book.restate(original.box, "value", copy.box.value if is_lost else contents)
+                journal.restate(original.box, "value", copy.box.value if is_lost else contents)
                 if not is_lost and copy.box.value is not entry:
                     # Its aliases learnt of each write when it was made to the copy.
-                    aliases = [(box, box.value) for box in book.peers[id(original.box)].values()]
+                    aliases = [(box, box.value) for box in journal.peers[id(original.box)].values()]
                     original.assign(copy.value)
                     for box, value in aliases:
-                        book.restate(box, "value", value)
+                        journal.restate(box, "value", value)
             if copy.dtype == original.dtype:
                 copy.box, copy.path = original.box, original.path
         for original, copy, entry in self._holders:
-            for key in dict.fromkeys([*entry, *book.keys(copy)]):
-                old, new = entry.get(key, MISSING), book.load(copy, key)
+            for key in dict.fromkeys([*entry, *journal.keys(copy)]):
+                old, new = entry.get(key, MISSING), journal.load(copy, key)
                 is_equal = key is WHOLE and isinstance(new, tuple) and isinstance(old, tuple)
                 if new is not old and not (is_equal and list(map(id, old)) == list(map(id, new))):
-                    book.write(original, key, new)
+                    journal.write(original, key, new)
 
     def matching(self, trees: Any, what: str) -> list[Value | None]:
         """What `trees`, of the variables' structure, hold for each of `inputs`."""

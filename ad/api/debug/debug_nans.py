@@ -13,9 +13,9 @@ from ad.driver.compiled import Compiled, default_backend
 from ad.errors import Backward, Line
 from ad.ir import Block, Loop, Op, Value
 from ad.ir.evaluator import Evaluator
-from ad.ops.effects import barrier, check, marker, ordered_host, stop_gradient
+from ad.ops.effects import barrier, check, is_ordered, marker, stop_gradient
 from ad.ops.elementwise import Elementwise, select
-from ad.ops.indexing import conformer, reader, reshaper, resize, writer
+from ad.ops.indexing import conform_p, read_p, reshape_p, resize, write_p
 from ad.ops.linalg.matmul import matmul
 from ad.ops.reduction import reduction
 from ad.trace.guards.outputs import Traced
@@ -132,18 +132,18 @@ class _Tracker(Evaluator):
             return np.where(data[0], ages[1], ages[2])
         if isinstance(prim, Elementwise):
             return functools.reduce(np.maximum, ages)
-        if prim is writer and op.attrs["mode"] == "add":
-            added = writer.evaluate(0 * ages[0], np.sign(ages[1]), *data[2:], **op.attrs)
-            last = writer.evaluate(
+        if prim is write_p and op.attrs["mode"] == "add":
+            added = write_p.evaluate(0 * ages[0], np.sign(ages[1]), *data[2:], **op.attrs)
+            last = write_p.evaluate(
                 0 * ages[0], ages[1], *data[2:], steps=op.attrs["steps"], mode="set"
             )
             # Where several terms meet, the last may be a finite one.
             return np.maximum(
                 ages[0], np.where(last, last, np.sign(added) * np.max(ages[1], initial=FINITE))
             )
-        if prim is writer:
-            return writer.evaluate(*ages[:2], *data[2:], **op.attrs)
-        if prim in (reader, reshaper, conformer, resize):
+        if prim is write_p:
+            return write_p.evaluate(*ages[:2], *data[2:], **op.attrs)
+        if prim in (read_p, reshape_p, conform_p, resize):
             return prim.evaluate(ages[0], *data[1:], **op.attrs)
         if prim is reduction:
             return np.max(ages[0], op.attrs["axes"])
@@ -161,7 +161,7 @@ def _tracked(block: Block, *args: Any) -> list[Any]:
 def _watchful(traced: Traced) -> Entry:
     """Run the kernel, and only if that gives something bad, run again on the tracker."""
     slow = evaluator(traced, _tracked)
-    if any(op.prim is ordered_host for op in traced.block.walk()):
+    if any(is_ordered(op) for op in traced.block.walk()):
         return slow  # Its effects must not happen twice.
     fast = default_backend()(traced)
 

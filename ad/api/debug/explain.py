@@ -20,7 +20,7 @@ from ad.trace.guards.outputs import Traced, trace
 from ad.trace.registry import dispatch
 from ad.transforms.autodiff.notes import Note, taking_notes
 from ad.transforms.remat.binomial import extra_steps
-from ad.transforms.remat.budget import BOUNDED, bets, in_words, settle_bets
+from ad.transforms.remat.budget import BOUNDED, bets, hoist_guards, in_words
 from ad.transforms.remat.segments import Segments
 from ad.transforms.tape.footprint import Bytes, Footprint, bytes_of
 
@@ -75,7 +75,7 @@ class Explanation:
             with taking_notes() as notes:
                 self._traced = traced(compiled.transform, modes)
             self._sizes, block = _Sizes(self._traced), self._traced.block
-            if settle_bets(block) and not self._sizes.loses_a_bet(block):
+            if hoist_guards(block) and not self._sizes.loses_a_bet(block):
                 break
         self._trace_primal = functools.partial(traced, dispatch, modes)
         self._findings: dict[Line | None, list[str]] = defaultdict(list)

@@ -11,7 +11,7 @@ from ad.errors import TraceError
 from ad.lib.complex.elementwise import as_written, delivered, form, has_imag, joined, part, split
 from ad.lib.numpy.linalg.decompositions import SlogdetResult, complex_eig, squares
 from ad.trace.python.calls import involves_complex
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.complex import is_complex_dtype, paired
 
 
@@ -83,7 +83,7 @@ def _converted(real_form: Any, z: Any, dtype: Any = None, **options: Any) -> Any
     return paired(real, real_form(part(z, "imag"), dtype=real.dtype, **options))
 
 
-names_complex = native(lambda dtype: is_complex_dtype(dtype))
+names_complex = intrinsic(lambda dtype: is_complex_dtype(dtype))
 
 
 @form("full")

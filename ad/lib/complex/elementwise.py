@@ -18,11 +18,11 @@ from ad.lib.convert import broadcast, broadcast_shape, fresh, to_value
 from ad.lib.numpy.ufuncs import operand
 from ad.lib.python.operators import UFUNCS
 from ad.trace.python.calls import involves_complex
-from ad.trace.registry import IMPLEMENTATIONS, implements, native
+from ad.trace.registry import OVERLOADS, implements, intrinsic
 from ad.trace.values.complex import define_operator, is_complex, is_complex_dtype, paired
 from ad.trace.values.tracers import Array, is_weak, promoted, wrap
 
-#: By the name of a stand-in, its complex form, which is given the real one first.
+#: By the name of an overload, its complex form, which is given the real one first.
 FORMS: dict[str, Callable[..., Any]] = {}
 
 for _name, _ufunc in UFUNCS.items():
@@ -38,15 +38,14 @@ def form(names: str) -> Callable[[Any], Any]:
     return register
 
 
-@implements("<complex form>")
 @functools.cache
-def form_of(stand_in: Any) -> Any:
+def form_of(overload: Any) -> Any:
     """What replaces a library function that meets a complex value; None if nothing need."""
-    names = [name for name, function in IMPLEMENTATIONS.items() if function is stand_in]
+    names = [name for name, function in OVERLOADS.items() if function is overload]
     for name in names:
         short = name.replace("@", ".").removeprefix("numpy.").removeprefix("ndarray.")
         if short in FORMS and name != "ndarray.sort":
-            return None if FORMS[short] is as_written else functools.partial(FORMS[short], stand_in)
+            return None if FORMS[short] is as_written else functools.partial(FORMS[short], overload)
     if names and names[0].startswith(("numpy", "ndarray", "scipy", "math.")):
         raise TraceError(
             f"`{names[0]}` is not supported for complex values.",
@@ -59,7 +58,7 @@ def as_written() -> None:
     """The form of a function whose real source is right for complex values too."""
 
 
-@native
+@intrinsic
 def joined(real: Any, imag: Any, dtype: Any = None) -> Any:
     """A new complex value, whose parts are these at their common shape and dtype."""
     parts = [operand(x) for x in (real, imag)]
@@ -70,7 +69,7 @@ def joined(real: Any, imag: Any, dtype: Any = None) -> Any:
     return paired(*(wrap(broadcast(x, shape), weak) for x in values))
 
 
-@native
+@intrinsic
 def _part(x: Any, name: str) -> Any:
     if is_complex(x):
         return getattr(x, name)
@@ -94,15 +93,14 @@ def split(z: Any) -> tuple[Any, Any]:
     return (z.real, z.imag) if has_imag(z) else (z, 0)
 
 
-has_imag = native(lambda z: is_complex(z))
-is_zero = native(lambda x: type(x) in (int, float) and x == 0)
+has_imag = intrinsic(lambda z: is_complex(z))
+is_zero = intrinsic(lambda x: type(x) in (int, float) and x == 0)
 
 
 def times(x: Any, y: Any) -> Any:
     return 0 if is_zero(x) or is_zero(y) else x * y
 
 
-@implements("<complex store>")
 def store(z: Any, index: Any, value: Any) -> None:
     imag = np.array(part(value, "imag"))  # The value may be a view of the real part.
     z.real[index] = part(value, "real")
@@ -117,7 +115,7 @@ def complex_(real: Any = 0.0, imag: Any = 0.0) -> Any:
     return joined(float(a - d), float(b + c))
 
 
-_parsed = native(lambda text: complex(text))
+_parsed = intrinsic(lambda text: complex(text))
 
 
 def delivered(z: Any, out: Any) -> Any:
@@ -148,7 +146,7 @@ def _elementwise(names: str) -> Callable[[Any], Any]:
     return register
 
 
-@native
+@intrinsic
 def widened(real: Any, imag: Any, *operands: Any) -> Any:
     """`joined`, at the shape and precision of operands whose terms may have been left out."""
     shape = broadcast_shape(*(to_value(x).shape for x in operands))
@@ -257,7 +255,7 @@ _formula("vdot", lambda a, b: np.conj(np.ravel(a)) @ np.ravel(b))
 _formula("outer", lambda a, b: np.ravel(a)[:, None] * np.ravel(b))
 
 
-_is_small_integer = native(lambda p: type(p) in (int, float) and abs(p) < 100 and p == int(p))
+_is_small_integer = intrinsic(lambda p: type(p) in (int, float) and abs(p) < 100 and p == int(p))
 
 
 @form("power")
@@ -321,6 +319,6 @@ def angle(z: Any, deg: bool = False) -> Any:
 
 implements("numpy.iscomplex")(lambda x: np.imag(x) != 0)
 implements("numpy.isreal")(lambda x: np.imag(x) == 0)
-implements("numpy.iscomplexobj")(native(lambda x: involves_complex(x)))
-implements("numpy.isrealobj")(native(lambda x: not involves_complex(x)))
+implements("numpy.iscomplexobj")(intrinsic(lambda x: involves_complex(x)))
+implements("numpy.isrealobj")(intrinsic(lambda x: not involves_complex(x)))
 form("angle iscomplex isreal iscomplexobj isrealobj")(as_written)

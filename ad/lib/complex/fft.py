@@ -12,7 +12,7 @@ from ad.lib.convert import to_axes, to_value
 from ad.lib.numpy.creation import extent
 from ad.ops import fourier
 from ad.ops.effects import fit
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.complex import paired
 from ad.trace.values.tracers import wrap
 
@@ -44,20 +44,20 @@ def _finished(a: Any, length: Any, axis: Any, norm: Any, inverse: bool) -> Any:
     return np.moveaxis(a, -1, axis)
 
 
-@native
+@intrinsic
 def _sums(z: Any, inverse: bool) -> Any:
     real = to_value(z.real)
     parts = fourier.fft(real, fit(to_value(z.imag), real.shape), real.shape[-1], inverse=inverse)
     return paired(*map(wrap, parts))
 
 
-@native
+@intrinsic
 def _from_real(x: Any) -> Any:
     value = to_value(x)
     return paired(*map(wrap, fourier.rfft(value, value.shape[-1])))
 
 
-@native
+@intrinsic
 def _to_real(z: Any, length: Any) -> Any:
     return wrap(fourier.irfft(to_value(z.real), to_value(z.imag), to_value(length)))
 

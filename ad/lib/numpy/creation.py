@@ -13,14 +13,13 @@ from ad.ops import indexing
 from ad.ops.effects import require
 from ad.ops.elementwise import cast, ceil, equal, maximum, not_equal, select
 from ad.ops.window import estimate, is_static
-from ad.trace.python.calls import unfolded
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic, never_fold
 from ad.trace.values.specialise import as_extent, as_index, static
-from ad.trace.values.tracers import Array, solid, wrap
+from ad.trace.values.tracers import Array, force, wrap
 
 
 @implements("numpy.array")
-@native
+@intrinsic
 def array(
     object: Any,
     dtype: Any = None,
@@ -51,13 +50,13 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
 
 
 @implements("numpy.copy", "ndarray.copy")
-@native
+@intrinsic
 def copy(a: Any, order: Any = "K") -> Any:
     return fresh(a.value) if isinstance(a, Array) else wrap(to_value(a))
 
 
 @implements("numpy.astype", "ndarray.astype")
-@native
+@intrinsic
 def astype(
     x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
 ) -> Any:
@@ -68,27 +67,27 @@ def astype(
 
 
 @implements("numpy.full")
-@unfolded
-@native
+@never_fold
+@intrinsic
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     return fresh(broadcast(to_value(fill_value, dtype), to_shape(shape)))
 
 
 @implements("numpy.zeros")
-@unfolded
+@never_fold
 def zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
     return np.full(shape, 0.0, dtype)
 
 
 @implements("numpy.ones")
-@unfolded
+@never_fold
 def ones(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
     return np.full(shape, 1.0, dtype)
 
 
 @implements("numpy.empty")
-@unfolded
-@native
+@never_fold
+@intrinsic
 def empty(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
     return fresh(indexing.empty(to_shape(shape), to_dtype(dtype)))
 
@@ -142,8 +141,8 @@ def _zero_step() -> Exception:
 
 
 @implements("numpy.arange")
-@unfolded
-@native
+@never_fold
+@intrinsic
 def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     bounds = [to_value(x) for x in (start, stop, 1 if step is None else step)]
@@ -159,25 +158,25 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         count = last - first if stride.const == 1 else -((first - last) // stride)
     count = select(equal(stride, 0), 0, count)
     size = as_size(maximum(as_value(as_extent(wrap(count, weak=True))), 0))
-    steps = counting(size)
+    steps = iota_p(size)
     return fresh(cast(first + cast(steps, common) * stride, to_dtype(dtype or common)))
 
 
-@native
-def counting(size: Any) -> Value:
+@intrinsic
+def iota_p(size: Any) -> Value:
     """0, 1, ... A short one is a constant, so that what is made of it folds too."""
     is_short = isinstance(size, int) and size <= FOLD_LIMIT
     return constant(np.arange(size)) if is_short else indexing.iota([size])
 
 
-@native
+@intrinsic
 def extent(x: Any) -> Any:
     """The int `x` for use as a length: a constant if it can be, and not negative."""
     return wrap(as_value(to_size(x)), weak=True)
 
 
 @implements("numpy.linspace")
-@unfolded
+@never_fold
 def linspace(
     start: Any,
     stop: Any,
@@ -201,9 +200,9 @@ def linspace(
     return (y, np.where(gaps > 0, step, np.nan)[()]) if retstep else y
 
 
-@native
+@intrinsic
 def number_or_array(x: Any) -> Any:
-    return to_array(x) if isinstance(solid(x), (list, tuple)) else x
+    return to_array(x) if isinstance(force(x), (list, tuple)) else x
 
 
 @implements("numpy.logspace")
@@ -233,20 +232,20 @@ def _banded(compare: Any, rows: Any, columns: Any, k: Any, dtype: Any) -> Array:
 
 
 @implements("numpy.eye")
-@unfolded
-@native
+@never_fold
+@intrinsic
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
     return _banded(equal, N, M, k, dtype)
 
 
 @implements("numpy.tri")
-@unfolded
-@native
+@never_fold
+@intrinsic
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return _banded(Value.__le__, N, M, k, dtype)
 
 
 @implements("numpy.identity")
-@unfolded
+@never_fold
 def identity(n: Any, dtype: Any = None) -> Any:
     return np.eye(n, dtype=dtype)

@@ -15,12 +15,11 @@ from ad.lib.numpy.selection import confined
 from ad.lib.numpy.shapes import several
 from ad.ops.window import elements
 from ad.trace.control.iteration import Cursor
-from ad.trace.python.calls import unfolded
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic, never_fold
 from ad.trace.values.tracers import wrap_size
 
 
-@native
+@intrinsic
 def _mesh(vectors: Any, sparse: bool) -> tuple[Any, ...]:
     """Each vector along an axis of its own."""
     rank = len(vectors)
@@ -33,7 +32,7 @@ def _mesh(vectors: Any, sparse: bool) -> tuple[Any, ...]:
 
 
 @implements("numpy.meshgrid")
-@native
+@intrinsic
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
@@ -105,7 +104,7 @@ def c_(key: Any) -> Any:
     return np.concatenate(columns, -1, dtype=dtype)
 
 
-implements("numpy:s_.__getitem__")(native(lambda key: key))
+implements("numpy:s_.__getitem__")(intrinsic(lambda key: key))
 
 
 @implements("numpy.diag_indices")
@@ -135,7 +134,7 @@ _triangle("tril")
 _triangle("triu")
 
 
-@native
+@intrinsic
 def _digits(number: Any, shape: Any) -> tuple[Any, ...]:
     found = []
     for size in several(shape)[:0:-1]:
@@ -144,7 +143,7 @@ def _digits(number: Any, shape: Any) -> tuple[Any, ...]:
     return (number, *found[::-1])[: len(several(shape))]
 
 
-@native
+@intrinsic
 def _count(shape: Any) -> Any:
     return wrap_size(elements(to_shape(shape)))
 
@@ -171,29 +170,29 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: s
 
 
 @implements("numpy.ndindex")
-@unfolded
-@native
+@never_fold
+@intrinsic
 def ndindex(*shape: Any) -> Any:
     sizes = to_shape(shape[0] if len(shape) == 1 else shape)
     return Cursor(elements(sizes), lambda k: _digits(k, tuple(map(wrap_size, sizes))))
 
 
 @implements("numpy.ndenumerate")
-@unfolded
-@native
+@never_fold
+@intrinsic
 def ndenumerate(arr: Any) -> Any:
     a = to_array(arr)
     return Cursor(elements(a.sizes), lambda k: (index := _digits(k, a.shape), a[index]))
 
 
 @implements("numpy.fromfunction")
-@unfolded
+@never_fold
 def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **options: Any) -> Any:
     return function(*np.indices(shape, dtype), **options)
 
 
 @implements("numpy.fromiter")
-@unfolded
+@never_fold
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     made = np.array(list(iter if count < 0 else itertools.islice(iter, count)), dtype)
     if len(made) < count:
@@ -202,7 +201,7 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
 
 
 @implements("numpy.apply_along_axis")
-@unfolded
+@never_fold
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **options: Any) -> Any:
     axis, lanes = to_axis(axis, np.ndim(arr)), np.moveaxis(arr, axis, -1)
     if not _count(lanes.shape[:-1]):
@@ -238,8 +237,8 @@ def map_elements(function: Any, otypes: Any, excluded: Any, /, *args: Any, **opt
 
 
 @implements("numpy.vectorize")
-@unfolded
-@native
+@never_fold
+@intrinsic
 def vectorize(
     pyfunc: Any,
     otypes: Any = None,

@@ -13,22 +13,22 @@ from ad.ops.effects import checked_index, fit
 from ad.ops.elementwise import cast, maximum, minimum, select
 from ad.ops.sorting import true_positions
 from ad.ops.window import Window, elements
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 from ad.trace.values.specialise import as_extent, as_index, keep_integers, static
-from ad.trace.values.tracers import Array, Tracer, is_number, solid, wrap
+from ad.trace.values.tracers import Array, Tracer, force, is_number, wrap
 
 
 class Flat(Array):
     """`x.flat`: writes go through to `x`, whatever its layout, but a slice is a copy."""
 
 
-@native
+@intrinsic
 def slice_bounds(part: slice, length: Size) -> tuple[Size, int, Size]:
     """The first index, the step and the number of items, clamped as Python does."""
     step = 1 if part.step is None else int(static(part.step, "The step of a slice"))
     if step == 0:
         raise ValueError("slice step cannot be zero")
-    first, last = solid(part.start), solid(part.stop)
+    first, last = force(part.start), force(part.stop)
     # In `x[k : k + n]` only the distance sets the size; the position may vary freely.
     if isinstance(first, Tracer) and isinstance(last, Tracer):
         start = as_value(as_index(first))
@@ -55,7 +55,7 @@ def _mask_mismatch(m: int, n: int) -> IndexError:
     return IndexError(f"boolean index of length {m} did not match an axis of length {n}")
 
 
-@native
+@intrinsic
 def mask_indices(mask: Value) -> list[Value]:
     """What `np.nonzero` gives."""
     flat = true_positions(indexing.reshape(mask, [elements(mask.shape)]))
@@ -70,7 +70,7 @@ def _parse(index: Any, shape: Shape) -> list[Any]:
     """One None, slice or IR value per part of the index, with every axis accounted for."""
     parts = []
     for part in index if isinstance(index, tuple) else (index,):
-        part = solid(part)
+        part = force(part)
         if part is not None and part is not Ellipsis and not isinstance(part, slice):
             is_empty = isinstance(part, (list, tuple)) and not part
             if (
@@ -151,7 +151,7 @@ def _window(parts: list[Any], shape: Shape) -> Window:
     return Window.of(starts, steps, full)
 
 
-@native
+@intrinsic
 def get_item(x: Array, index: Any) -> Any:
     parts = _parse(index, x.sizes)
     window = _window(parts, x.sizes)
@@ -161,10 +161,10 @@ def get_item(x: Array, index: Any) -> Any:
     return view if window.shape or any(part is Ellipsis for part in parts) else wrap(view.value)
 
 
-@native
+@intrinsic
 def set_item(x: Array, index: Any, new: Any, mode: str = "set") -> None:
     """`x[index] = new`, or with the mode "add" what `np.add.at` does."""
-    parts, new = _parse(index, x.sizes), solid(new)
+    parts, new = _parse(index, x.sizes), force(new)
     others = [part for part in parts if isinstance(part, Value) and part.shape]
     if mode == "set" and is_number(new) and len(others) == 1 and _is_mask(others[0]):
         return _fill_where(x, parts, others[0], to_value(new, x.dtype))

@@ -16,11 +16,11 @@ from ad.ops.elementwise import cast
 from ad.ops.window import elements
 from ad.trace.control.iteration import Series, items_of
 from ad.trace.journal import WHOLE
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values import lists
 from ad.trace.values.merge_types import Padded, Record
 from ad.trace.values.specialise import static
-from ad.trace.values.tracers import Array, solid, wrap_size
+from ad.trace.values.tracers import Array, force, wrap_size
 
 
 def _mismatch(m: int, n: int) -> ValueError:
@@ -57,10 +57,10 @@ def _end_to_end(padded: Any, lengths: Any) -> Any:
     return padded[np.arange(padded.shape[1]) < lengths[:, None]]
 
 
-@native
+@intrinsic
 def join(arrays: Any, widen: Callable[[Any], Any], axis: Any, dtype: Any = None) -> Value:
     """Concatenate `arrays`, each given the shape `widen(shape)` by adding or merging axes."""
-    if ragged := _ragged_columns(arrays := solid(arrays)):
+    if ragged := _ragged_columns(arrays := force(arrays)):
         shape = ragged[0].shape[1:]
         if tuple(widen(shape)) == shape and _joining_axis(axis, shape) == 0:
             require(as_value(ragged[0].shape[0]) > 0, _nothing_to_join)
@@ -95,7 +95,7 @@ def _joining_axis(axis: Any, shape: Any) -> int:
 
 
 @implements("numpy.concatenate")
-@native
+@intrinsic
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     if axis is None:
         return deliver(join(arrays, lambda shape: [elements(shape)], 0, dtype), out)
@@ -103,7 +103,7 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
 
 
 @implements("numpy.stack")
-@native
+@intrinsic
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     def widen(shape: Any) -> Any:
         at = to_axis(axis, len(shape) + 1)
@@ -114,7 +114,7 @@ def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> 
 
 def _stacking(name: str, widen: Callable[[Any], Any], axis: Any, *others: str) -> None:
     @implements(f"numpy.{name}", *others)
-    @native
+    @intrinsic
     def stacked(tup: Any, *, dtype: Any = None) -> Any:
         return fresh(join(tup, widen, axis, dtype))
 
@@ -130,10 +130,10 @@ _stacking("column_stack", lambda shape: _padded(shape, 1) + (1,) * (len(shape) <
 
 
 @implements("numpy.block")
-@native
+@intrinsic
 def block(arrays: Any) -> Any:
     def depths(x: Any, depth: int = 0) -> list[tuple[int, int]]:
-        if isinstance(solid(x), list):
+        if isinstance(force(x), list):
             return [found for item in items_of(x) for found in depths(item, depth + 1)]
         return [(depth, to_value(x).ndim)]
 
@@ -156,13 +156,13 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate((arr, values), axis)
 
 
-@native
+@intrinsic
 def along(a: Any, axis: int, index: Any) -> Any:
     """`a[..., index, ...]`, with `index` at `axis`."""
     return to_array(a)[(slice(None),) * to_axis(axis, len(to_array(a).sizes)) + (index,)]
 
 
-@native
+@intrinsic
 def _pieces(a: Any, axis: int, cuts: Any) -> Any:
     if isinstance(cuts, Array) and not (
         isinstance(count := cuts.sizes[0], int) and count <= lists.MANY
@@ -173,7 +173,7 @@ def _pieces(a: Any, axis: int, cuts: Any) -> Any:
     return lists.holding(tuple(along(a, axis, slice(*pair)) for pair in zip(ends, ends[1:])))
 
 
-@native
+@intrinsic
 def _even_cuts(length: Any, sections: Any) -> Any:
     count = int(static(sections, "The number of sections"))
     if count <= 0:
@@ -188,7 +188,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     return _pieces(ary, axis, _even_cuts(np.shape(ary)[axis], indices_or_sections))
 
 
-@native
+@intrinsic
 def _equal_pieces(a: Any, axis: int, width: Any, count: int) -> Any:
     return _pieces(a, axis, tuple(k * width for k in range(1, count)))
 

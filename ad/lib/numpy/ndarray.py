@@ -10,7 +10,7 @@ from ad.ir import BOOL, FLOAT, INT
 from ad.lib.convert import to_array, to_value
 from ad.lib.numpy.indexing import Flat
 from ad.ops.window import elements
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.tracers import Array, Tracer, is_number, python_type, wrap, wrap_size
 
 
@@ -19,19 +19,19 @@ def _sizes(x: Any) -> Any:
 
 
 @implements("numpy.shape", "ndarray@shape")
-@native
+@intrinsic
 def shape(a: Any) -> tuple[Any, ...]:
     return tuple(map(wrap_size, _sizes(a)))
 
 
 @implements("numpy.ndim", "ndarray@ndim")
-@native
+@intrinsic
 def ndim(a: Any) -> int:
     return len(_sizes(a))
 
 
 @implements("numpy.size", "ndarray@size")
-@native
+@intrinsic
 def size(a: Any, axis: Any = None) -> Any:
     return wrap_size(elements(_sizes(a)) if axis is None else _sizes(a)[axis])
 
@@ -47,13 +47,13 @@ def nbytes(a: Any) -> int:
 
 
 @implements("ndarray@flat")
-@native
+@intrinsic
 def flat(a: Any) -> Any:
     whole = to_array(a).reshaped((elements(a.sizes),))
     return Flat(whole.box, whole.path, whole)
 
 
-@native
+@intrinsic
 def _python_number(x: Any) -> Any:
     value = to_value(x)
     return wrap(to_value(x, {"b": BOOL, "f": FLOAT}.get(value.dtype.kind, INT)), weak=True)
@@ -75,7 +75,7 @@ def tolist(a: Any) -> Any:
 
 def _constructor(name: str) -> None:
     @implements(f"numpy.{name}")
-    @native
+    @intrinsic
     def construct(x: Any = 0) -> Any:
         return wrap(to_value(x, getattr(np, name)))
 
@@ -84,7 +84,7 @@ for _name in "bool_ float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 u
     _constructor(_name)
 
 
-@native
+@intrinsic
 def specimen(x: Any) -> Any:
     """A plain value that NumPy's questions about types cannot tell from `x`."""
     x = to_array(x) if isinstance(x, list) else x
@@ -95,7 +95,7 @@ def specimen(x: Any) -> Any:
 
 def _question(name: str) -> None:
     @implements(f"numpy.{name}")
-    @native
+    @intrinsic
     def ask(*args: Any, **options: Any) -> Any:
         return getattr(np, name)(*map(specimen, args), **options)
 

@@ -12,7 +12,7 @@ from ad.lib.hosted import hosted_call
 from ad.lib.numpy.creation import number_or_array
 from ad.lib.numpy.reductions import count_of, result
 from ad.lib.numpy.statistics import inexact
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 
 #: The plotting positions of Hyndman and Fan (1996), "Sample quantiles in statistical packages".
 _POSITIONS = {
@@ -45,7 +45,7 @@ def _position(method: str, n: Any, q: Any) -> Any:
     raise ValueError(f"{method!r} is not a valid method")
 
 
-@native
+@intrinsic
 def _lanes(a: Any, axis: Any) -> Any:
     """`a` with the reduced axes merged into a last one, and the shape that `keepdims` gives."""
     axes = to_axes(axis, a.ndim)

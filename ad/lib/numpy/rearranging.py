@@ -16,7 +16,7 @@ from ad.ops import indexing
 from ad.ops.elementwise import maximum
 from ad.ops.window import Window, elements
 from ad.trace.control.iteration import items_of
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.specialise import as_extent
 
 
@@ -25,7 +25,7 @@ def _flat_unless(a: Any, axis: Any) -> tuple[Any, int]:
 
 
 @implements("numpy.tile")
-@native
+@intrinsic
 def tile(A: Any, reps: Any) -> Any:
     x, counts = to_value(A), to_shape(reps)
     rank = max(x.ndim, len(counts))
@@ -35,7 +35,7 @@ def tile(A: Any, reps: Any) -> Any:
     return fresh(indexing.reshape(tiles, list(map(elements, pairs))))
 
 
-@native
+@intrinsic
 def _repeat_evenly(a: Any, count: Any, axis: int) -> Any:
     x, times = to_value(a), to_size(count)
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -66,7 +66,7 @@ def resize(a: Any, new_shape: Any) -> Any:
 
 
 @implements("numpy.roll")
-@native
+@intrinsic
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = to_array(a)
     if axis is None:
@@ -132,7 +132,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     return made
 
 
-@native
+@intrinsic
 def _pairs(x: Any, rank: int) -> Any:
     """One value for each end of each axis, from any of the forms that `np.pad` takes."""
 
@@ -189,7 +189,7 @@ _OPTIONS = {
 
 
 @implements("numpy.pad")
-@native
+@intrinsic
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     if callable(mode):
         raise TraceError("`np.pad` with a function is not supported.", "Assign to the margins.")

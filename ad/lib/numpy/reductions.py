@@ -16,7 +16,7 @@ from ad.ops.effects import fit, require
 from ad.ops.elementwise import cast, equal, not_equal, select
 from ad.ops.reduction import identity_of, reduction
 from ad.ops.window import Window, elements
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.tracers import wrap
 
 FEW = 4  # A fold over at most this many items is spelled out, so that it fuses.
@@ -26,12 +26,12 @@ _KINDS: dict[Any, str] = {
 }  # fmt: skip
 
 
-@native
+@intrinsic
 def convert(x: Value, dtype: np.dtype) -> Value:
     return not_equal(x, 0) if dtype == BOOL != x.dtype else cast(x, dtype)
 
 
-@native
+@intrinsic
 def each_lane(function: Callable[..., Value], depth: int, *arrays: Value) -> Value:
     """`function` of the arrays' parts at every index of their first `depth` axes, stacked."""
     if not depth:
@@ -66,7 +66,9 @@ def _fold(ufunc: np.ufunc, x: Value, axis: int, start: Value | None, running: bo
             total = select(equal(i, 0), item, total) if start is None else total
             return Step([total], [total] if running else [])
 
-        first = indexing.expand(constant(1, x.dtype) if start is None else start, rows.shape[1:])
+        first = indexing.broadcast_scalar(
+            constant(1, x.dtype) if start is None else start, rows.shape[1:]
+        )
         done = loop(count, [first], body)
         return done.stacks[0] if running else done.finals[0]
 
@@ -83,13 +85,13 @@ def _empty_reduction(name: str) -> Callable[[], ValueError]:
     )
 
 
-@native
+@intrinsic
 def with_kept_axes(x: Value, shape: Any, axes: Any) -> Value:
     return indexing.reshape(x, [1 if k in axes else n for k, n in enumerate(shape)])
 
 
 @implements("numpy:ufunc.reduce")
-@native
+@intrinsic
 def reduce(
     ufunc: np.ufunc,
     array: Any,
@@ -131,7 +133,7 @@ def reduce(
 
 
 @implements("numpy:ufunc.accumulate")
-@native
+@intrinsic
 def accumulate(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
@@ -176,19 +178,19 @@ def at(ufunc: Any, a: Any, indices: Any, *b: Any) -> None:
 
 def _with_dtype(name: str, ufunc: np.ufunc) -> None:
     @implements(f"numpy.{name}", f"ndarray.{name}")
-    @native
+    @intrinsic
     def total(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
         return reduce(ufunc, a, axis, *args, **options)
 
     @implements(f"numpy.cum{name}", f"ndarray.cum{name}")
-    @native
+    @intrinsic
     def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         a = to_array(a)
         flat = axis is None or not a.sizes
         return accumulate(ufunc, a.ravel() if flat else a, 0 if flat else axis, dtype, out)
 
     @implements(f"numpy.cumulative_{name}")
-    @native
+    @intrinsic
     def cumulative(
         x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
     ) -> Any:
@@ -199,13 +201,13 @@ def _with_dtype(name: str, ufunc: np.ufunc) -> None:
             return fresh(totals)
         axis = to_axis(axis or 0, totals.ndim)
         shape = [1 if k == axis else n for k, n in enumerate(totals.shape)]
-        first = indexing.expand(constant(ufunc.identity, totals.dtype), shape)
+        first = indexing.broadcast_scalar(constant(ufunc.identity, totals.dtype), shape)
         return fresh(indexing.concatenate([first, totals], axis))
 
 
 def _without_dtype(name: str, ufunc: np.ufunc, *others: str) -> None:
     @implements(f"numpy.{name}", f"ndarray.{name}", *others)
-    @native
+    @intrinsic
     def extreme(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
         return reduce(ufunc, a, axis, None, *args, **options)
 
@@ -218,14 +220,14 @@ _without_dtype("any", np.logical_or)
 _without_dtype("all", np.logical_and)
 
 
-@native
+@intrinsic
 def count_of(a: Any, axis: Any) -> Any:
     """How many elements of `a` go into each result of a reduction over `axis`."""
     sizes = to_array(a).sizes
     return wrap(as_value(elements(sizes[k] for k in to_axes(axis, len(sizes)))), weak=True)
 
 
-@native
+@intrinsic
 def result(x: Any, out: Any) -> Any:
     """`x`, by way of `out` if there is one."""
     return x if out is None else deliver(to_value(x), out, casting="unsafe")

@@ -18,12 +18,12 @@ from ad.lib.numpy.ufuncs import deliver, operand
 from ad.ops import elementwise, indexing
 from ad.ops.effects import checked_index
 from ad.ops.sorting import lane_window
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.tracers import is_weak, promoted, wrap
 
 
 @implements("numpy.nonzero", "ndarray.nonzero")
-@native
+@intrinsic
 def nonzero(a: Any) -> Any:
     mask = convert(to_value(a), BOOL)
     if not mask.shape:
@@ -32,7 +32,7 @@ def nonzero(a: Any) -> Any:
 
 
 @implements("numpy.where")
-@native
+@intrinsic
 def where(condition: Any, *choices: Any) -> Any:
     if not choices:
         return nonzero(condition)
@@ -42,7 +42,9 @@ def where(condition: Any, *choices: Any) -> Any:
     dtype = promoted(x, y)
     test = convert(to_value(condition), BOOL)
     values = broadcast_together(test, to_value(x, dtype), to_value(y, dtype))
-    return wrap(indexing.expand(elementwise.select(*values), elementwise.common_shape(values)))
+    return wrap(
+        indexing.broadcast_scalar(elementwise.select(*values), elementwise.common_shape(values))
+    )
 
 
 @implements("numpy.clip", "ndarray.clip")
@@ -164,7 +166,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     a.flat[places] = np.resize(v, places.shape)
 
 
-@native
+@intrinsic
 def _lane_view(a: Any, indices: Any, axis: Any) -> Any:
     index = to_value(indices)
     if index.dtype.kind not in "iu":
@@ -198,7 +200,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 @implements("numpy.copyto")
-@native
+@intrinsic
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(src)
     deliver(to_value(src, promoted(dst, src) if is_weak(src) else None), dst, where, casting)

@@ -27,19 +27,19 @@ from ad.ops.elementwise import equal, maximum, minimum
 from ad.ops.window import Window, elements, is_static
 from ad.trace.context import current
 from ad.trace.control.iteration import items_of
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.specialise import as_extent, static
-from ad.trace.values.tracers import Array, is_number, solid, wrap_size
+from ad.trace.values.tracers import Array, force, is_number, wrap_size
 
 
-@native
+@intrinsic
 def several(x: Any) -> list[Any]:
     """The items of an argument that may also be a single number."""
-    x = solid(x)
+    x = force(x)
     return [x] if is_number(x) or (isinstance(x, Array) and not x.sizes) else list(items_of(x))
 
 
-@native
+@intrinsic
 def layout(a: Array) -> np.ndarray:
     """An array without memory, with the strides of `a` if its base is in C order."""
     guesses: dict[Size, int] = defaultdict(lambda: 101 + len(guesses))
@@ -49,7 +49,7 @@ def layout(a: Array) -> np.ndarray:
         dense = [unit * math.prod(sizes[k + 1 :]) for k in range(len(sizes))]
         return as_strided(np.zeros(1, "u1"), sizes, dense if steps is None else steps)
 
-    model = strided(solid(a.box.value).shape)
+    model = strided(force(a.box.value).shape)
     for step in a.path:
         if isinstance(step, Window):
             steps = np.reshape(np.array(step.steps, int), (model.ndim, len(step.shape)))
@@ -112,7 +112,7 @@ def _resolved(old: Shape, wanted: Any) -> tuple[Shape, Value | None]:
 
 
 @implements("numpy.reshape")
-@native
+@intrinsic
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     a = to_array(a)
     if order == "F":
@@ -133,7 +133,7 @@ def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> A
 
 
 @implements("numpy.ascontiguousarray")
-@native
+@intrinsic
 def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
     a = to_array(a)
     a = a if a.sizes else a.reshaped((1,))
@@ -167,7 +167,7 @@ def view(a: Any, dtype: Any = None) -> Any:
 
 
 @implements("numpy.transpose", "ndarray@T")
-@native
+@intrinsic
 def transpose(a: Any, axes: Any = None) -> Any:
     a = to_array(a)
     rank = len(a.sizes)
@@ -186,7 +186,7 @@ def _permuting(name: str, *others: str) -> None:
     """NumPy works out the order of the axes, on an array whose lengths are their numbers."""
 
     @implements(f"numpy.{name}", *others)
-    @native
+    @intrinsic
     def permute(a: Any, *args: Any, **options: Any) -> Any:
         a = to_array(a)
         model = np.empty(range(len(a.sizes)))
@@ -212,7 +212,7 @@ def _rank_varies() -> TraceError:
 
 
 @implements("numpy.squeeze", "ndarray.squeeze")
-@native
+@intrinsic
 def squeeze(a: Any, axis: Any = None) -> Any:
     a = to_array(a)
     axes = [k for k in to_axes(axis, len(a.sizes)) if axis is not None or a.sizes[k] == 1]
@@ -228,7 +228,7 @@ def squeeze(a: Any, axis: Any = None) -> Any:
 
 
 @implements("numpy.expand_dims")
-@native
+@intrinsic
 def expand_dims(a: Any, axis: Any) -> Any:
     a = to_array(a)
     rank, sizes = len(a.sizes) + len(several(axis)), iter(a.sizes)
@@ -238,7 +238,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 def _at_least(rank: int) -> None:
     @implements(f"numpy.atleast_{rank}d")
-    @native
+    @intrinsic
     def widen(*arrays: Any) -> Any:
         results = []
         for a in map(to_array, arrays):
@@ -257,7 +257,7 @@ def _read_only(a: Array, writeable: bool = False) -> Array:
 
 
 @implements("numpy.broadcast_to")
-@native
+@intrinsic
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     a, shape = to_array(array), to_shape(shape)
     stretched, lead = broadcast(a.value, shape), len(shape) - len(a.sizes)
@@ -268,13 +268,13 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 
 
 @implements("numpy.broadcast_shapes")
-@native
+@intrinsic
 def broadcast_shapes(*shapes: Any) -> Any:
     return tuple(map(wrap_size, broadcast_shape(*map(to_shape, shapes))))
 
 
 @implements("numpy.broadcast_arrays")
-@native
+@intrinsic
 def broadcast_arrays(*arrays: Any) -> Any:
     parts = [to_array(a) for a in arrays]
     shape = broadcast_shape(*(a.sizes for a in parts))
@@ -283,7 +283,7 @@ def broadcast_arrays(*arrays: Any) -> Any:
 
 
 @implements("numpy.flip")
-@native
+@intrinsic
 def flip(m: Any, axis: Any = None) -> Any:
     a = to_array(m)
     axes = to_axes(axis, len(a.sizes))
@@ -307,7 +307,7 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     return np.swapaxes(flipped, first, second) if k % 2 else flipped
 
 
-@native
+@intrinsic
 def diagonal_view(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     """A diagonal that can be written."""
     a = to_array(a)
@@ -324,7 +324,7 @@ def diagonal_view(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Ar
 
 
 @implements("numpy.diagonal", "ndarray.diagonal")
-@native
+@intrinsic
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     return _read_only(diagonal_view(a, offset, axis1, axis2))
 
@@ -334,7 +334,7 @@ def _window_too_large() -> ValueError:
 
 
 @implements("numpy:lib.stride_tricks.sliding_window_view")
-@native
+@intrinsic
 def sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, writeable: bool = False
 ) -> Any:
@@ -351,11 +351,11 @@ def sliding_window_view(
 
 
 @implements("ndarray@strides")
-@native
+@intrinsic
 def strides(a: Any) -> tuple[int, ...]:
     a = to_array(a)
-    if not is_static((*solid(a.box.value).shape, *a.sizes)):
-        static(tuple(map(wrap_size, (*solid(a.box.value).shape, *a.sizes))), "A stride")
+    if not is_static((*force(a.box.value).shape, *a.sizes)):
+        static(tuple(map(wrap_size, (*force(a.box.value).shape, *a.sizes))), "A stride")
         current().settle()
     return tuple(step * a.dtype.itemsize for step in layout(a).strides)
 
@@ -368,7 +368,7 @@ def _outside() -> TraceError:
 
 
 @implements("numpy:lib.stride_tricks.as_strided")
-@native
+@intrinsic
 def restrided(x: Any, shape: Any = None, strides: Any = None, writeable: bool = True) -> Any:
     a = to_array(x)
     sizes = a.sizes if shape is None else to_shape(shape)

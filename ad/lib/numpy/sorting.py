@@ -15,13 +15,13 @@ from ad.ops.bounds import at_most
 from ad.ops.effects import host
 from ad.ops.elementwise import cast, equal, not_equal, select
 from ad.ops.reduction import reduction
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.tracers import wrap
 
 FEW = 16  # With no more elements than this on one side, `isin` compares all pairs.
 
 
-@native
+@intrinsic
 def _along_last(function: Any, a: Any, axis: Any, **options: Any) -> Any:
     a = to_array(a)
     if axis is None:
@@ -57,7 +57,7 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
     return order
 
 
-@native
+@intrinsic
 def _partitioning(x: Value, kth: Any) -> Value:
     return host(
         np.argpartition, [to_value(detached(wrap(x))), to_value(kth)], [Type(INT, x.shape)]
@@ -86,7 +86,7 @@ def partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> No
 
 def _position_of(name: str) -> None:
     @implements(f"numpy.arg{name}", f"ndarray.arg{name}")
-    @native
+    @intrinsic
     def first(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
         a = to_array(a)
         rank = len(a.sizes)
@@ -109,7 +109,7 @@ _position_of("min")
 
 
 @implements("numpy.searchsorted", "ndarray.searchsorted")
-@native
+@intrinsic
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     table, keys = to_value(a if sorter is None else to_array(a)[sorter]), to_value(v)
     np.searchsorted(np.zeros((1,) * table.ndim), 0, side)  # type: ignore[call-overload]
@@ -151,7 +151,7 @@ def _first_of_each(x: Any, axis: int, equal_nan: bool) -> Any:
     return np.unique(x, True, True, True, axis, equal_nan=equal_nan)[1:]
 
 
-@native
+@intrinsic
 def _groups(a: Any, axis: int, equal_nan: bool) -> Any:
     """Where each distinct row first occurs, which of them each row is, and their counts."""
     x, listing = to_value(detached(a)), Type(INT, (None,))
@@ -184,7 +184,7 @@ def unique(
     return found if len(found) > 1 else found[0]
 
 
-@native
+@intrinsic
 def _is_member(x: Any, members: Any) -> Any:
     values = [to_value(detached(given)) for given in (x, members)]
     return wrap(host(np.isin, values, [Type(BOOL, x.sizes)])[0])

@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.trace.registry import implements
 
-
-@implements("<fields>")
 class Fields:
     """A structured array, or one of its records."""
 

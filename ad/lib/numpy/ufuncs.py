@@ -13,10 +13,10 @@ from ad.ir import BOOL, FOREVER, INT, PRIMITIVES, Step, Value, constant, loop
 from ad.lib.convert import broadcast, broadcast_together, to_array, to_dtype, to_value
 from ad.ops import elementwise as e
 from ad.ops.effects import Failure, check, stop_gradient
-from ad.ops.indexing import expand
+from ad.ops.indexing import broadcast_scalar
 from ad.ops.reduction import reduction
-from ad.trace.registry import implements, native
-from ad.trace.values.tracers import Array, is_number, is_weak, promoted, python_type, solid, wrap
+from ad.trace.registry import implements, intrinsic
+from ad.trace.values.tracers import Array, force, is_number, is_weak, promoted, python_type, wrap
 
 #: By dotted name, the meaning of a ufunc on IR values of its loop's dtypes and of one shape.
 FORMULAS: dict[str, Callable[..., Any]] = {}
@@ -24,7 +24,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {}
 
 def operand(x: Any) -> Any:
     """A number or tracer: lists become arrays, and Python numbers stay weak."""
-    x = solid(x)
+    x = force(x)
     return x if is_number(x) else to_array(x)
 
 
@@ -60,7 +60,7 @@ def compute(ufunc: np.ufunc, formula: Any, args: Any, dtype: Any = None) -> list
     return [broadcast(e.cast(r, d), shape) for r, d in zip(results, dtypes[ufunc.nin :])]
 
 
-@native
+@intrinsic
 def deliver(value: Value, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:
     """Return `value`, or write it to `out` where `where` holds, as NumPy's `out=` does."""
     out = out[0] if isinstance(out, tuple) else out
@@ -92,7 +92,7 @@ def ufunc(name: str, formula: Callable[..., Any]) -> None:
     FORMULAS[name] = formula
 
     @implements(name)
-    @native
+    @intrinsic
     def apply(
         *args: Any,
         out: Any = None,
@@ -193,7 +193,7 @@ def _gcd(x: Value, y: Value) -> Value:
         more = reduction(nonzero(rest), kind="maximum", axes=tuple(range(len(shape))))
         return Step([e.select(nonzero(b), b, a), rest], [], more)
 
-    return loop(FOREVER, [expand(e.absolute(v), shape) for v in (x, y)], euclid).finals[0]
+    return loop(FOREVER, [broadcast_scalar(e.absolute(v), shape) for v in (x, y)], euclid).finals[0]
 
 
 def _bitwise_count(x: Value) -> Value:

@@ -17,14 +17,13 @@ from ad.lib.convert import to_value
 from ad.lib.python.containers import call_method, special
 from ad.ops import elementwise as e
 from ad.ops import indexing
-from ad.ops.effects import fit, host, require
-from ad.trace.context import journal
+from ad.ops.effects import fit, host, ordered_host, require
+from ad.trace.context import current_journal
 from ad.trace.control.branches import branch, truth
 from ad.trace.control.iteration import Cursor, Series, items_of, negation, to_list
 from ad.trace.journal import MISSING, poke
 from ad.trace.python.attributes import get_attribute, set_attribute
-from ad.trace.python.calls import unfolded
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic, keeps_none, never_fold
 from ad.trace.values import lists
 from ad.trace.values.deferred import defer, text
 from ad.trace.values.keys import made_keyed
@@ -33,21 +32,16 @@ from ad.trace.values.specialise import as_index, static
 from ad.trace.values.tracers import (
     Array,
     Box,
-    Optional,
+    MaybeAbsent,
     Scalar,
     Tracer,
+    force,
     is_weak,
     python_type,
-    solid,
     wrap,
     wrap_size,
 )
 from ad.trace.values.trees import map_leaves
-
-
-def _keeps_none(function: Any) -> Any:
-    function.keeps_none = True
-    return native(function)
 
 
 def _single(x: Tracer, message: str) -> Any:
@@ -55,11 +49,11 @@ def _single(x: Tracer, message: str) -> Any:
 
 
 @implements("builtins.bool", "operator.truth")
-@_keeps_none
+@keeps_none
 def bool_(x: Any = False) -> Any:
-    if isinstance(x, Optional):
+    if isinstance(x, MaybeAbsent):
         return branch(wrap(x.flag), lambda: truth(x.value), lambda: False)
-    if isinstance(x := solid(x), Tracer):
+    if isinstance(x := force(x), Tracer):
         message = "The truth value of an array is ambiguous. Use a.any() or a.all()"
         return truth(Scalar(_single(x, message)))
     if method := special(x, "bool") or special(x, "len"):
@@ -69,11 +63,11 @@ def bool_(x: Any = False) -> Any:
     return bool(x)
 
 
-implements("operator.not_")(_keeps_none(lambda x: negation(x)))
+implements("operator.not_")(keeps_none(lambda x: negation(x)))
 
 
 @implements("builtins.len")
-@native
+@intrinsic
 def len_(x: Any) -> Any:
     if method := special(x, "len"):
         return dispatch(method, x)
@@ -95,7 +89,7 @@ def _number(x: Tracer) -> Any:
 
 
 @implements("builtins.float")
-@native
+@intrinsic
 def float_(x: Any = 0.0) -> Any:
     if method := special(x, "float"):
         return dispatch(method, x)
@@ -109,7 +103,7 @@ def _not_an_integer(x: float) -> Exception:
 
 
 @implements("builtins.int")
-@native
+@intrinsic
 def int_(x: Any = 0, *base: Any) -> Any:
     if method := special(x, "int"):
         return dispatch(method, x)
@@ -121,7 +115,7 @@ def int_(x: Any = 0, *base: Any) -> Any:
 
 
 @implements("builtins.round")
-@native
+@intrinsic
 def round_(number: Any, ndigits: Any = None) -> Any:
     if not isinstance(number, Tracer) and not isinstance(ndigits, Tracer):
         return round(number, ndigits)
@@ -140,26 +134,26 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     return base**exp if mod is None else native_pow(static(base), static(exp), static(mod))
 
 
-native_pow = native(lambda *args: builtins.pow(*args))
-implements("operator.index")(native(lambda x: wrap_size(as_index(x))))
+native_pow = intrinsic(lambda *args: builtins.pow(*args))
+implements("operator.index")(intrinsic(lambda x: wrap_size(as_index(x))))
 
 
 @implements("builtins.isinstance")
-@_keeps_none
+@keeps_none
 def isinstance_(x: Any, kinds: Any) -> Any:
-    if isinstance(x, Optional):
+    if isinstance(x, MaybeAbsent):
         return branch(
             wrap(x.flag), lambda: isinstance_(x.value, kinds), lambda: isinstance(None, kinds)
         )
-    kind = python_type(x := solid(x))
+    kind = python_type(x := force(x))
     return isinstance(x, kinds) if kind is type(x) else issubclass(kind, kinds)
 
 
-implements("builtins.type")(native(lambda x: python_type(x)))
+implements("builtins.type")(intrinsic(lambda x: python_type(x)))
 
 
 @implements("builtins.getattr")
-@_keeps_none
+@keeps_none
 def getattr_(x: Any, name: str, default: Any = MISSING) -> Any:
     try:
         found = get_attribute(x, name)
@@ -167,13 +161,13 @@ def getattr_(x: Any, name: str, default: Any = MISSING) -> Any:
         if default is MISSING:
             raise
         return default
-    if isinstance(found, Optional) and found.other is MISSING and default is not MISSING:
+    if isinstance(found, MaybeAbsent) and found.other is MISSING and default is not MISSING:
         return branch(wrap(found.flag), lambda: found.value, lambda: default)
     return found
 
 
 @implements("builtins.hasattr")
-@native
+@intrinsic
 def hasattr_(x: Any, name: str) -> Any:
     if isinstance(x, Tracer):
         return hasattr(python_type(x), name)
@@ -182,19 +176,20 @@ def hasattr_(x: Any, name: str) -> Any:
     except AttributeError:
         return False
     return (
-        wrap(found.flag, True) if isinstance(found, Optional) and found.other is MISSING else True
+        wrap(found.flag, True)
+        if isinstance(found, MaybeAbsent) and found.other is MISSING
+        else True
     )
 
 
-implements("builtins.setattr")(_keeps_none(lambda x, name, value: set_attribute(x, name, value)))
-implements("builtins.delattr")(native(lambda x, name: set_attribute(x, name, MISSING)))
-implements("builtins.vars")(native(lambda x: get_attribute(x, "__dict__")))
-implements("builtins.list")(native(lambda items=(): to_list(items)))
-implements("builtins.tuple")(native(lambda items=(): tuple(items_of(items))))
+implements("builtins.setattr")(keeps_none(lambda x, name, value: set_attribute(x, name, value)))
+implements("builtins.delattr")(intrinsic(lambda x, name: set_attribute(x, name, MISSING)))
+implements("builtins.vars")(intrinsic(lambda x: get_attribute(x, "__dict__")))
+implements("builtins.list")(intrinsic(lambda items=(): to_list(items)))
+implements("builtins.tuple")(intrinsic(lambda items=(): tuple(items_of(items))))
 
 
-@implements("<filled>")
-@native
+@intrinsic
 def filled(made: Any, items: Any) -> Any:
     """A new set given its members, or a new dict its pairs."""
     if not isinstance(made, (set, dict)):
@@ -203,20 +198,20 @@ def filled(made: Any, items: Any) -> Any:
     return made
 
 
-implements("builtins.set")(native(lambda items=(): filled(made_keyed(set()), items)))
+implements("builtins.set")(intrinsic(lambda items=(): filled(made_keyed(set()), items)))
 
 
 def _mapping(kind: Any) -> Any:
     def make(*args: Any, **entries: Any) -> Any:
         leading = 1 if kind is collections.defaultdict else 0
         made = kind(*args[:leading])
-        made = journal().new(made) if kind is collections.OrderedDict else made_keyed(made)
+        made = current_journal().new(made) if kind is collections.OrderedDict else made_keyed(made)
         if not isinstance(made, dict):
             return dispatch(type(made).fill, made, *args[leading:], **entries)
-        call_method(made, "update", *map(solid, args[leading:]), **entries)
+        call_method(made, "update", *map(force, args[leading:]), **entries)
         return made
 
-    return _keeps_none(make)
+    return keeps_none(make)
 
 
 for _kind in (dict, collections.OrderedDict, collections.Counter, collections.defaultdict):
@@ -229,20 +224,20 @@ def fromkeys(keys: Any, value: Any = None) -> Any:
 
 
 @implements("collections.deque")
-@native
+@intrinsic
 def deque(items: Any = (), maxlen: Any = None) -> Any:
-    return journal().new(collections.deque(items_of(items), static(maxlen)))
+    return current_journal().new(collections.deque(items_of(items), static(maxlen)))
 
 
 def _text(function: Any) -> Any:
-    return _keeps_none(lambda *args: text(function, *args))
+    return keeps_none(lambda *args: text(function, *args))
 
 
 for _function in (str, repr, format):
     implements(f"builtins.{_function.__name__}")(_text(_function))
 
 
-@native
+@intrinsic
 def on_host(function: Any, /, *args: Any, **kwargs: Any) -> None:
     """Call `function` for its effect, each time that the kernel gets here."""
     values, rebuild = defer((args, kwargs))
@@ -251,17 +246,17 @@ def on_host(function: Any, /, *args: Any, **kwargs: Any) -> None:
         plain, options = rebuild(data)
         function(*plain, **options)
 
-    host(effect, values, [], ordered=True)
+    host(effect, values, [], ordered_host)
 
 
-implements("builtins.print")(_keeps_none(lambda *args, **options: on_host(print, *args, **options)))
+implements("builtins.print")(keeps_none(lambda *args, **options: on_host(print, *args, **options)))
 implements("warnings.warn")(
-    native(lambda *args, **options: on_host(warnings.warn, *args, **options))
+    intrinsic(lambda *args, **options: on_host(warnings.warn, *args, **options))
 )
 
 
 @implements("copy.copy")
-@native
+@intrinsic
 def shallow_copy(x: Any) -> Any:
     if isinstance(x, Array):
         return Array(Box(x.value))
@@ -269,13 +264,13 @@ def shallow_copy(x: Any) -> Any:
         return x
     if isinstance(x, list):
         return lists.copy_of(x)
-    made = journal().new(empty_like(x))
-    for key in journal().keys(x):
-        poke(made, key, journal().load(x, key))
+    made = current_journal().new(empty_like(x))
+    for key in current_journal().keys(x):
+        poke(made, key, current_journal().load(x, key))
     return made
 
 
-implements("copy.deepcopy")(native(lambda x: map_leaves(lambda leaf, _: shallow_copy(leaf), x)))
+implements("copy.deepcopy")(intrinsic(lambda x: map_leaves(lambda leaf, _: shallow_copy(leaf), x)))
 
 
 @implements("dataclasses.replace")
@@ -304,7 +299,7 @@ def transparent(function: Any = None, *args: Any, **options: Any) -> Any:
     return function if callable(function) and not isinstance(function, type) else transparent
 
 
-implements("functools.wraps")(native(lambda wrapped: transparent))
+implements("functools.wraps")(intrinsic(lambda wrapped: transparent))
 
 
 class Inert:
@@ -321,7 +316,7 @@ class Inert:
 
 
 @implements("numpy.errstate")
-@unfolded
+@never_fold
 def errstate(**options: Any) -> Inert:
     if "raise" in options.values():
         raise TraceError(

@@ -17,7 +17,7 @@ from ad.ops import indexing
 from ad.ops.effects import checked_index
 from ad.ops.elementwise import maximum
 from ad.ops.window import elements
-from ad.trace.context import journal
+from ad.trace.context import current_journal
 from ad.trace.control.branches import branch, emit_raise, truth
 from ad.trace.control.iteration import (
     Series,
@@ -31,7 +31,7 @@ from ad.trace.control.iteration import (
 from ad.trace.journal import MISSING, WHOLE, poke
 from ad.trace.python.attributes import class_attribute
 from ad.trace.python.calls import is_plain
-from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements, is_foreign, native
+from ad.trace.registry import dispatch, implements, intrinsic, is_foreign, keeps_none
 from ad.trace.values import lists
 from ad.trace.values.deferred import text
 from ad.trace.values.keys import retry_hashed
@@ -41,14 +41,14 @@ from ad.trace.values.packing import MAX_OPTIONS
 from ad.trace.values.specialise import as_extent, as_index, as_key, depends_on_data, present, static
 from ad.trace.values.tracers import (
     Array,
-    Optional,
+    MaybeAbsent,
     Scalar,
     Tracer,
     adopt,
+    force,
+    force_unless_none,
     is_number,
-    passable,
     python_type,
-    solid,
     wrap,
 )
 
@@ -90,7 +90,7 @@ def _static_slice(part: Any) -> Any:
 
 
 @implements("operator.getitem")
-@native
+@intrinsic
 def get_item(x: Any, index: Any) -> Any:
     if isinstance(x, Array):
         return subscripts.get_item(x, index)
@@ -101,17 +101,19 @@ def get_item(x: Any, index: Any) -> Any:
     if isinstance(x, (list, tuple, deque)):
         return _slice(x, index) if isinstance(index, slice) else lists.item_at(x, index)
     if _is_searched(x, index):
-        return _for_each_key(x, index, lambda k: passable(x[k]), lambda: _raise_missing(index))
+        return _for_each_key(
+            x, index, lambda k: force_unless_none(x[k]), lambda: _raise_missing(index)
+        )
     if isinstance(x, dict):
         key = as_key(x, index)
         if isinstance(x, defaultdict) and x.default_factory:
-            found = journal().load(x, key)
+            found = current_journal().load(x, key)
             present = (
-                found.value if isinstance(found, Optional) and found.other is MISSING else found
+                found.value if isinstance(found, MaybeAbsent) and found.other is MISSING else found
             )
             item = branch(contains(x, key), lambda: present, lambda: dispatch(x.default_factory))
             if item is not found:
-                journal().write(x, key, item)
+                current_journal().write(x, key, item)
         return x[key]
     if type(x) is Series and x.keepable and not isinstance(index, slice):
         return x.item(wrap(checked_index(as_value(as_index(index)), x.length), weak=True))
@@ -142,8 +144,8 @@ def _splice(x: Any, part: slice, items: Any) -> None:
     edited = _slice(x, slice(None, wrap(as_value(start), weak=True)))
     call_method(edited, "extend", items)
     call_method(edited, "extend", _slice(x, slice(wrap(as_value(start) + size, weak=True), None)))
-    journal().inherit(x, edited)
-    journal().write(x, WHOLE, lists.contents(edited))
+    current_journal().inherit(x, edited)
+    current_journal().write(x, WHOLE, lists.contents(edited))
 
 
 def _is_inner(x: Any, index: Any) -> bool:
@@ -160,9 +162,9 @@ def _pop_inner(x: Any, index: Any) -> Any:
 
 
 @implements("operator.setitem")
-@native
+@keeps_none
 def set_item(x: Any, index: Any, value: Any) -> None:
-    x, index = solid(x), solid(index)
+    x, index = force(x), force(index)
     if isinstance(x, Array):
         subscripts.set_item(x, index, value)
     elif method := special(x, "setitem"):
@@ -170,9 +172,11 @@ def set_item(x: Any, index: Any, value: Any) -> None:
     elif _is_searched(x, index) and depends_on_data(index.value):
         retry_hashed(x)
         new_key = TraceError("A key that depends on the data is new to this dict.", "Add it first.")
-        _for_each_key(x, index, lambda k: journal().write(x, k, value), lambda: emit_raise(new_key))
+        _for_each_key(
+            x, index, lambda k: current_journal().write(x, k, value), lambda: emit_raise(new_key)
+        )
     elif isinstance(x, dict):
-        journal().write(x, as_key(x, index), value)
+        current_journal().write(x, as_key(x, index), value)
     elif not isinstance(x, (list, deque)):
         raise TypeError(f"{python_type(x).__name__!r} object does not support item assignment")
     elif _is_cut(x, index):
@@ -183,11 +187,8 @@ def set_item(x: Any, index: Any, value: Any) -> None:
         lists.set_item(x, index, value)
 
 
-set_item.keeps_none = True  # type: ignore[attr-defined]
-
-
 @implements("operator.delitem")
-@native
+@intrinsic
 def delete_item(x: Any, index: Any) -> None:
     if method := special(x, "delitem"):
         return dispatch(method, x, index)
@@ -200,25 +201,25 @@ def delete_item(x: Any, index: Any) -> None:
 
 
 @implements("operator.contains")
-@native
+@intrinsic
 def contains(x: Any, item: Any) -> Any:
     if method := special(x, "contains"):
         return truth(dispatch(method, x, item))
     if _is_searched(x, item):
         return _for_each_key(x, item, lambda k: contains(x, k), lambda: False)
     if isinstance(x, dict):
-        found = journal().load(x, as_key(x, item))
-        is_unsure = isinstance(found, Optional) and found.other is MISSING
+        found = current_journal().load(x, as_key(x, item))
+        is_unsure = isinstance(found, MaybeAbsent) and found.other is MISSING
         return wrap(found.flag, weak=True) if is_unsure else found is not MISSING
     if isinstance(x, Array):
         return truth(dispatch(np.any, dispatch(operator.eq, x, item)))
     if is_plain(x) and is_plain(item):
         return item in x
-    result = journal().new({"found": False})
+    result = current_journal().new({"found": False})
 
     def compare(other: Any) -> Any:
         found = other is item or truth(dispatch(operator.eq, other, item))
-        journal().write(result, "found", found)
+        current_journal().write(result, "found", found)
         return found
 
     iterate(x, compare)
@@ -266,8 +267,8 @@ def _repeat(x: Any, times: Any) -> Any:
         )
         for c in rows.read()
     ]
-    journal().restate(made, WHOLE, Rows(rows.element, columns))
-    journal().repeats.add(id(made))
+    current_journal().restate(made, WHOLE, Rows(rows.element, columns))
+    current_journal().repeats.add(id(made))
     return made
 
 
@@ -275,7 +276,7 @@ def operate_in_place(name: str, x: Any, y: Any) -> Any:
     if name == "add" and isinstance(x, list):
         call_method(x, "extend", y)
     elif name == "mul" and isinstance(x, list):
-        journal().write(x, WHOLE, lists.contents(_repeat(x, y)))
+        current_journal().write(x, WHOLE, lists.contents(_repeat(x, y)))
     else:
         call_method(x, f"__i{name}__", y)
     return x
@@ -291,20 +292,22 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(x, dict):
         return _dict_method(x, name, args, kwargs)
     if name in ("index", "count") and len(args) == 1 and not is_plain((x, args)):
-        return dispatch(IMPLEMENTATIONS[f"<list>.{name}"], x, *args)
+        return dispatch(index_of if name == "index" else count_of, x, *args)
     if isinstance(x, (list, deque)):
         if name == "append":
             return lists.append(x, *args)
         if name == "extend":
             more = to_list(*args)
-            journal().inherit(x, more, added=True)
+            current_journal().inherit(x, more, added=True)
             return lists.extend(x, lists.contents(more))
         if name == "copy" and isinstance(x, list):
             return lists.copy_of(x)
         if name == "sort":
-            return journal().write(x, WHOLE, lists.contents(dispatch(sorted, x, **kwargs)))
+            return current_journal().write(x, WHOLE, lists.contents(dispatch(sorted, x, **kwargs)))
         if name == "reverse":
-            return journal().write(x, WHOLE, lists.contents(_slice(x, slice(None, None, -1))))
+            return current_journal().write(
+                x, WHOLE, lists.contents(_slice(x, slice(None, None, -1)))
+            )
         if name == "insert" and _is_cut(x, place := slice(args[0], args[0])):
             return _splice(x, place, args[1:])
         if name == "remove" and isinstance(x, list) and not is_plain((x, args)):
@@ -323,7 +326,7 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     args = tuple(items_of(a) if isinstance(a, (Series, Stream)) else a for a in args)
     result = getattr(copy, name)(*(as_key(x, args) if isinstance(x, set) else args), **kwargs)
     if list(map(id, before)) != list(map(id, copy)):
-        journal().write(x, WHOLE, tuple(copy))
+        current_journal().write(x, WHOLE, tuple(copy))
     return x if result is copy else adopt(result)
 
 
@@ -347,17 +350,28 @@ def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
         )
     if name in ("get", "pop", "setdefault"):
         args = (as_key(x, args[0]), *args[1:])
-        found = journal().load(x, args[0])
-        if name == "get" and isinstance(found, Optional) and found.other is MISSING:
+        found = current_journal().load(x, args[0])
+        if name == "get" and isinstance(found, MaybeAbsent) and found.other is MISSING:
             return branch(wrap(found.flag), lambda: found.value, lambda: (*args, None)[1])
     elif name in ("keys", "values", "items"):
         x = present(x)
     copy = x.copy()
     if name != "get":
-        copy.update({key: passable(value) for key, value in x.items()})
+        copy.update({key: force_unless_none(value) for key, value in x.items()})
     before = dict(copy)
     result = getattr(copy, name)(*args, **kwargs)
     for key in {**before, **copy}:
         if (value := copy.get(key, MISSING)) is not before.get(key, MISSING):
-            journal().write(x, key, value)
-    return x if result is copy else journal().new(result) if name == "copy" else result
+            current_journal().write(x, key, value)
+    return x if result is copy else current_journal().new(result) if name == "copy" else result
+
+
+def index_of(items: Any, wanted: Any) -> Any:
+    for position, item in enumerate(items):
+        if item == wanted:
+            return position
+    raise ValueError(f"{wanted!r} is not in the sequence")
+
+
+def count_of(items: Any, wanted: Any) -> Any:
+    return sum(1 for item in items if item == wanted)

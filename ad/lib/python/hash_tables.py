@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad.errors import TraceError
-from ad.trace.registry import implements, native
+from ad.trace.registry import intrinsic
 from ad.trace.values.tracers import is_number
 
-_is_number = native(lambda x: is_number(x))
+_is_number = intrinsic(lambda x: is_number(x))
 
 
-@native
+@intrinsic
 def _refuse(what: str) -> NoReturn:
     raise TraceError(
         f"{what} is not supported for a dict or set whose keys depend on the data.",
@@ -193,7 +193,6 @@ class Counts(Entries):
         return super().fill(**more)
 
 
-@implements("<hashed>")
 def hashed(container: Any) -> Any:
     if isinstance(container, set):
         return Members().fill(container)

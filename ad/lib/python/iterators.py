@@ -21,7 +21,7 @@ from ad.ops.elementwise import equal, maximum, minimum, select
 from ad.trace.control.iteration import Cursor, Series, Stream, as_series, items_of, to_list
 from ad.trace.journal import MISSING
 from ad.trace.python.calls import is_plain
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values import lists
 from ad.trace.values.specialise import as_extent, as_index, static
 from ad.trace.values.tracers import Tracer, is_number, is_weak, promoted, wrap, wrap_size
@@ -32,7 +32,7 @@ class Range(Series):
 
 
 @implements("builtins.range", "numba.prange")
-@native
+@intrinsic
 def range_(*args: Any) -> Any:
     if is_plain(args):
         return range(*args)
@@ -49,7 +49,7 @@ def range_(*args: Any) -> Any:
 
 
 @implements("builtins.iter")
-@native
+@intrinsic
 def iter_(x: Any) -> Any:
     if isinstance(x, (Cursor, Stream)):
         return x
@@ -70,8 +70,7 @@ def next_(items: Any, *default: Any) -> Any:
     return default[0]
 
 
-@implements("<first>")
-@native
+@intrinsic
 def first_of(items: Any) -> Any:
     if not isinstance(items, Cursor):
         return items
@@ -80,7 +79,7 @@ def first_of(items: Any) -> Any:
 
 
 @implements("builtins.zip")
-@native
+@intrinsic
 def zip_(*sources: Any, strict: bool = False) -> Any:
     series = [as_series(x) for x in sources]
     if (series.count(None) == 1) and not strict:
@@ -144,8 +143,7 @@ def _zip_generator(generator: Any, others: Any, at: int, most: Any) -> Iterator[
             return
 
 
-@implements("<unzip>")
-@native
+@intrinsic
 def unzip(rows: Any) -> Any:
     """`zip(*rows)`. The columns of a packed list of tuples are lists, so that they stay packed."""
     rows = to_list(rows) if isinstance(rows, Stream) else rows
@@ -161,13 +159,13 @@ def _columns(rows: Any, places: tuple[int, ...]) -> Any:
 
 
 @implements("itertools.count")
-@native
+@intrinsic
 def count(start: Any = 0, step: Any = 1) -> Cursor:
     return Cursor(FOREVER, lambda k: dispatch(operator.add, start, dispatch(operator.mul, k, step)))
 
 
 @implements("itertools.repeat")
-@native
+@intrinsic
 def repeat(item: Any, times: Any = None) -> Cursor:
     return Cursor(
         FOREVER if times is None else as_size(maximum(as_value(as_index(times)), 0)), lambda k: item
@@ -180,7 +178,7 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
 
 
 @implements("builtins.reversed")
-@native
+@intrinsic
 def reversed_(x: Any) -> Any:
     if isinstance(x, (Cursor, Stream)):
         raise TypeError("an iterator is not reversible")
@@ -190,7 +188,7 @@ def reversed_(x: Any) -> Any:
 
 
 @implements("itertools.pairwise")
-@native
+@intrinsic
 def pairwise(x: Any) -> Cursor:
     series: Any = as_series(reusable(x)) or as_series(to_list(x))
     length = as_size(maximum(as_value(series.length) - 1, 0))
@@ -198,7 +196,7 @@ def pairwise(x: Any) -> Cursor:
 
 
 @implements("itertools.cycle")
-@native
+@intrinsic
 def cycle(x: Any) -> Cursor:
     items = to_list(x)
     size = wrap_size(lists.length(items))
@@ -211,7 +209,7 @@ def map_(function: Any, *sources: Any) -> Any:
 
 
 @implements("itertools.starmap")
-@native
+@intrinsic
 def starmap(function: Any, rows: Any) -> Any:
     if (series := as_series(rows)) is None:
         return dispatch(_starmap_generator, function, rows)
@@ -281,7 +279,7 @@ def product(*sources: Any, repeat: int = 1) -> Any:
     return _product(tuple([reusable(source) for source in sources]) * repeat)
 
 
-reusable = native(lambda x: to_list(x) if isinstance(x, (Cursor, Stream)) else x)
+reusable = intrinsic(lambda x: to_list(x) if isinstance(x, (Cursor, Stream)) else x)
 
 
 def _product(pools: tuple[Any, ...]) -> Iterator[Any]:
@@ -385,7 +383,7 @@ def _extreme(beats: Any, args: Any, key: Any, default: Any) -> Any:
 
 
 def _choose(larger: bool) -> Any:
-    @native
+    @intrinsic
     def choose(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
         beats = operator.gt if larger else operator.lt
         if key is not None or len(args) < 2 or not all(map(is_number, args)):
@@ -418,7 +416,7 @@ def sorted_(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
     return [pool[k] for k in _order(keys, reverse)]
 
 
-@native
+@intrinsic
 def _order(keys: Any, reverse: bool) -> Any:
     if is_plain(keys):
         return tuple(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse))
@@ -438,14 +436,14 @@ def _lexical(keys: Any, reverse: bool) -> Any:
     return order
 
 
-@native
+@intrinsic
 def _is_cut(keys: Any) -> bool:
     """Whether the keys are tuples that start with numbers, but hold other things too."""
     key = lists.contents(keys).sample() if lists.is_packed(keys) else keys[0]
     return isinstance(key, tuple) and not all(map(is_number, key)) and bool(_leading(key)[0])
 
 
-@native
+@intrinsic
 def _leading(key: Any) -> tuple[tuple[Any, ...], bool]:
     """The numbers that a key starts with, and whether that is all of it."""
     if not isinstance(key, tuple):

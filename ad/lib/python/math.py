@@ -16,7 +16,7 @@ from ad.ops import elementwise as e
 from ad.ops.effects import require
 from ad.ops.special import gamma, gammaln
 from ad.trace.control.branches import raise_if_caught
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.tracers import wrap
 
 
@@ -28,7 +28,7 @@ def _real(x: Any) -> Value:
 
 def _define(name: str, formula: Callable[..., Value]) -> None:
     @implements(f"math.{name}")
-    @native
+    @intrinsic
     def apply(*args: Any) -> Any:
         values = list(map(_real, args))
         result = formula(*values)
@@ -84,7 +84,7 @@ def log10(x: Any) -> Any:
 
 def _rounding(name: str) -> None:
     @implements(f"math.{name}")
-    @native
+    @intrinsic
     def apply(x: Any) -> Any:
         if method := special(x, name):
             return dispatch(method, x)
@@ -165,7 +165,7 @@ def lcm(*integers: Any) -> Any:
     return common
 
 
-@native
+@intrinsic
 def _checked_product(m: Any, n: Any) -> Any:
     """Python's ints grow without limit, and ours must not wrap around in silence."""
     fits = to_value(m, FLOAT) * to_value(n, FLOAT) < 2.0**63

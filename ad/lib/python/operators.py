@@ -21,7 +21,7 @@ from ad.ops.window import Window
 from ad.trace.context import current
 from ad.trace.control.branches import raise_if_caught
 from ad.trace.python.calls import is_plain
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.deferred import Text, text
 from ad.trace.values.objects import is_record
 from ad.trace.values.tracers import (
@@ -123,18 +123,18 @@ def _apply_in_place(name: str, x: Any, y: Any) -> Any:
 
 
 def _register(name: str, function: Callable[..., Any], spelling: str) -> None:
-    implements(f"operator.__{spelling}__")(native(lambda *args: function(name, *args)))
+    implements(f"operator.__{spelling}__")(intrinsic(lambda *args: function(name, *args)))
 
 
 for _name in UFUNCS:
     _register(_name, _apply, _name)
     if hasattr(operator, f"__i{_name}__"):
         _register(_name, _apply_in_place, "i" + _name)
-implements("builtins.abs")(native(lambda x: _apply("abs", x)))
+implements("builtins.abs")(intrinsic(lambda x: _apply("abs", x)))
 
 
 @implements("operator.is_")
-@native
+@intrinsic
 def is_(a: Any, b: Any) -> Any:
     for x, y in ((a, b), (b, a)):
         if isinstance(x, Scalar) and x.weak and number_dtype(x) == BOOL and isinstance(y, bool):

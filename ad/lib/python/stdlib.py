@@ -11,9 +11,9 @@ import numpy as np
 
 from ad.ir import FLOAT, Type
 from ad.lib.python.builtins import on_host
-from ad.ops.effects import host
+from ad.ops.effects import host, ordered_host
 from ad.trace.context import current
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.tracers import wrap
 
 
@@ -120,21 +120,6 @@ implements("operator.itemgetter")(_getter(lambda x, key: x[key]))
 implements("operator.attrgetter")(_getter(lambda x, path: reduce(getattr, path.split("."), x)))
 
 
-def index_of(items: Any, wanted: Any) -> Any:
-    for position, item in enumerate(items):
-        if item == wanted:
-            return position
-    raise ValueError(f"{wanted!r} is not in the sequence")
-
-
-def count_of(items: Any, wanted: Any) -> Any:
-    return sum(1 for item in items if item == wanted)
-
-
-implements("<list>.index")(index_of)
-implements("<list>.count")(count_of)
-
-
 @implements("statistics.mean", "statistics.fmean")
 def mean(data: Any) -> Any:
     return float(np.mean(list(data)))
@@ -168,7 +153,7 @@ def memoised(function: Any, memo: dict[Any, Any]) -> Any:
     return call
 
 
-_are_known = native(lambda args: all(type(x) in (int, str, bool) for x in args))
+_are_known = intrinsic(lambda args: all(type(x) in (int, str, bool) for x in args))
 
 
 @implements("functools.cache", "functools.lru_cache")
@@ -176,16 +161,15 @@ def cache(maxsize: Any = None, typed: bool = False) -> Any:
     return memoised(maxsize, {}) if callable(maxsize) else cache
 
 
-@implements("<cached>")
 def call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return memoised(function.__wrapped__, _memo_of(function))(*args, **kwargs)
 
 
-_memo_of = native(lambda function: current().memos.setdefault(function, {}))
+_memo_of = intrinsic(lambda function: current().memos.setdefault(function, {}))
 
 
 def _clock(read: Callable[[], float]) -> Any:
-    return native(lambda: wrap(host(read, [], [Type(FLOAT)], ordered=True)[0], weak=True))
+    return intrinsic(lambda: wrap(host(read, [], [Type(FLOAT)], ordered_host)[0], weak=True))
 
 
 for _name in ("time", "perf_counter", "monotonic", "process_time"):
@@ -193,7 +177,7 @@ for _name in ("time", "perf_counter", "monotonic", "process_time"):
 
 
 def _logger(level: str) -> Any:
-    return native(
+    return intrinsic(
         lambda logger, *args, **options: on_host(getattr(logger, level), *args, **options)
     )
 

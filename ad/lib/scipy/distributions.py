@@ -12,14 +12,13 @@ import numpy as np
 from ad.lib.numpy.random.draws import common_size
 from ad.lib.scipy.linalg import solve_triangular
 from ad.lib.scipy.special import incomplete_beta, sp
-from ad.trace.python.calls import unfolded
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic, never_fold
 
 INF, NAN, LOG_TAU = math.inf, math.nan, math.log(math.tau)
 _FROZEN = "scipy.stats._distn_infrastructure:rv_"
 
 
-@native
+@intrinsic
 def _distribution(name: str) -> Any:
     return getattr(importlib.import_module("scipy.stats"), name)
 
@@ -36,7 +35,7 @@ class Frozen:
 
 
 def _freezable(name: str) -> None:
-    implements(f"scipy.stats.{name}")(unfolded(lambda *args, **kwds: Frozen(name, args, kwds)))
+    implements(f"scipy.stats.{name}")(never_fold(lambda *args, **kwds: Frozen(name, args, kwds)))
 
 
 def _of_frozen(method: str, kind: str) -> None:
@@ -54,7 +53,7 @@ for _kind, _methods in {
         _of_frozen(_method, _kind)
 
 
-@native
+@intrinsic
 def _bound(names: Any, args: Any, options: dict[str, Any]) -> tuple[Any, ...]:
     given = dict(zip(names, args))
     found = {"loc": 0.0, "scale": 1.0} | given | options
@@ -140,7 +139,7 @@ def define(
         tail("logsf", others.get("logsf", _logarithm(sf, cdf)), 0.0, -INF)
 
 
-_is_unbounded = native(lambda low, high: type(low) is float and low == -INF)
+_is_unbounded = intrinsic(lambda low, high: type(low) is float and low == -INF)
 
 
 def _half_line(*shapes: Any) -> Any:
@@ -412,7 +411,7 @@ def _joint(name: str, density: str, logarithm: Any) -> None:
     )
 
 
-_is_one = native(lambda size: isinstance(size, int) and size == 1)
+_is_one = intrinsic(lambda size: isinstance(size, int) and size == 1)
 
 
 def _multivariate_normal(

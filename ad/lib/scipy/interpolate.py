@@ -11,8 +11,7 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.lib.scipy.linalg import solve_banded
-from ad.trace.python.calls import unfolded
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic, never_fold
 from ad.trace.values.specialise import static
 
 
@@ -80,7 +79,7 @@ def _samples(x: Any, y: Any, axis: int) -> tuple[Any, Any, Any, Any]:
 
 
 @implements("scipy.interpolate.CubicHermiteSpline")
-@unfolded
+@never_fold
 def hermite(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     (x, y, h, chord), d = _samples(x, y, axis), np.moveaxis(np.asarray(dydx, float), axis, 0)
     bend = (d[:-1] + d[1:] - 2 * chord) / h
@@ -106,7 +105,7 @@ def _end(condition: Any, h: Any, chord: Any, side: int) -> tuple[Any, Any, Any]:
 
 
 @implements("scipy.interpolate.CubicSpline")
-@unfolded
+@never_fold
 def cubic_spline(
     x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> Piecewise:
@@ -128,7 +127,7 @@ def _monotone_end(h: Any, chord: Any) -> Any:
 
 
 @implements("scipy.interpolate.PchipInterpolator")
-@unfolded
+@never_fold
 def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     """Fritsch and Butland, 1984."""
     _, _, h, chord = _samples(x, y, axis)
@@ -156,7 +155,7 @@ def basis_spline(curve: Any, x: Any) -> Any:
 
 
 @implements("scipy.interpolate.interp1d")
-@unfolded
+@never_fold
 def interp1d(
     x: Any,
     y: Any,
@@ -222,7 +221,7 @@ class Table:
 
 
 implements("scipy.interpolate.RegularGridInterpolator")(
-    unfolded(lambda *args, **options: Table(*args, **options))
+    never_fold(lambda *args, **options: Table(*args, **options))
 )
 
 
@@ -256,7 +255,7 @@ def look_up(table: Any, xi: Any) -> Any:
     )
 
 
-@native
+@intrinsic
 def _evaluator(name: str) -> Any:
     return getattr(importlib.import_module("numpy.polynomial"), name)._val
 
@@ -281,7 +280,7 @@ class Series:
 
 def _family(name: str, span: tuple[float, float] = (-1.0, 1.0)) -> None:
     @implements(f"numpy.polynomial.{name}")
-    @unfolded
+    @never_fold
     def make(coef: Any, domain: Any = None, window: Any = None) -> Series:
         return Series(
             name, coef, span if domain is None else domain, span if window is None else window
@@ -310,4 +309,4 @@ class Poly1d:
 
 
 implements("numpy:poly1d.__call__")(lambda p, val: np.polyval(p.coeffs, val))
-implements("numpy.poly1d")(unfolded(lambda c_or_r: Poly1d(c_or_r)))
+implements("numpy.poly1d")(never_fold(lambda c_or_r: Poly1d(c_or_r)))

@@ -12,7 +12,7 @@ from numpy.linalg import LinAlgError
 from ad.errors import TraceError
 from ad.lib.numpy.linalg.decompositions import divided, flipped, for_each, pinv
 from ad.ops.linalg import triangular
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.specialise import static
 
 
@@ -23,7 +23,7 @@ def _finite(a: Any, check: bool = True) -> Any:
     return a
 
 
-@native
+@intrinsic
 def _substituted(a: Any, b: Any, lower: Any, unit: Any = False, transposed: Any = False) -> Any:
     flags = map(bool, static((lower, unit, transposed)))
     options: dict[str, Any] = dict(zip(("lower", "unit", "transposed"), flags))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ad.lib.numpy.convolve import as_vectors
 from ad.lib.scipy.ndimage import convolve1d, median_filter
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.specialise import static
 from ad.trace.values.tracers import adopt
 
@@ -86,7 +86,7 @@ def medfilt(volume: Any, kernel_size: Any = None) -> Any:
     return median_filter(volume, size, mode="constant")
 
 
-@native
+@intrinsic
 def _savgol_weights(*design: Any) -> Any:
     """SciPy's weights for the interior, and the matrix that fits a window at either end."""
     signal, (length, *rest) = importlib.import_module("scipy.signal"), static(design)

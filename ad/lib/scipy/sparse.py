@@ -9,17 +9,15 @@ import numpy as np
 from ad.errors import TraceError
 from ad.lib.convert import fresh, to_value
 from ad.ops.linalg.sparse import sparse_solve
-from ad.trace.python.calls import unfolded
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic, never_fold
 from ad.trace.values.specialise import static
 
 
-@native
+@intrinsic
 def _unsupported(what: str) -> TraceError:
     return TraceError(f"{what} of a sparse matrix is not supported.", "Use `@` or `.toarray()`.")
 
 
-@implements("<sparse>")
 class Sparse:
     """With `is_matrix`, `*` is the matrix product, as in SciPy's older classes."""
 
@@ -149,13 +147,13 @@ def _entries(source: Any, shape: Any) -> tuple[Any, Any, Any, Any]:
 
 def _constructors(kind: str, is_matrix: bool) -> None:
     @implements(*(f"scipy.sparse.{layout}_{kind}" for layout in ("coo", "csr", "csc")))
-    @unfolded
+    @never_fold
     def make(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Sparse:
         row, col, data, shape = _entries(arg1, shape)
         return Sparse(row, col, np.array(data, dtype), shape, is_matrix)
 
     @implements("scipy.sparse.diags" if is_matrix else "scipy.sparse.diags_array")
-    @unfolded
+    @never_fold
     def diags(
         diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
     ) -> Sparse:
@@ -173,13 +171,13 @@ def _constructors(kind: str, is_matrix: bool) -> None:
         return _joined(parts, tuple(shape), is_matrix)
 
     @implements("scipy.sparse.eye" if is_matrix else "scipy.sparse.eye_array")
-    @unfolded
+    @never_fold
     def eye(m: Any, n: Any = None, k: Any = 0, dtype: Any = float, format: Any = None) -> Sparse:
         return diags(1, k, (m, m if n is None else n), dtype=dtype)
 
     if is_matrix:
         implements("scipy.sparse.identity")(
-            unfolded(lambda n, dtype=float, format=None: eye(n, dtype=dtype))
+            never_fold(lambda n, dtype=float, format=None: eye(n, dtype=dtype))
         )
 
 
@@ -187,7 +185,7 @@ _constructors("matrix", True)
 _constructors("array", False)
 
 
-@native
+@intrinsic
 def _solved(*arrays: Any) -> Any:
     return fresh(sparse_solve(*map(to_value, arrays)))
 

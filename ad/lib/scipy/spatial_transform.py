@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.trace.python.calls import unfolded
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic, never_fold
 
 
 class Rotation:
@@ -47,20 +46,20 @@ class Rotation:
         raise _unsupported(name)
 
 
-@native
+@intrinsic
 def _unsupported(name: str) -> TraceError:
     return TraceError(f"`.{name}` of a rotation is not supported.", "Use `.as_matrix()`.")
 
 
 @implements("scipy.spatial.transform:Rotation.from_quat")
-@unfolded
+@never_fold
 def from_quat(quat: Any, *, scalar_first: bool = False) -> Rotation:
     quat = np.roll(quat, -1, -1) if scalar_first else np.asarray(quat)
     return Rotation(quat / np.linalg.norm(quat, axis=-1, keepdims=True))
 
 
 @implements("scipy.spatial.transform:Rotation.from_rotvec")
-@unfolded
+@never_fold
 def from_rotvec(rotvec: Any, degrees: bool = False) -> Rotation:
     rotvec = np.asarray(np.radians(rotvec) if degrees else rotvec, float)
     square = np.sum(rotvec * rotvec, -1, keepdims=True) / 4
@@ -72,7 +71,7 @@ def from_rotvec(rotvec: Any, degrees: bool = False) -> Rotation:
 
 
 @implements("scipy.spatial.transform:Rotation.from_euler")
-@unfolded
+@never_fold
 def from_euler(seq: str, angles: Any, degrees: bool = False) -> Rotation:
     angles, axes = np.atleast_1d(angles), np.eye(3)
     if angles.shape[-1] != len(seq):

@@ -24,7 +24,7 @@ from ad.ops.special import (
     polygamma,
     rounded,
 )
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.specialise import static
 from ad.trace.values.tracers import wrap
 
@@ -173,7 +173,7 @@ for _name, _formula in _FORMULAS.items():
     ufunc(f"scipy.special.{_name}", _formula)
 
 
-@native
+@intrinsic
 def sp(name: str, *args: Any) -> Any:
     """Call a function of `scipy.special`, which is slow to import before it is needed."""
     return dispatch(getattr(importlib.import_module("scipy.special"), name), *args)
@@ -190,7 +190,7 @@ def i0(x: Any) -> Any:
 
 
 @implements("scipy.special.polygamma")
-@native
+@intrinsic
 def polygamma_(n: Any, x: Any) -> Any:
     return wrap(polygamma(to_value(x, FLOAT), n=int(static(n, "The order of `polygamma`"))))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ad.api.jvp_vjp import stop_gradient
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 
 
 def relu(input: Any) -> Any:
@@ -46,7 +46,7 @@ def silu(input: Any) -> Any:
     return input * sigmoid(input)
 
 
-@native
+@intrinsic
 def _erf() -> Any:
     from scipy.special import erf  # Importing SciPy takes longer than most compilations.
 

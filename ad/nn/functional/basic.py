@@ -10,7 +10,7 @@ import numpy as np
 from ad.api.jvp_vjp import stop_gradient
 from ad.nn.functional.checks import check_fraction, check_indices, of_shape
 from ad.nn.random import default
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 
 
 def _affine(x: Any, weight: Any, bias: Any) -> Any:
@@ -95,7 +95,7 @@ def batch_norm(
     return _affine(input - mean, scale, by_channel(bias))
 
 
-@native
+@intrinsic
 def _or_default(rng: np.random.Generator | None) -> np.random.Generator:
     if not (rng is None or hasattr(rng, "random")):  # A seed would give one mask for ever.
         raise TypeError("dropout takes a generator as `rng`, not a seed")

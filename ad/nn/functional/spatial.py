@@ -11,7 +11,7 @@ import numpy as np
 from ad.api.grad import jit
 from ad.nn.functional import windows
 from ad.trace.context import active
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 
 Sizes = int | Sequence[int]
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -40,7 +40,7 @@ def _call(operation: Any, settings: _Settings, *arrays: Any) -> Any:
     return operation(*arrays, *settings.values)
 
 
-@native
+@intrinsic
 def _run(operation: Any, arrays: tuple[Any, ...], settings: tuple[Any, ...]) -> Any:
     if active.context:
         return operation(*arrays, *settings)

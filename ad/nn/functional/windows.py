@@ -16,12 +16,12 @@ from ad.ops import convolution, pooling
 from ad.ops.convolution import Ints
 from ad.ops.effects import fit, require
 from ad.ops.elementwise import cast, maximum, minimum, select
-from ad.ops.indexing import expand, iota, read, spread
+from ad.ops.indexing import broadcast_scalar, iota, read, spread
 from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window
-from ad.trace.registry import native
+from ad.trace.registry import intrinsic
 from ad.trace.values.specialise import static
-from ad.trace.values.tracers import solid, wrap
+from ad.trace.values.tracers import force, wrap
 
 Pairs = tuple[tuple[int, int], ...]
 #: Kernels mask the lanes of a row with 32-bit arithmetic.
@@ -30,7 +30,7 @@ _LONGEST = 2**31 - 1
 
 def _floats(*arrays: Any) -> list[Value]:
     """The values of the arrays that are not None, in their common floating dtype."""
-    values = [solid(array).value for array in arrays if array is not None]
+    values = [force(array).value for array in arrays if array is not None]
     dtype = np.result_type(*(value.dtype for value in values))
     return [cast(value, dtype if dtype.kind == "f" else FLOAT) for value in values]
 
@@ -107,7 +107,7 @@ def _biased(y: Value, biases: Sequence[Value]) -> Any:
     return wrap(y)
 
 
-@native
+@intrinsic
 def convolve(
     x: Any, weight: Any, bias: Any, stride: Ints, padding: Any, dilation: Ints, groups: int
 ) -> Any:
@@ -122,7 +122,7 @@ def convolve(
     return _biased(y, biases)
 
 
-@native
+@intrinsic
 def convolve_transposed(
     x: Any,
     weight: Any,
@@ -158,7 +158,7 @@ def _window(x: Value, size: Ints, stride: Ints, padding: Any) -> tuple[Ints, Int
     return size, _setting("stride", stride, x), padding
 
 
-@native
+@intrinsic
 def max_pool(
     x: Any, size: Ints, stride: Ints, padding: Any, dilation: Ints, ceil_mode: bool
 ) -> Any:
@@ -169,7 +169,7 @@ def max_pool(
     return wrap(pooling.max_pool(x, *sizes, size=size, **_steps(stride, padding, dilation))[0])
 
 
-@native
+@intrinsic
 def average_pool(
     x: Any, size: Ints, stride: Ints, padding: Any, ceil_mode: bool, count_include_pad: bool
 ) -> Any:
@@ -180,7 +180,7 @@ def average_pool(
     sizes = _positions(x, size, stride, padding, dense, ceil_mode)
     channels = int(static(wrap(as_value(x.shape[1])), "The number of channels"))
     x = fit(x, (x.shape[0], channels, *x.shape[2:]))
-    share = expand(constant(1 / math.prod(size), x.dtype), (channels, 1, *size))
+    share = broadcast_scalar(constant(1 / math.prod(size), x.dtype), (channels, 1, *size))
     y = convolution.convolve(x, share, *sizes, **_steps(stride, padding, dense), groups=channels)
     for axis, (k, step, (before, after)) in enumerate(zip(size, stride, padding), 2):
         if ceil_mode or (before + after and not count_include_pad):
@@ -215,7 +215,7 @@ def _average_bins(x: Value, axis: int, bins: int) -> Value:
     return reduce_sum(select(spread(index < stop, others, shape), shares, 0), [0])
 
 
-@native
+@intrinsic
 def adaptive_average_pool(x: Any, output_size: Sequence[int | None]) -> Any:
     """An entry of None leaves its axis as it is."""
     (x,) = _floats(x)

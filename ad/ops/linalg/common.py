@@ -103,7 +103,7 @@ class Dense(Primitive):
     def inline(self, *args: Any, **attrs: Any) -> list[Value]:
         raise NotImplementedError
 
-    def expand(self, *args: Value, hosted: bool = False, **attrs: Any) -> Any:
+    def decompose(self, *args: Value, hosted: bool = False, **attrs: Any) -> Any:
         n = args[0].shape[0]
         if hosted or (isinstance(n, int) and n > INLINED):
             return None
@@ -132,7 +132,7 @@ class Derived(Primitive):
     def evaluate(self, *args: Any) -> Any:
         return args[-1]
 
-    def expand(self, *args: Value) -> Value:
+    def decompose(self, *args: Value) -> Value:
         return args[-1]
 
     def jvp(self, op: Op, tangents: list[Any]) -> Value:

@@ -20,7 +20,7 @@ class Bilinear(Primitive):
         terms = [self(*pair, *sizes, **op.attrs) for pair in pairs]
         return sum(terms[1:], terms[0])
 
-    def is_linear(self, op: Op, active: list[bool]) -> bool:
+    def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return True
 
 
@@ -49,7 +49,7 @@ class _Matmul(Bilinear):
         shape, k = (*a.shape, b.shape[-1]), a.ndim - 1
         return reduce_sum(spread(a, [k + 1], shape) * spread(b, [k - 1], shape), [k])
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         (a, b), (g,) = op.args, cotangents
         return [g @ swap_last(b) if active[0] else None, swap_last(a) @ g if active[1] else None]
 

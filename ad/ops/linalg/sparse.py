@@ -32,10 +32,10 @@ class _SparseSolve(Primitive):
             db = moved if db is None else db + moved
         return self(data, db, row, col)
 
-    def is_linear(self, op: Op, active: list[bool]) -> bool:
+    def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return not active[0]
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         data, _, row, col = op.args
         return [None, self(data, cotangents[0], col, row), None, None]
 

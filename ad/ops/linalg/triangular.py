@@ -58,10 +58,10 @@ class _Solver(Primitive):
             db = -moved if db is None else db - moved
         return self(a, db, *factors, **op.attrs)
 
-    def is_linear(self, op: Op, active: list[bool]) -> bool:
+    def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return not active[0]
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         attrs = op.attrs | {"transposed": not op.attrs["transposed"]}
         return [None, self(op.args[0], cotangents[0], *op.args[2:], **attrs)]
 
@@ -250,7 +250,7 @@ class _Solve(_Solver):
             return divide(divide(b, False, False), True, True)[np.argsort(order)]
         return divide(divide(b[order], True, True), False, False)
 
-    def expand(self, a: Value, b: Value, factors: Value, order: Value, transposed: bool) -> Any:
+    def decompose(self, a: Value, b: Value, factors: Value, order: Value, transposed: bool) -> Any:
         is_large = isinstance(n := a.shape[0], int) and n > INLINED
         return None if is_large else solve_factored(factors, order, b, transposed)
 

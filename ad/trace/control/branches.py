@@ -10,11 +10,11 @@ from ad.errors import TraceError, located
 from ad.ir import BOOL, Block, Value, building, state
 from ad.ir.builder import decided, splice
 from ad.ir.control import arm, close_cond
-from ad.ops.effects import host, ordered_host
+from ad.ops.effects import host, is_ordered, raise_p
 from ad.ops.elementwise import equal, not_equal
-from ad.trace.context import Restart, Signal, current, journal
+from ad.trace.context import Restart, Unwind, current, current_journal
 from ad.trace.control.merge import Merge
-from ad.trace.control.region_cse import only_raises, shared
+from ad.trace.control.region_cse import shared
 from ad.trace.journal import MISSING, Poison, Region
 from ad.trace.registry import dispatch
 from ad.trace.values.deferred import defer
@@ -43,9 +43,9 @@ class Path:
 
     def __init__(self, test: Value, outcome: bool, run: Callable[[], Any], result: dict) -> None:
         self.block, self.error = arm(test, outcome), None
-        with building(self.block), journal().undone(Region()) as changes:
+        with building(self.block), current_journal().undone(Region()) as changes:
             try:
-                journal().write(result, "<value>", run())
+                current_journal().write(result, "<value>", run())
             except TraceError:
                 raise
             except Exception as error:
@@ -61,8 +61,8 @@ def branch(
     test = truth(test)
     if isinstance(test, bool):
         return then() if test else otherwise()
-    value, line, book = test.value, state.line, journal()
-    result, start = book.new({}), Region().start
+    value, line, journal = test.value, state.line, current_journal()
+    result, start = journal.new({}), Region().start
     first = Path(value, True, then, result)
     if first.error:
         _rule_out(value, first, (first.block, Block()))
@@ -72,7 +72,7 @@ def branch(
     if second.error:
         _rule_out(value, second, (Block(), second.block))
         splice(first.block)
-        book.redo(first.case.changes)
+        journal.redo(first.case.changes)
         return result["<value>"]
 
     def fail(name: str, problem: str) -> Poison:
@@ -134,9 +134,8 @@ def emit_raise(error: BaseException) -> None:
         vars(raised).update(copy.deepcopy(attributes))
         raise raised
 
-    throw.raises = True  # type: ignore[attr-defined]
     error.__traceback__ = None
-    host(throw, values, [], ordered=True)
+    host(throw, values, [], raise_p)
 
 
 class Catcher:
@@ -155,20 +154,18 @@ class Catcher:
         """Running the body again must not repeat an effect, and must meet the same test."""
         if self.splits >= MAX_CAUGHT or not all(block.facts for block in self.arms()):
             return False
-        return not any(
-            op.prim is ordered_host for op in _unconditional(self.block.ops[self.mark :])
-        )
+        return not any(is_ordered(op) for op in _unconditional(self.block.ops[self.mark :]))
 
 
 def _unconditional(ops: Iterable[Any]) -> Iterable[Any]:
     for op in ops:
-        if not only_raises(op):
+        if op.prim is not raise_p:
             yield op
         for block in op.blocks:
             yield from _unconditional(block.ops)
 
 
-class _Rewind(Signal):
+class _Rewind(Unwind):
     def __init__(self, catcher: Catcher, test: Value) -> None:
         self.catcher, self.test = catcher, test
 
@@ -180,8 +177,8 @@ def _rule_out(test: Value, dead: Path, blocks: tuple[Block, Block]) -> None:
                 # The outermost test is the one that the `try` can see.
                 raise _Rewind(catcher, next((t for arm in catcher.arms() for t in arm.facts), test))
             loops = {current().loops[b].site for b in catcher.arms() if b in current().loops}
-            if not loops <= current().lessons.left:
-                current().lessons.left |= loops
+            if not loops <= current().hints.exited_by_raise:
+                current().hints.exited_by_raise |= loops
                 raise Restart
             break
     close_cond(test, *blocks)
@@ -203,7 +200,7 @@ def guarded(
     context.catchers.append(catcher)
     rewind, changes = None, {}
     try:
-        with journal().undone(Region()) as changes:
+        with current_journal().undone(Region()) as changes:
             body()
     except _Rewind as signal:
         if signal.catcher is not catcher:
@@ -212,14 +209,14 @@ def guarded(
     except TraceError:
         raise
     except kinds as raised:  # type: ignore[misc]
-        if isinstance(raised, Signal):
+        if isinstance(raised, Unwind):
             raise
         error = raised
     finally:
         context.catchers.pop()
         state.caught = caught
         if rewind is None:
-            journal().redo(changes)
+            current_journal().redo(changes)
     if rewind is None:
         return finish(error)
 

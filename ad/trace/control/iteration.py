@@ -11,7 +11,7 @@ from ad.errors import TraceError
 from ad.ir import FOREVER, Size, as_size, as_value, state
 from ad.ops.effects import require
 from ad.ops.elementwise import equal, minimum, select
-from ad.trace.context import MAX_UNROLLED, Restart, Signal, current, journal
+from ad.trace.context import MAX_UNROLLED, Restart, Unwind, current, current_journal
 from ad.trace.control.branches import branch, truth
 from ad.trace.control.loops import Body, LoopSite, keep
 from ad.trace.journal import Region
@@ -23,9 +23,9 @@ from ad.trace.values.tracers import (
     Array,
     Tracer,
     adopt,
+    force,
     number_value,
     python_type,
-    solid,
     wrap,
     wrap_size,
 )
@@ -40,7 +40,7 @@ class Series(Opaque):
 
     def __init__(self, length: Size, item: Callable[[Any], Any], keepable: bool = True) -> None:
         self.length, self.item, self.keepable = length, item, keepable
-        journal().new(self)
+        current_journal().new(self)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(items_of(self))
@@ -55,7 +55,7 @@ class Cursor(Series):
         self.reader: Any = None
 
     def rest(self) -> Series:
-        first = solid(self.taken)
+        first = force(self.taken)
         length = as_size(as_value(self.length) - number_value(first))
 
         def item(k: Any) -> Any:
@@ -64,7 +64,7 @@ class Cursor(Series):
                     "This iterator is advanced from two places at once.",
                     "Index the sequence instead, or call `next` in a `while` loop.",
                 )
-            journal().write(self, "taken", first + k + 1)
+            current_journal().write(self, "taken", first + k + 1)
             return self.item(first + k)
 
         self.reader = item
@@ -82,7 +82,7 @@ class Stream(Opaque):
     ) -> None:
         self.run, self.source, self.resumes = run, source, resumes
         self.progress: Any = "new"
-        journal().new(self)
+        current_journal().new(self)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(items_of(self))
@@ -97,7 +97,7 @@ class Managed(Opaque):
 
 def as_series(x: Any) -> Series | None:
     """`x` with random access, unless it is a generator."""
-    x = solid(x)
+    x = force(x)
     if isinstance(x, Series):
         return x.rest() if isinstance(x, Cursor) else x
     if isinstance(x, Stream):
@@ -141,8 +141,8 @@ def _drained(x: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def _too_long(site: LoopSite | None) -> TraceError:
-    if site and site.site in current().lessons.unrolled:
-        return current().lessons.unrolled[site.site]
+    if site and site.site in current().hints.unrolled:
+        return current().hints.unrolled[site.site]
     return TraceError(
         f"This loop goes over Python objects, and unrolls to more than {MAX_UNROLLED:,} steps.",
         "Put its data in arrays, and loop over those.",
@@ -151,7 +151,7 @@ def _too_long(site: LoopSite | None) -> TraceError:
 
 
 def iterate(x: Any, consume: Consumer) -> None:
-    x = solid(x)
+    x = force(x)
     if is_record(x) and hasattr(type(x), "__iter__"):
         x = dispatch(type(x).__iter__, x)
     if isinstance(x, Stream):
@@ -168,7 +168,7 @@ def iterate(x: Any, consume: Consumer) -> None:
     def body(k: Any) -> Any:
         return consume(series.item(k))
 
-    if not series.keepable or site.site in current().lessons.unrolled:
+    if not series.keepable or site.site in current().hints.unrolled:
         most = _most_trips(site, count)
         _unroll(
             site, range(most), lambda k: branch(k < wrap_size(count), lambda: body(k), lambda: True)
@@ -188,7 +188,7 @@ def _most_trips(site: LoopSite, count: Size) -> int:
     try:
         return int(resolve(count, "The length of this loop"))
     except TraceError as error:
-        raise current().lessons.unrolled.get(site.site, error) from None
+        raise current().hints.unrolled.get(site.site, error) from None
 
 
 def _run(stream: Stream, consume: Consumer) -> None:
@@ -198,7 +198,7 @@ def _run(stream: Stream, consume: Consumer) -> None:
         return
     if stream.progress != "new":
         if stream.source:
-            current().lessons.resumed.add(stream.source)
+            current().hints.resumed.add(stream.source)
             raise Restart
         raise TraceError("A generator cannot be resumed once stopped.", "Make a list of it first.")
     stopped = False
@@ -210,7 +210,7 @@ def _run(stream: Stream, consume: Consumer) -> None:
         return stop
 
     stream.run(watched)
-    journal().write(stream, "progress", "stopped" if stopped else "done")
+    current_journal().write(stream, "progress", "stopped" if stopped else "done")
 
 
 def _unroll(site: LoopSite, trips: Iterable[int], body: Body) -> None:
@@ -224,14 +224,14 @@ def _unroll(site: LoopSite, trips: Iterable[int], body: Body) -> None:
             break
 
 
-class _TooLarge(Signal):
+class _TooLarge(Unwind):
     pass
 
 
 def _try_unrolling(site: LoopSite, trips: Iterable[int], body: Body) -> bool:
     """Unroll a short loop if that makes little code; otherwise undo the attempt."""
     context, block, emitted = current(), state.stack[-1], state.emitted
-    if site.site in context.lessons.kept:
+    if site.site in context.hints.rolled:
         return False
     marks, total = (len(block.ops), len(block.seen)), len(trips) if isinstance(trips, range) else 0
     allowance = 240 if 0 < total <= SHORT // 2 else 80 if total <= SHORT else 0
@@ -249,7 +249,7 @@ def _try_unrolling(site: LoopSite, trips: Iterable[int], body: Body) -> bool:
             _unroll(site, trips, measured)
     except _TooLarge:
         abandoned = True
-        context.lessons.kept.add(site.site)
+        context.hints.rolled.add(site.site)
         del block.ops[marks[0] :]
         while len(block.seen) > marks[1]:
             block.seen.popitem()
@@ -272,12 +272,12 @@ def repeat_while(test: Callable[[], Any], run: Callable[[], Any]) -> None:
             raise _TooLarge
         return stop
 
-    if site.site in current().lessons.unrolled:
+    if site.site in current().hints.unrolled:
         try:
             if static(first):
                 _unroll(site, itertools.count(), lambda k: static(truth(body(k))))
         except TraceError as error:
-            raise current().lessons.unrolled.get(site.site, error) from None
+            raise current().hints.unrolled.get(site.site, error) from None
     elif not (first is True and _try_unrolling(site, itertools.count(), known_body)):
         keep(site, as_size(select(number_value(first), as_value(FOREVER), 0)), body)
 
@@ -288,10 +288,10 @@ def negation(x: Any) -> Any:
 
 
 def to_list(x: Any) -> list[Any]:
-    x = solid(x)
+    x = force(x)
     if isinstance(x, (list, tuple)):
         return lists.copy_of(x)
-    made = journal().new([])
+    made = current_journal().new([])
 
     def collect(item: Any) -> bool:
         lists.append(made, item)
@@ -303,7 +303,7 @@ def to_list(x: Any) -> list[Any]:
 
 def items_of(x: Any, count: int | None = None) -> list[Any]:
     """Every item, separately. `count` is how many are expected, which may fix an unknown length."""
-    x = solid(x)
+    x = force(x)
     if isinstance(x, Stream) or (is_record(x) and hasattr(type(x), "__iter__")):
         x = to_list(x)
     if isinstance(x, (tuple, list)) and not lists.is_packed(x):

@@ -14,7 +14,7 @@ from ad.ops import indexing
 from ad.ops.bounds import at_most
 from ad.ops.elementwise import select
 from ad.ops.window import elements
-from ad.trace.context import Restart, current, journal
+from ad.trace.context import Restart, current, current_journal
 from ad.trace.control.branches import branch, flat, guarded, raise_if_caught, truth
 from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
@@ -40,13 +40,13 @@ class LoopSite:
             current().notes[self.line] = outcome
 
     def unroll(self, reason: TraceError) -> None:
-        if self.can_unroll and self.site not in current().lessons.unrolled:
-            current().lessons.unrolled[self.site] = reason
+        if self.can_unroll and self.site not in current().hints.unrolled:
+            current().hints.unrolled[self.site] = reason
             raise Restart
 
     def peel(self) -> None:
-        if current().lessons.peeled[self.site] < MAX_PEELED:
-            current().lessons.peeled[self.site] += 1
+        if current().hints.peeled[self.site] < MAX_PEELED:
+            current().hints.peeled[self.site] += 1
             raise Restart
 
     def poison(self, name: str, problem: str) -> Poison:
@@ -63,9 +63,9 @@ class LoopSite:
 
 def keep(site: LoopSite, count: Size, body: Body) -> None:
     """Emit a loop. A raise that a handler waits for stops it, and is made again after it."""
-    if site.site not in current().lessons.left:
+    if site.site not in current().hints.exited_by_raise:
         return _keep(site, count, body)
-    outcome, errors = journal().new({"error": -1, "stop": False}), dict[Any, Any]()
+    outcome, errors = current_journal().new({"error": -1, "stop": False}), dict[Any, Any]()
 
     def note(error: Exception | None) -> None:
         if error is not None:
@@ -73,11 +73,13 @@ def keep(site: LoopSite, count: Size, body: Body) -> None:
                 error.args = (f"raised at {state.line}",)
                 vars(error).clear()
             number, _ = errors.setdefault((type(error), state.line), (len(errors), error))
-            journal().write(outcome, "error", number)
-            journal().write(outcome, "stop", True)
+            current_journal().write(outcome, "error", number)
+            current_journal().write(outcome, "stop", True)
 
     def watched(k: Any) -> Any:
-        guarded(state.caught, lambda: journal().write(outcome, "stop", truth(body(k))), note)
+        guarded(
+            state.caught, lambda: current_journal().write(outcome, "stop", truth(body(k))), note
+        )
         return outcome["stop"]
 
     _keep(site, count, watched)
@@ -90,7 +92,7 @@ def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
     site.note("kept")
     if count == 0:
         return
-    if first < current().lessons.peeled[site.site]:
+    if first < current().hints.peeled[site.site]:
 
         def peel() -> None:
             stop = number_value(truth(body(first)))
@@ -99,18 +101,18 @@ def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
         branch(wrap(as_value(count) > 0), peel, lambda: None, lenient=True)
         return
 
-    book, start = journal(), Region().start
+    journal, start = current_journal(), Region().start
     entry = Case()
     merge = Merge([entry], start, site.poison)
     for attempt in range(MAX_PASSES):
         block = loop_body(as_value(count), merge.types())
         current().loops[block] = site
-        sharing, writes = merge.sharing(start), book.writes
+        sharing, writes = merge.sharing(start), journal.writes
         try:
-            with building(block), book.undone(Region(is_loop=True)) as changes:
+            with building(block), journal.undone(Region(is_loop=True)) as changes:
                 merge.lift(block.params[1:], site.retry)
                 _hide_unset(merge, entry)
-                carried = {at: book.load(*place) for at, place in merge.places.items()}
+                carried = {at: journal.load(*place) for at, place in merge.places.items()}
                 go_on = ~number_value(truth(body(wrap_size(as_size(block.params[0] + first)))))
         except TraceError:
             raise
@@ -125,11 +127,11 @@ def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
         finally:
             del current().loops[block]
         # Writes may also have poisoned what earlier passes made, which no trip will see.
-        end = Case({at: x for at, x in changes.items() if not book.is_newer(x[0], start)})
+        end = Case({at: x for at, x in changes.items() if not journal.is_newer(x[0], start)})
         state.line = site.line
         previous, merge = merge, Merge([*merge.cases, end], start, site.poison, entry)
         if merge.specs == previous.specs and (
-            writes == book.writes or merge.sharing(start) <= sharing
+            writes == journal.writes or merge.sharing(start) <= sharing
         ):
             return _close(site, block, merge, entry, end, carried, go_on)
     raise TraceError(
@@ -154,7 +156,7 @@ def _hide_unset(merge: Merge, entry: Case) -> None:
     for at, found in merge.specs.items():
         if isinstance(found, Maybe) and entry in found.absent:
             holder, key = merge.places[at]
-            journal().restate(holder, key, found.other)
+            current_journal().restate(holder, key, found.other)
 
 
 def _close(
@@ -197,7 +199,9 @@ def _close(
     stacks = iter(loop.stacks)
     for at, old in earlier.items():
         holder, key = merge.places[at]
-        journal().restate(holder, key, old.extended([_merged(next(stacks)) for _ in old.columns]))
+        current_journal().restate(
+            holder, key, old.extended([_merged(next(stacks)) for _ in old.columns])
+        )
 
 
 def _merged(stack: Value) -> Value:

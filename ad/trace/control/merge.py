@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ad.ir import Type, Value
-from ad.trace.context import journal
+from ad.trace.context import current_journal
 from ad.trace.journal import WHOLE, Poison
 from ad.trace.values.merge_types import NOW, Broken, Case, Maybe, Rows, Spec, enlist
 from ad.trace.values.unify import Unifier
@@ -63,45 +63,47 @@ class Merge:
             (p, q)
             for sources in self.sources
             for (p, a), (q, b) in itertools.combinations(sources.items(), 2)
-            if journal().may_be(a, b)
+            if current_journal().may_be(a, b)
         }
 
     def sharing(self, start: int) -> set[tuple[Any, Any]]:
         """All that is known of aliases, for telling when a loop has reached its fixed point."""
-        book, found = journal(), self.overlaps()
+        journal, found = current_journal(), self.overlaps()
         for sources in self.sources:
             for path, source in sources.items():
                 others = (
                     id(source),
-                    *book.peers.get(id(source), ()),
-                    *book.owners.get(id(source), ()),
+                    *journal.peers.get(id(source), ()),
+                    *journal.owners.get(id(source), ()),
                 )
                 found |= {
-                    (path, other) for other in others if book.births.get(other, (0,))[0] < start
+                    (path, other) for other in others if journal.births.get(other, (0,))[0] < start
                 }
         return found
 
     def lift(self, values: Sequence[Value], retry: Callable[[], Any]) -> None:
         """Put the merged values in place, and record what they may alias."""
-        book, stream = journal(), iter(values)
+        journal, stream = current_journal(), iter(values)
         merged = {at: found.lift(stream) for at, found in self.specs.items()}
         made = {
             p: new for at, x in merged.items() for p, new in self.specs[at].holders(x, NOW, (at,))
         }
         # Gather before linking, or two arrays that only swap places would seem to alias.
         links: list[Any] = [
-            (book.pair, made[p], made[q]) for p, q in self.overlaps() if p in made and q in made
+            (journal.pair, made[p], made[q]) for p, q in self.overlaps() if p in made and q in made
         ]
         for sources in self.sources:
             for path, old in sources.items():
                 if (new := made.get(path)) is not None:
-                    links += [(book.pair, new, x) for x in (old, *book.peers[id(old)].values())]
-                    links += [(book.enlist, x, new) for x in book.owners[id(old)].values()]
-                    links.append((book.inherit, new, old))
-                    book.retries[id(new)] = retry
+                    links += [
+                        (journal.pair, new, x) for x in (old, *journal.peers[id(old)].values())
+                    ]
+                    links += [(journal.enlist, x, new) for x in journal.owners[id(old)].values()]
+                    links.append((journal.inherit, new, old))
+                    journal.retries[id(new)] = retry
         for link, a, b in links:
             link(a, b)
         for at, (holder, key) in self.places.items():
-            book.restate(holder, key, merged[at])
+            journal.restate(holder, key, merged[at])
             if isinstance(merged[at], Rows):
-                book.retries.setdefault(id(holder), retry)
+                journal.retries.setdefault(id(holder), retry)

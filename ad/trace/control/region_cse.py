@@ -6,18 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ad.ir import Op, Value, state
-from ad.ops.effects import check
-
-
-def only_raises(op: Op) -> bool:
-    return getattr(op.attrs.get("function"), "raises", False)
+from ad.ops.effects import check, raise_p
 
 
 def _tokens(op: Op, numbers: dict[Value, int]) -> Iterator[Any]:
     """What `op` does, whatever its own values are called. Which error it raises is left out."""
     yield op.prim
-    if op.prim is not check and not only_raises(op):
-        yield tuple(op.attrs.items()) if op.prim.repeatable else object()
+    if op.prim not in (check, raise_p):
+        yield tuple(op.attrs.items()) if op.prim.pure else object()
     yield tuple(numbers.get(x, x) for x in op.args)
     for block in op.blocks:
         for x in block.params:

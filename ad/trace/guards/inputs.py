@@ -1,6 +1,6 @@
 """Everything that a function reaches outside itself: arguments, globals, cells and attributes.
 
-The trace never touches an outside object. It works on a stand-in, and each read adds a line to the
+The trace never touches an outside object. It works on a proxy, and each read adds a line to the
 guard: straight-line Python that fetches the same thing on a later call, and either checks it or
 passes it to the kernel.
 """
@@ -18,12 +18,13 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import Type, Value
+from ad.ir import Type, Value, as_value
 from ad.ir.builder import define, open_axes
 from ad.trace.context import Context, Restart
+from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, attribute_names, peek, poke
 from ad.trace.python.source import source_of
-from ad.trace.registry import IMPLEMENTATIONS, dispatch, is_foreign, is_ours, lookup
+from ad.trace.registry import dispatch, is_foreign, is_ours, lookup
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Number, Rows
 from ad.trace.values.objects import empty_like, is_holder, is_record
@@ -47,7 +48,7 @@ class Input:
 
 @dataclasses.dataclass
 class Shadow:
-    """A stand-in for a mutable object. `loaded` is what its keys held on entry."""
+    """A proxy for a mutable object. `loaded` is what its keys held on entry."""
 
     name: str
     holder: Any
@@ -57,22 +58,24 @@ class Shadow:
     is_complete: bool = False
 
 
-class Pin:
+class Specialisation:
     """An outside number or axis that the trace can be specialised to."""
 
     def __init__(self, outside: Outside, key: Any, source: str, example: Any) -> None:
         self.outside, self.key, self.source, self.example = outside, key, source, example
 
-    def is_settled(self) -> bool:
+    def should_specialise(self) -> bool:
         history = self.outside.context.history
-        return not isinstance(self.example, float) and history.is_settled(self.key, self.example)
+        return not isinstance(self.example, float) and history.should_specialise(
+            self.key, self.example
+        )
 
     def fix(self, value: Value) -> Any:
         context = self.outside.context
         if value.is_float:  # Only this use sees the number, so that derivatives are unharmed.
             self.outside.require(f"{self.source} == {self.outside.constant(self.example)}")
         else:
-            context.lessons.pinned.add(self.key)
+            context.hints.specialised.add(self.key)
             context.is_stale = True
         return self.example
 
@@ -90,9 +93,11 @@ class Outside:
         self.constants: dict[str, Any] = {"attribute_names": attribute_names}
         self.inputs: list[Input] = []
         self.shadows: list[Shadow] = []
-        self.pins: dict[Value, Pin] = {}
-        self.floated: dict[Value, Any] = {}  # Differentiated ints, and their keys in `Lessons`.
-        self.sources: dict[int, str] = {}  # The guard's names for stand-ins and opaque objects.
+        self.specialisations: dict[Value, Specialisation] = {}
+        self.floated: dict[
+            Value, Any
+        ] = {}  # Differentiated ints, and their keys in `RetraceHints`.
+        self.sources: dict[int, str] = {}  # The guard's names for proxies and opaque objects.
         self.copied: dict[str, bool] = {}  # Packed lists of records, and whether those are mutable.
         self.has_class_writes = False
         self.prologue: list[Any] = []  # The ops that read the sizes of inputs.
@@ -118,7 +123,7 @@ class Outside:
         return name
 
     def lift(self, x: Any, template: str, parent: str = "", fixed: bool = False) -> Any:
-        """The stand-in for `x`. With `fixed`, ints in it are settings rather than data."""
+        """The proxy for `x`. With `fixed`, ints in it are settings rather than data."""
         if x is None or isinstance(x, (bool, ModuleType, type)) or x is Ellipsis:
             self.require(f"{template.replace('{}', parent, 1)} is {self.constant(x)}")
             return x
@@ -161,11 +166,13 @@ class Outside:
 
     def _number(self, x: Any, name: str) -> Any:
         key, weak = self._paths[name], type(x) in WEAK_DTYPES
-        if key in self.context.lessons.pinned or (type(x) is int and not -(2**63) <= x < 2**63):
+        if key in self.context.hints.specialised or (type(x) is int and not -(2**63) <= x < 2**63):
             self._equal(name, x)
             return x
         value = self.parameter(name, x, Type(WEAK_DTYPES[type(x)] if weak else x.dtype)).value
-        self.pins[value] = Pin(self, key, name, float(x) if value.is_float else int(x))
+        self.specialisations[value] = Specialisation(
+            self, key, name, float(x) if value.is_float else int(x)
+        )
         return Scalar(value, weak)
 
     def _array(self, x: np.ndarray, name: str) -> Input:
@@ -173,15 +180,16 @@ class Outside:
         shape = tuple(
             n
             if (n == 1 and not history.generic)
-            or (path, axis) in self.context.lessons.pinned
-            or history.is_settled((path, axis), n)
+            or (path, axis) in self.context.hints.specialised
+            or history.should_specialise((path, axis), n)
             else None
             for axis, n in enumerate(x.shape)
         )
         made = self.parameter(name, x, Type(x.dtype.newbyteorder("="), shape))
         for axis in open_axes(made.value):
             size = f"{name}.shape[{axis}]"
-            self.pins[made.value.shape[axis]] = Pin(self, (path, axis), size, x.shape[axis])  # type: ignore[index]
+            length = as_value(made.value.shape[axis])
+            self.specialisations[length] = Specialisation(self, (path, axis), size, x.shape[axis])
             # Length 1 broadcasts, and the lengths seen first have faster kernels of their own.
             self.require(f"{size} not in ({(1, *history.seen[path, axis])} if first else (1,))")
         return made
@@ -216,7 +224,7 @@ class Outside:
             cls is np.ndarray and x.dtype.kind == "c"
         ):
             parts = [self.lift(getattr(x, part), "{}." + part, name) for part in ("real", "imag")]
-            made = dispatch(IMPLEMENTATIONS["<complex>"], *parts)
+            made = dispatch(hooks.make_complex, *parts)
             return self._remember(x, name, made) if cls is np.ndarray else made
         if isinstance(x, Transformed):
             self.require(f"{name}.transform == {self.constant(x.transform)}")
@@ -227,13 +235,13 @@ class Outside:
         if cls is np.ndarray and x.dtype.names:
             self.require(f"{name}.dtype.names == {x.dtype.names}")
             columns = {key: self.lift(x[key], f"{{}}[{key!r}]", name) for key in x.dtype.names}
-            return self._remember(x, name, dispatch(IMPLEMENTATIONS["<fields>"], columns))
+            return self._remember(x, name, dispatch(hooks.make_structured, columns))
         if cls.__module__.startswith("scipy.sparse") and hasattr(x, "tocoo") and x.ndim == 2:
             entries, source = x.tocoo(), self.fetch("{}.tocoo()", name)
             keys = "row", "col", "data", "shape"
             parts = [self.lift(getattr(entries, key), "{}." + key, source) for key in keys]
             parts.append(cls.__name__.endswith("_matrix"))
-            return self._remember(x, name, dispatch(IMPLEMENTATIONS["<sparse>"], *parts))
+            return self._remember(x, name, dispatch(hooks.make_sparse, *parts))
         is_data = hasattr(cls, "__array__") and not lookup(cls.__call__)
         if is_data and (is_foreign(cls) or isinstance(x, np.ndarray)):
             kind = f"{x.dtype} arrays" if cls is np.ndarray else f"`{cls.__name__}` objects"
@@ -282,8 +290,8 @@ class Outside:
     def _packed(self, x: list[Any], name: str) -> Rows | None:
         path, context = self._paths[name], self.context
         is_short = len(x) <= (LONG_LIST if x and not is_holder(x[0]) else LONG_LIST // 2)
-        if path in context.lessons.unpacked or (
-            is_short and context.history.is_settled(path, len(x))
+        if path in context.hints.unpacked or (
+            is_short and context.history.should_specialise(path, len(x))
         ):
             return None
         try:
@@ -306,7 +314,7 @@ class Outside:
     def unpack(self, only_mutable: bool = False) -> None:
         """Trace again with the items of lists apart, if any but numbers have been packed."""
         if paths := [path for path, mutable in self.copied.items() if mutable or not only_mutable]:
-            self.context.lessons.unpacked.update(paths)
+            self.context.hints.unpacked.update(paths)
             raise Restart
 
     def _fill(self, shadow: Shadow, key: Any) -> None:
@@ -352,7 +360,7 @@ class Outside:
         poke(shadow.holder, key, x)
 
     def namespace(self, owner: Any) -> dict[str, Any]:
-        """The stand-in for a module's globals, or for the attributes of a class."""
+        """The proxy for a module's globals, or for the attributes of a class."""
         if id(owner) not in self._known or type(self._known[id(owner)][2]) is not dict:
             real = vars(owner) if isinstance(owner, type) else owner
             shadow = self._shadow(real, self.constant(real), {}, "item")

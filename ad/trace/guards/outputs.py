@@ -14,14 +14,14 @@ import numpy as np
 
 from ad.errors import Line, TraceError, located
 from ad.ir import Block, Value, building, state
-from ad.trace.context import MAX_DEPTH, Context, History, Lessons, Restart, active
+from ad.trace.context import MAX_DEPTH, Context, History, Restart, RetraceHints, active
 from ad.trace.control.branches import emit_raise
 from ad.trace.guards.inputs import Input, Outside, Shadow
 from ad.trace.journal import MISSING, WHOLE, Poison, peek, poke
 from ad.trace.values.deferred import Text, assemble, defer, unpack
 from ad.trace.values.merge_types import Choice, Rows
 from ad.trace.values.objects import Opaque, is_holder
-from ad.trace.values.tracers import Array, Optional, Scalar, python_type, solid
+from ad.trace.values.tracers import Array, MaybeAbsent, Scalar, force, python_type
 
 
 @dataclasses.dataclass
@@ -68,9 +68,9 @@ def trace(
     modes: frozenset[str] = frozenset(),
 ) -> Traced:
     """Trace `transform(function, *args, **kwargs)`, touching nothing that it is given."""
-    lessons = Lessons()
+    hints = RetraceHints()
     while True:
-        context = Context(lessons, history)
+        context = Context(hints, history)
         context.outside = Outside(context)
         with _fresh_state(context, modes), contextlib.suppress(Restart):
             state.line = first_line(function)
@@ -79,9 +79,9 @@ def trace(
             except Exception as error:
                 context.settle()
                 context.outside.unpack()
-                if context.has_packed_boldly:
-                    lessons = Lessons()
-                    lessons.is_bold = False
+                if context.has_packed_speculatively:
+                    hints = RetraceHints()
+                    hints.speculative_packing = False
                     continue
                 raise located(error, state.line)  # noqa: B904
 
@@ -130,7 +130,7 @@ class _Exporter:
             if given.box and given.box.value is not given.value:
                 self.check_alone(given)
                 stores[len(self.block.results)] = position
-                self.output(solid(given.box.value))
+                self.output(force(given.box.value))
         if stores or effects:  # These may reach an item of a list, of which we read a copy.
             outside.unpack(only_mutable=True)
         return self.traced([*self.lines, *effects, f"return {returned}"], stores, result)
@@ -168,7 +168,7 @@ class _Exporter:
             is_equal = key is WHOLE and isinstance(old, tuple) and isinstance(new, tuple)
             if new is not old and not (is_equal and list(map(id, old)) == list(map(id, new))):
                 changes[key] = new
-        if changes:  # Another stand-in for the same object would not have seen these writes.
+        if changes:  # Another proxy for the same object would not have seen these writes.
             for other in self.outside.shadows:
                 if (
                     other is not shadow
@@ -194,7 +194,7 @@ class _Exporter:
         return f"{self.outside.constant(function)}({', '.join(args)})"
 
     def contents(self, items: Any) -> str:
-        if isinstance(items := solid(items), Rows):
+        if isinstance(items := force(items), Rows):
             if items.has_mutable_items:  # They would come back as copies.
                 self.outside.unpack(only_mutable=True)
             return self.call(
@@ -204,12 +204,12 @@ class _Exporter:
 
     def visit(self, x: Any) -> str:
         """An expression that makes the plain value that `x` stands for."""
-        if isinstance(x, Optional) and not isinstance(x.other, Poison):
+        if isinstance(x, MaybeAbsent) and not isinstance(x.other, Poison):
             other = self.outside.constant(x.other)
             return f"({self.visit(x.value)} if {self.output(x.flag, True)} else {other})"
         if not isinstance(x, Scalar) and id(x) in self.outside.sources:
             return self.outside.sources[id(x)]
-        x = solid(x)
+        x = force(x)
         if isinstance(x, Scalar):
             return self.output(x.value, x.weak)
         if isinstance(x, tuple):
@@ -249,14 +249,16 @@ class _Exporter:
             limit = f", {x.maxlen}" if hasattr(x, "maxlen") else ""
             self.lines.append(f"{name} = {kind}({self.contents(peek(x, WHOLE))}{limit})")
         else:
-            is_dict, book = isinstance(x, dict), self.outside.context.journal
+            is_dict, journal = isinstance(x, dict), self.outside.context.journal
             self.lines.append(
                 f"{name} = {'{}' if type(x) is dict else self.call(assemble, kind, '{}')}"
             )
-            entries = {key: peek(x, key) for key in book.keys(x)}
+            entries = {key: peek(x, key) for key in journal.keys(x)}
             for key, item in entries.items():
                 label, value = self.outside.constant(key), self.visit(item)
-                if isinstance(item, Optional) or not (is_dict or key in getattr(x, "__dict__", ())):
+                if isinstance(item, MaybeAbsent) or not (
+                    is_dict or key in getattr(x, "__dict__", ())
+                ):
                     self.lines.append(self.call(poke, name, label, value))
                 else:
                     self.lines.append(f"{name}{'' if is_dict else '.__dict__'}[{label}] = {value}")

@@ -1,4 +1,4 @@
-"""Python's attribute protocol, on stand-ins."""
+"""Python's attribute protocol, on proxies."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from ad.errors import TraceError
-from ad.trace.context import current, journal
+from ad.trace.context import current, current_journal
 from ad.trace.control.branches import for_each_option
 from ad.trace.journal import MISSING
 from ad.trace.registry import dispatch, is_foreign, is_ours
@@ -16,7 +16,7 @@ from ad.trace.values.deferred import Text
 from ad.trace.values.functions import Closure
 from ad.trace.values.merge_types import Choice
 from ad.trace.values.objects import Opaque, is_record
-from ad.trace.values.tracers import Tracer, adopt, python_type, solid
+from ad.trace.values.tracers import Tracer, adopt, force, python_type
 
 _PLAIN = property, staticmethod, classmethod, functools.cached_property, MemberDescriptorType
 
@@ -27,7 +27,7 @@ class Super(Opaque):
 
 
 def _is_users(thing: Any) -> bool:
-    return not (is_foreign(thing) or is_ours(thing) or journal().is_newer(thing, 0))
+    return not (is_foreign(thing) or is_ours(thing) or current_journal().is_newer(thing, 0))
 
 
 def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
@@ -46,7 +46,7 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
             and not is_descriptor
             and (isinstance(found, FunctionType) or not name.startswith("__"))
         ):
-            found = journal().load(current().outside.namespace(base), name)
+            found = current_journal().load(current().outside.namespace(base), name)
         if found is not MISSING:
             return found
     return MISSING
@@ -62,7 +62,7 @@ def _bind(found: Any, instance: Any, cls: type, name: str) -> Any:
     if isinstance(found, property):
         return dispatch(found.fget, instance)
     if isinstance(found, functools.cached_property):
-        journal().write(instance, name, value := dispatch(found.func, instance))
+        current_journal().write(instance, name, value := dispatch(found.func, instance))
         return value
     if isinstance(found, (FunctionType, Closure)):
         return MethodType(found, instance)
@@ -73,7 +73,7 @@ def _bind(found: Any, instance: Any, cls: type, name: str) -> Any:
 
 
 def get_attribute(x: Any, name: str) -> Any:
-    x = solid(x)
+    x = force(x)
     if name == "__class__":
         return python_type(x)
     if isinstance(x, Tracer):
@@ -84,7 +84,9 @@ def get_attribute(x: Any, name: str) -> Any:
         return for_each_option(x, lambda option: get_attribute(option, name))
     if isinstance(x, ModuleType):
         found = (
-            journal().load(current().outside.namespace(vars(x)), name) if _is_users(x) else MISSING
+            current_journal().load(current().outside.namespace(vars(x)), name)
+            if _is_users(x)
+            else MISSING
         )
         return adopt(getattr(x, name)) if found is MISSING else found
     if isinstance(x, type):
@@ -109,11 +111,13 @@ def get_attribute(x: Any, name: str) -> Any:
 def _instance_attribute(x: Any, name: str) -> Any:
     cls = type(x)
     if name == "__dict__":
-        return journal().new({key: journal().load(x, key) for key in journal().keys(x)})
+        return current_journal().new(
+            {key: current_journal().load(x, key) for key in current_journal().keys(x)}
+        )
     is_data = any(hasattr(vars(base).get(name), "__set__") for base in cls.__mro__)
     is_slot = isinstance(getattr(cls, name, None), MemberDescriptorType)
     if is_record(x) and (is_slot or not is_data):
-        if (found := journal().load(x, name)) is not MISSING:
+        if (found := current_journal().load(x, name)) is not MISSING:
             return found
     if not is_slot and (found := class_attribute(cls, name)) is not MISSING:
         return _bind(found, x, cls, name)
@@ -124,12 +128,12 @@ def _instance_attribute(x: Any, name: str) -> Any:
 
 def set_attribute(x: Any, name: str, value: Any) -> None:
     """Set, or with MISSING delete."""
-    x = solid(x)
+    x = force(x)
     if isinstance(x, ModuleType) and _is_users(x):
-        return journal().write(current().outside.namespace(vars(x)), name, value)
+        return current_journal().write(current().outside.namespace(vars(x)), name, value)
     if isinstance(x, type) and _is_users(x):
         current().outside.has_class_writes = True
-        return journal().write(current().outside.namespace(x), name, value)
+        return current_journal().write(current().outside.namespace(x), name, value)
     if not is_record(x):
         raise TraceError(
             f"Setting `.{name}` of a {python_type(x).__name__} is not supported.",
@@ -152,4 +156,4 @@ def set_plainly(x: Any, name: str, value: Any) -> None:
     elif isinstance(getattr(type(found), "__set__", None), FunctionType):
         dispatch(type(found).__set__, found, x, value)  # type: ignore[union-attr]
     else:
-        journal().write(x, name, value)
+        current_journal().write(x, name, value)

@@ -13,27 +13,27 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.trace.context import current, journal
+from ad.trace.context import current, current_journal
 from ad.trace.control.branches import for_each_option
 from ad.trace.control.iteration import items_of
+from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING, WHOLE, Poison, peek, poke
 from ad.trace.python.attributes import class_attribute, set_plainly
 from ad.trace.python.statements import run_function
 from ad.trace.registry import (
-    IMPLEMENTATIONS,
     TRACED_PACKAGES,
     home_of,
-    implements,
     is_foreign,
     is_ours,
     lookup,
+    traits_of,
 )
 from ad.trace.values import lists
 from ad.trace.values.complex import is_complex, is_complex_dtype
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Choice, Rows
 from ad.trace.values.objects import Opaque, is_holder, is_record, uninitialised
-from ad.trace.values.tracers import Optional, Tracer, adopt, python_type, solid
+from ad.trace.values.tracers import MaybeAbsent, Tracer, adopt, force, python_type
 
 FOLD_LIMIT = 100_000  # A larger constant result is computed by the kernel instead.
 
@@ -44,7 +44,7 @@ def is_plain(x: Any) -> bool:
         return not lists.is_packed(x) and all(map(is_plain, x))
     if isinstance(x, (dict, slice)):
         return is_plain(tuple(x.values()) if isinstance(x, dict) else (x.start, x.stop, x.step))
-    return not (isinstance(x, (Tracer, Opaque, Optional, Poison)) or is_record(x))
+    return not (isinstance(x, (Tracer, Opaque, MaybeAbsent, Poison)) or is_record(x))
 
 
 def involves_complex(x: Any) -> bool:
@@ -67,15 +67,8 @@ def is_mathematical(function: Any) -> bool:
     return not {"random", "io", "_npyio_impl"} & set(rest) and not name.startswith(stateful)
 
 
-def unfolded(function: Any) -> Any:
-    """Mark a stand-in that is to be used even when all the arguments are known."""
-    function.is_unfolded = True
-    return function
-
-
-@implements("<call>")
 def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    function = solid(function)
+    function = force(function)
     kind = type(function)
     if kind is Closure:
         return (
@@ -87,16 +80,16 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         parts = [function, *args, *kwargs.values()]
         if choice := next((x for x in parts if type(x) is Choice), None):
             return for_each_option(choice, lambda option: _call_with(parts, kwargs, choice, option))
-    if not (is_record(function) or isinstance(function, Tracer)) and (stand_in := lookup(function)):
+    if not (is_record(function) or isinstance(function, Tracer)) and (overload := lookup(function)):
         if is_mathematical(function) and is_plain(args) and is_plain(kwargs):
-            if not hasattr(stand_in, "is_unfolded"):
+            if traits_of(overload).folds:
                 with np.errstate(all="ignore"):
                     result = function(*args, **kwargs)
                 if getattr(result, "size", 0) <= FOLD_LIMIT:
                     return adopt(result)
-        if (found := IMPLEMENTATIONS["<other options>"](function, args, kwargs)) is not None:
+        if (found := hooks.call_with_other_options(function, args, kwargs)) is not None:
             return found
-        function, kind = stand_in, type(stand_in)
+        function, kind = overload, type(overload)
     if kind is MethodType and (not is_foreign(function.__func__) or is_record(function.__self__)):
         return call(function.__func__, (function.__self__, *args), kwargs)
     if kind is functools.partial:
@@ -105,12 +98,13 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return function.transform(function.function, *args, **kwargs)
     if is_ours(function) and isinstance(function, (FunctionType, type)):
         if involves_complex((*args, *kwargs.values())):
-            if form := IMPLEMENTATIONS["<complex form>"](function):
+            if form := hooks.complex_form(function):
                 return call(form, args, kwargs)
-        if hasattr(function, "is_native") or not home_of(function).startswith(TRACED_PACKAGES):
-            keep = hasattr(function, "keeps_none")
+        traits = traits_of(function)
+        if traits.is_intrinsic or not home_of(function).startswith(TRACED_PACKAGES):
+            keep = traits.keeps_none
             return function(
-                *(solid(x, keep) for x in args), **{k: solid(x, keep) for k, x in kwargs.items()}
+                *(force(x, keep) for x in args), **{k: force(x, keep) for k, x in kwargs.items()}
             )
         if kind is FunctionType:
             return run_function(current().outside.trusted(function), args, kwargs)
@@ -127,7 +121,7 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return call(method, (function, *args), kwargs)
     if isinstance(function, Tracer) or not callable(function):
         raise TypeError(f"{python_type(function).__name__!r} object is not callable")
-    return IMPLEMENTATIONS["<foreign>"](function, args, kwargs)
+    return hooks.call_foreign(function, args, kwargs)
 
 
 def _call_with(parts: list[Any], names: Any, choice: Choice, option: Any) -> Any:
@@ -144,7 +138,7 @@ def _instantiate(cls: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             f"`{cls.__name__}` is not a plain Python class, so it cannot be created here.",
             "Create it outside the compiled function.",
         )
-    made = journal().new(uninitialised(cls))
+    made = current_journal().new(uninitialised(cls))
     code = getattr(cls.__init__, "__code__", None)
     if code and code.co_filename.startswith("<string") and dataclasses.is_dataclass(made):
         _initialise_dataclass(made, args, kwargs)
@@ -179,10 +173,10 @@ def names_in(code: CodeType) -> Iterator[str]:
 
 
 def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Without source, run the bytecode on tracers, with stand-ins for its globals and cells."""
-    book, code = journal(), function.real.__code__
+    """Without source, run the bytecode on tracers, with proxies for its globals and cells."""
+    journal, code = current_journal(), function.real.__code__
     places = {name: function.find(name) for name in (*code.co_freevars, *names_in(code))}
-    found = {name: book.load(*place) for name, place in places.items()}
+    found = {name: journal.load(*place) for name, place in places.items()}
     cells = {name: CellType(found[name]) for name in code.co_freevars}
     namespace = {n: x for n, x in found.items() if x is not MISSING and n not in cells}
     before = _snapshot([args, tuple(kwargs.values()), tuple(found.values())])
@@ -190,7 +184,7 @@ def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
     twin = FunctionType(code, namespace, function.__name__, positional, tuple(cells.values()))
     twin.__kwdefaults__ = named
     try:
-        result = twin(*map(solid, args), **{k: solid(x) for k, x in kwargs.items()})
+        result = twin(*map(force, args), **{k: force(x) for k, x in kwargs.items()})
     except TypeError as error:
         if "Scalar" not in str(error) and "Array" not in str(error):
             raise
@@ -198,15 +192,15 @@ def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
         raise
     # It wrote behind the journal's back: undo that, and write the same through it.
     for holder, old in before.values():
-        for key in {*old, *book.keys(holder)}:
-            new = book.load(holder, key)
+        for key in {*old, *journal.keys(holder)}:
+            new = journal.load(holder, key)
             poke(holder, key, old.get(key, MISSING))
             if not unchanged(new, old.get(key, MISSING), key):
-                book.write(holder, key, adopt(new))
+                journal.write(holder, key, adopt(new))
     for name, place in places.items():
         new = cells[name].cell_contents if name in cells else namespace.get(name, MISSING)
         if new is not found[name]:
-            book.write(*place, adopt(new))
+            journal.write(*place, adopt(new))
     return adopt(result)
 
 
@@ -218,14 +212,17 @@ def unchanged(new: Any, old: Any, key: Any) -> bool:
 
 def _snapshot(roots: list[Any]) -> dict[int, tuple[Any, dict]]:
     """The contents of every mutable object within reach, fetched in full."""
-    book, found = journal(), {}
+    journal, found = current_journal(), {}
     while roots:
         x = roots.pop()
         if isinstance(x, tuple):
             roots += x
         elif is_holder(x) and id(x) not in found:
             if lists.is_packed(x):
-                book.restate(x, WHOLE, tuple(items_of(x)))
-            found[id(x)] = x, {key: book.load(x, key) for key in book.keys(x)}
+                journal.restate(x, WHOLE, tuple(items_of(x)))
+            found[id(x)] = x, {key: journal.load(x, key) for key in journal.keys(x)}
             roots += found[id(x)][1].values()
     return found
+
+
+hooks.call = call

@@ -12,19 +12,20 @@ from typing import Any
 
 from ad.errors import Line, TraceError
 from ad.ir import state
-from ad.trace.context import journal
+from ad.trace.context import current_journal
 from ad.trace.control.branches import branch, chain, truth
 from ad.trace.control.iteration import Consumer, Stream, items_of, iterate, negation, to_list
+from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import Super, get_attribute, set_attribute
-from ad.trace.registry import IMPLEMENTATIONS, dispatch
+from ad.trace.registry import dispatch, keeps_none
 from ad.trace.values import lists
 from ad.trace.values.deferred import text
 from ad.trace.values.functions import Closure, Frame
 from ad.trace.values.keys import located_item, made_keyed
 from ad.trace.values.merge_types import Choice
 from ad.trace.values.specialise import static
-from ad.trace.values.tracers import Optional, adopt, passable, solid, wrap
+from ad.trace.values.tracers import MaybeAbsent, adopt, force, force_unless_none, wrap
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
@@ -38,6 +39,7 @@ OPERATORS: dict[type, str] = {
 _EDITS = {"append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"}
 
 
+@keeps_none
 def _edit_item(owner: list[Any], index: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     results = []
     lists.update_item(
@@ -46,11 +48,9 @@ def _edit_item(owner: list[Any], index: Any, name: str, /, *args: Any, **kwargs:
     return results[0]
 
 
+@keeps_none
 def _edit_entry(owner: Any, key: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch(get_attribute(dispatch(operator.getitem, owner, key), name), *args, **kwargs)
-
-
-_edit_item.keeps_none = _edit_entry.keeps_none = True  # type: ignore[attr-defined]
 
 
 def operate(op: ast.AST, *args: Any, prefix: str = "") -> Any:
@@ -69,15 +69,15 @@ def _format(value: Any, conversion: int, spec: str) -> str:
 
 def identical(a: Any, b: Any) -> Any:
     for x, y in ((a, b), (b, a)):
-        if type(x) is Optional and x.other is None and y is None:
+        if type(x) is MaybeAbsent and x.other is None and y is None:
             return wrap(~x.flag, weak=True)
-    return dispatch(operator.is_, solid(a), solid(b))
+    return dispatch(operator.is_, force(a), force(b))
 
 
 def _compare(op: ast.AST, a: Any, b: Any) -> Any:
     """None can be tested for equality, so a value that may be None is compared both ways."""
     for k, x in enumerate((a, b)):
-        if type(x) is Optional and x.other is None and isinstance(op, (ast.Eq, ast.NotEq)):
+        if type(x) is MaybeAbsent and x.other is None and isinstance(op, (ast.Eq, ast.NotEq)):
             present, absent = ((a, y) if k else (y, b) for y in (x.value, None))
             return branch(
                 wrap(x.flag), partial(_compare, op, *present), partial(_compare, op, *absent)
@@ -94,26 +94,26 @@ class Expressions:
         if not self.frame.is_trusted:
             state.line = Line(self.frame.file, node.lineno)
 
-    def loose(self, node: ast.AST) -> Any:
+    def eval_lazy(self, node: ast.AST) -> Any:
         """The value of `node`, which may be poisoned or None on some paths: fit only to pass on."""
         method = getattr(self, type(node).__name__, None)
         if method is None:
             raise unsupported(f"`{type(node).__name__}`")
-        return passable(method(node))
+        return force_unless_none(method(node))
 
     def value(self, node: ast.AST) -> Any:
-        return solid(self.loose(node))
+        return force(self.eval_lazy(node))
 
     def located(self, node: ast.AST) -> Any:
         self.at(node)
-        return self.loose(node)
+        return self.eval_lazy(node)
 
     def private(self, name: str) -> str:
         is_private = name.startswith("__") and not name.endswith("__") and self.frame.function.owner
         return f"_{self.frame.function.owner.lstrip('_')}{name}" if is_private else name
 
     def bind(self, name: str, value: Any) -> None:
-        journal().write(*self.frame.find(name), value)
+        current_journal().write(*self.frame.find(name), value)
 
     def assign(self, target: ast.AST, value: Any) -> None:
         match target:
@@ -137,14 +137,14 @@ class Expressions:
         if isinstance(owner, list) and not isinstance(index, slice):
             lists.update_item(owner, index, mutate)
         else:
-            mutate(solid(dispatch(operator.getitem, owner, index)))
+            mutate(force(dispatch(operator.getitem, owner, index)))
 
     def _unpack(self, targets: list[Any], value: Any) -> None:
         star = next((k for k, t in enumerate(targets) if isinstance(t, ast.Starred)), None)
         items, needed = items_of(value, len(targets) if star is None else None), len(targets)
         if star is not None and len(items) >= needed - 1:
             end = len(items) - (needed - star - 1)
-            items[star:end] = [journal().new(items[star:end])]
+            items[star:end] = [current_journal().new(items[star:end])]
         if len(items) != needed:
             amount = "too many" if len(items) > needed else "not enough"
             raise ValueError(f"{amount} values to unpack (expected {needed}, got {len(items)})")
@@ -156,7 +156,7 @@ class Expressions:
 
     def Name(self, node: ast.Name) -> Any:
         holder, key = self.frame.find(node.id)
-        found = journal().load(holder, key)
+        found = current_journal().load(holder, key)
         if holder is self.frame.function.globals:
             found = getattr(builtins, key, MISSING) if found is MISSING else found
             if found is MISSING:
@@ -166,7 +166,7 @@ class Expressions:
         return found
 
     def NamedExpr(self, node: ast.NamedExpr) -> Any:
-        self.assign(node.target, value := self.loose(node.value))
+        self.assign(node.target, value := self.eval_lazy(node.value))
         return value
 
     def Attribute(self, node: ast.Attribute) -> Any:
@@ -182,19 +182,19 @@ class Expressions:
         items = []
         for node in nodes:
             is_starred = isinstance(node, ast.Starred)
-            items += items_of(self.value(node.value)) if is_starred else [self.loose(node)]
+            items += items_of(self.value(node.value)) if is_starred else [self.eval_lazy(node)]
         return items
 
     def Tuple(self, node: ast.Tuple) -> tuple:
         return tuple(self._items(node.elts))
 
     def List(self, node: ast.List) -> list:
-        made = journal().new([])
+        made = current_journal().new([])
         for part in node.elts:
             more = (
                 to_list(self.value(part.value))
                 if isinstance(part, ast.Starred)
-                else (self.loose(part),)
+                else (self.eval_lazy(part),)
             )
             lists.extend(made, lists.contents(more))
         return made
@@ -210,7 +210,7 @@ class Expressions:
                 keys = items_of(dispatch(get_attribute(more, "keys")))
                 made.update({key: dispatch(operator.getitem, more, key) for key in keys})
             else:
-                made[key] = self.loose(node)
+                made[key] = self.eval_lazy(node)
         return made
 
     def Dict(self, node: ast.Dict) -> dict:
@@ -222,11 +222,11 @@ class Expressions:
 
     def UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
-            return negation(self.loose(node.operand))
+            return negation(self.eval_lazy(node.operand))
         return operate(node.op, self.value(node.operand))
 
     def BoolOp(self, node: ast.BoolOp, at: int = 0) -> Any:
-        first = self.loose(node.values[at])
+        first = self.eval_lazy(node.values[at])
         if at + 1 == len(node.values):
             return first
         if isinstance(node.op, ast.And):
@@ -236,18 +236,20 @@ class Expressions:
     def test(self, node: ast.AST) -> Any:
         """The truth of `node`. Unlike its value, that merges whatever the operands' types."""
         if not isinstance(node, ast.BoolOp):
-            return truth(self.loose(node))
+            return truth(self.eval_lazy(node))
         tests = (partial(self.test, part) for part in node.values)
         return chain(tests, isinstance(node.op, ast.And))
 
     def IfExp(self, node: ast.IfExp) -> Any:
         return branch(
-            self.test(node.test), lambda: self.loose(node.body), lambda: self.loose(node.orelse)
+            self.test(node.test),
+            lambda: self.eval_lazy(node.body),
+            lambda: self.eval_lazy(node.orelse),
         )
 
     def Compare(self, node: ast.Compare, at: int = 0, left: Any = None) -> Any:
-        left = left if at else self.loose(node.left)
-        op, right = node.ops[at], self.loose(node.comparators[at])
+        left = left if at else self.eval_lazy(node.left)
+        op, right = node.ops[at], self.eval_lazy(node.comparators[at])
         if isinstance(op, (ast.Is, ast.IsNot)):
             result = identical(left, right)
         elif isinstance(op, (ast.In, ast.NotIn)):
@@ -273,7 +275,7 @@ class Expressions:
                 return get_attribute(dispatch(operator.getitem, owner, index), node.attr)
             case ast.Call(ast.Attribute(source, "setdefault"), [place, default], []):
                 mapping, key = self.value(source), self.value(place)
-                item = dispatch(get_attribute(mapping, "setdefault"), key, self.loose(default))
+                item = dispatch(get_attribute(mapping, "setdefault"), key, self.eval_lazy(default))
                 owner, index = located_item(mapping, key)
                 if owner is not mapping:
                     return functools.partial(_edit_item, owner, index, node.attr)
@@ -283,7 +285,7 @@ class Expressions:
     def Call(self, node: ast.Call) -> Any:
         match function := self._callee(node.func), node.args:
             case _, [ast.Starred(rows)] if function is zip and not node.keywords:
-                return dispatch(IMPLEMENTATIONS["<unzip>"], self.value(rows))
+                return dispatch(hooks.unzip, self.value(rows))
         args = self._items(node.args)
         kwargs = self._mapping((k.arg or MISSING, k.value) for k in node.keywords)
         if function is super:
@@ -306,18 +308,18 @@ class Expressions:
 
     def FormattedValue(self, node: ast.FormattedValue) -> Any:
         spec = self.value(node.format_spec) if node.format_spec else ""
-        return text(_format, self.loose(node.value), node.conversion, spec)
+        return text(_format, self.eval_lazy(node.value), node.conversion, spec)
 
     def Lambda(self, node: Any) -> Closure:
         outer, spec = self.frame.function, node.args
         made = Closure(
             getattr(node, "name", "<lambda>"), outer.file, outer.globals, outer.is_trusted
         )
-        positional = tuple(map(self.loose, spec.defaults))
-        named = {a.arg: self.loose(d) for a, d in zip(spec.kwonlyargs, spec.kw_defaults) if d}
+        positional = tuple(map(self.eval_lazy, spec.defaults))
+        named = {a.arg: self.eval_lazy(d) for a, d in zip(spec.kwonlyargs, spec.kw_defaults) if d}
         made.node, made.owner = node, outer.owner
         made.find, made.defaults = self.frame.enclosing, lambda: (positional, named)
-        return journal().new(made)
+        return current_journal().new(made)
 
     def GeneratorExp(self, node: Any, produce: Any = None) -> Stream:
         source = self.value(node.generators[0].iter)
@@ -346,10 +348,10 @@ class Expressions:
 
         def consume(item: Any) -> Any:
             self.assign(clause.target, item)
-            journal().write(variables, flag, stop := truth(passing(clause.ifs)))
+            current_journal().write(variables, flag, stop := truth(passing(clause.ifs)))
             return stop
 
-        journal().write(variables, flag, False)
+        current_journal().write(variables, flag, False)
         self.at(clause.iter)
         iterate(source, consume)
         return variables[flag]
@@ -358,12 +360,10 @@ class Expressions:
         return to_list(self.GeneratorExp(node))
 
     def SetComp(self, node: ast.SetComp) -> set:
-        return dispatch(
-            IMPLEMENTATIONS["<filled>"], made_keyed(set(), node), self.GeneratorExp(node)
-        )
+        return dispatch(hooks.fill, made_keyed(set(), node), self.GeneratorExp(node))
 
     def DictComp(self, node: ast.DictComp) -> dict:
         pairs = self.GeneratorExp(
-            node, lambda inner: (inner.value(node.key), inner.loose(node.value))
+            node, lambda inner: (inner.value(node.key), inner.eval_lazy(node.value))
         )
-        return dispatch(IMPLEMENTATIONS["<filled>"], made_keyed({}, node), pairs)
+        return dispatch(hooks.fill, made_keyed({}, node), pairs)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad.errors import TraceError
-from ad.trace.registry import IMPLEMENTATIONS
+from ad.trace.hooks import hooks
 
 AT, ITEM = "<at>", "<item>"
 LEAST = "<least>"  # A bound on `AT` that stays known, so that earlier code is not traced again.
@@ -85,7 +85,7 @@ class Resumable:
                 return [ast.While(going, self._loop_body(body), [])]
             case ast.For(target, source, body, []):
                 self.names.add(name := f"<iterator {len(self.names)}>")
-                first = _call(IMPLEMENTATIONS["<first>"], ast.Name(name, ast.Load()))
+                first = _call(hooks.first_item, ast.Name(name, ast.Load()))
                 advance = _if_running(ast.For(target, first, [ast.Break()], [ast.Break()]))
                 loop = ast.While(ast.Constant(True), [advance, *self._loop_body(body)], [])
                 return [_if_running(_set(name, _call(iter, source))), loop]

@@ -12,7 +12,7 @@ from ad.trace.control.iteration import items_of
 from ad.trace.python.attributes import get_attribute
 from ad.trace.python.expressions import Expressions, identical, unsupported
 from ad.trace.registry import dispatch
-from ad.trace.values.tracers import solid
+from ad.trace.values.tracers import force
 
 
 def matches(walker: Expressions, pattern: ast.pattern, x: Any) -> Any:
@@ -31,7 +31,7 @@ def matches(walker: Expressions, pattern: ast.pattern, x: Any) -> Any:
         case ast.MatchOr(options):
             return chain((later(option, x) for option in options), is_and=False)
         case ast.MatchSequence(parts) if not any(isinstance(p, ast.MatchStar) for p in parts):
-            if not isinstance(solid(x), (list, tuple)) or len(items := items_of(x)) != len(parts):
+            if not isinstance(force(x), (list, tuple)) or len(items := items_of(x)) != len(parts):
                 return False
             return chain(map(later, parts, items), is_and=True)
         case ast.MatchClass(name, parts, keys, named):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ad.errors import TraceError
-from ad.trace.context import current, journal
+from ad.trace.context import current, current_journal
 from ad.trace.control.branches import branch, guarded, truth, when
 from ad.trace.control.iteration import Managed, Stream, iterate, negation, repeat_while
 from ad.trace.journal import MISSING
@@ -27,7 +27,7 @@ from ad.trace.registry import dispatch
 from ad.trace.values import lists
 from ad.trace.values.functions import Closure, Frame
 from ad.trace.values.keys import located_item
-from ad.trace.values.tracers import Optional, passable
+from ad.trace.values.tracers import MaybeAbsent, force_unless_none
 
 SKIP, STOP, RETURNED, RESULT = "<skip>", "<stop>", "<returned>", "<result>"
 _FALL_OFF = ast.Return(None)
@@ -54,9 +54,9 @@ def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
             Walker(frame).block([*node.body, _FALL_OFF])
         result = frame.variables.get(RESULT)
         # Every path has returned by now, even if the merges could not tell.
-        return result.value if type(result) is Optional and result.other is MISSING else result
+        return result.value if type(result) is MaybeAbsent and result.other is MISSING else result
 
-    if node in current().lessons.resumed:
+    if node in current().hints.resumed:
         return _resumable_stream(function, arguments)
     return Stream(run, node) if scope.is_generator else run()
 
@@ -64,11 +64,11 @@ def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
 def _resumable_stream(function: Closure, arguments: dict[str, Any]) -> Stream:
     code, scope = resumable(function.node), scope_of(function.node)
     frame = Frame(scope.bound | code.names, function.find, function, scope.globals)
-    variables, book = frame.variables, journal()
+    variables, journal = frame.variables, current_journal()
     variables.update(arguments, **dict.fromkeys((SKIP, STOP, RETURNED), False))
 
     def run_from(place: int) -> None:
-        book.write(variables, AT, place)
+        journal.write(variables, AT, place)
         with frame:
             Walker(frame).block(code.body)
             Walker(frame).flags()
@@ -82,8 +82,10 @@ def _resumable_stream(function: Closure, arguments: dict[str, Any]) -> Stream:
     def trip(consume: Any) -> Any:
         least = variables[LEAST]
         branch(least, lambda: resume(code.count), lambda: run_from(0))
-        when(least <= code.once, lambda: book.write(variables, LEAST, least + 1))
-        return branch(variables[AT] == 0, lambda: True, lambda: consume(passable(variables[ITEM])))
+        when(least <= code.once, lambda: journal.write(variables, LEAST, least + 1))
+        return branch(
+            variables[AT] == 0, lambda: True, lambda: consume(force_unless_none(variables[ITEM]))
+        )
 
     variables[AT] = variables[LEAST] = 0
     return Stream(lambda consume: repeat_while(lambda: True, lambda: trip(consume)), resumes=True)
@@ -93,7 +95,7 @@ class Walker(Expressions):
     def flags(self, skip: Any = False, stop: Any = False, returned: Any = False) -> None:
         for key, value in ((SKIP, skip), (STOP, stop), (RETURNED, returned)):
             if self.frame.variables[key] is not value:
-                journal().write(self.frame.variables, key, value)
+                current_journal().write(self.frame.variables, key, value)
 
     def _resume(self, body: Sequence[ast.stmt]) -> None:
         """Run `body` on a path where no exit has been taken."""
@@ -102,7 +104,11 @@ class Walker(Expressions):
 
     def _skip_if(self, exited: Any, body: Sequence[ast.stmt]) -> None:
         variables = self.frame.variables
-        branch(exited, lambda: journal().write(variables, SKIP, True), lambda: self._resume(body))
+        branch(
+            exited,
+            lambda: current_journal().write(variables, SKIP, True),
+            lambda: self._resume(body),
+        )
 
     def block(self, body: Sequence[ast.stmt]) -> None:
         for k, node in enumerate(body):
@@ -126,7 +132,7 @@ class Walker(Expressions):
 
     def _trip(self, body: Sequence[ast.stmt]) -> Any:
         self._resume(body)
-        journal().write(self.frame.variables, SKIP, False)
+        current_journal().write(self.frame.variables, SKIP, False)
         return self.frame.variables[STOP]
 
     def _after_loop(self, orelse: Sequence[ast.stmt]) -> None:
@@ -163,8 +169,8 @@ class Walker(Expressions):
         self.flags(True)
 
     def Return(self, node: ast.Return) -> None:
-        journal().write(
-            self.frame.variables, RESULT, self.loose(node.value) if node.value else None
+        current_journal().write(
+            self.frame.variables, RESULT, self.eval_lazy(node.value) if node.value else None
         )
         self.flags(True, True, True)
 
@@ -177,11 +183,11 @@ class Walker(Expressions):
     def Expr(self, node: ast.Expr) -> None:
         match node.value:
             case ast.Yield(item):
-                self._give(self.loose(item) if item else None)
+                self._give(self.eval_lazy(item) if item else None)
             case ast.YieldFrom(source):
                 iterate(self.value(source), self._give)
             case other:
-                self.loose(other)
+                self.eval_lazy(other)
 
     def Yield(self, node: ast.AST) -> None:
         raise unsupported("Using the value of a `yield`", "Write `yield` as a statement.")
@@ -189,13 +195,13 @@ class Walker(Expressions):
     YieldFrom = Yield
 
     def Assign(self, node: ast.Assign) -> None:
-        value = self.loose(node.value)
+        value = self.eval_lazy(node.value)
         for target in node.targets:
             self.assign(target, value)
 
     def AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
-            self.assign(node.target, self.loose(node.value))
+            self.assign(node.target, self.eval_lazy(node.value))
 
     def AugAssign(self, node: ast.AugAssign) -> None:
         def updated(old: Any) -> Any:
@@ -251,7 +257,7 @@ class Walker(Expressions):
             if error is None:
                 return self.block(node.orelse)
             handler = next(h for h, kind in zip(node.handlers, kinds) if isinstance(error, kind))
-            self.frame.variables["<handling>"] = journal().new(error)
+            self.frame.variables["<handling>"] = current_journal().new(error)
             if handler.name:
                 self.bind(handler.name, error)
             self.block(handler.body)
@@ -301,7 +307,7 @@ class Walker(Expressions):
         self._finally(lambda: body(entered), lambda e: dispatch(leave, e and type(e), e, None))
 
     def Match(self, node: ast.Match) -> None:
-        subject = self.loose(node.subject)
+        subject = self.eval_lazy(node.subject)
 
         def attempt(cases: list[ast.match_case]) -> None:
             if cases:
@@ -323,7 +329,7 @@ class Walker(Expressions):
     def ClassDef(self, node: ast.ClassDef) -> None:
         if node.keywords:
             raise unsupported("A metaclass here", "Define the class outside the compiled function.")
-        bases, cell = tuple(map(self.value, node.bases)), journal().new({})
+        bases, cell = tuple(map(self.value, node.bases)), current_journal().new({})
         frame = Frame(scope_of(node).bound, self.frame.find, self.frame.function)
         # Methods see the scope around the class, not its body.
         frame.enclosing = lambda name: (
@@ -339,7 +345,7 @@ class Walker(Expressions):
         cell["__class__"] = types.new_class(
             node.name, bases, None, lambda space: space.update(entries)
         )
-        self._decorated(node, journal().new(cell["__class__"]))
+        self._decorated(node, current_journal().new(cell["__class__"]))
 
     def Import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -350,7 +356,7 @@ class Walker(Expressions):
     def ImportFrom(self, node: ast.ImportFrom) -> None:
         names = [alias.name for alias in node.names]
         package = (
-            {"__package__": journal().load(self.frame.function.globals, "__package__")}
+            {"__package__": current_journal().load(self.frame.function.globals, "__package__")}
             if node.level
             else {}
         )

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.trace.context import journal
-from ad.trace.registry import IMPLEMENTATIONS, dispatch, implements
+from ad.trace.context import current_journal
+from ad.trace.hooks import hooks
+from ad.trace.registry import OVERLOADS, dispatch
 from ad.trace.values.tracers import Array, Tracer, number_dtype
 
 
@@ -37,9 +38,9 @@ class Complex:
     def __getattr__(self, name: str) -> Any:
         if name == "dtype":
             return np.result_type(number_dtype(self.real), np.complex64)
-        if attribute := IMPLEMENTATIONS.get(f"ndarray@{name}"):
+        if attribute := OVERLOADS.get(f"ndarray@{name}"):
             return dispatch(attribute, self)
-        if method := IMPLEMENTATIONS.get(f"ndarray.{name}"):
+        if method := OVERLOADS.get(f"ndarray.{name}"):
             return functools.partial(dispatch, method, self)
         raise AttributeError(f"{self.stands_for.__name__!r} object has no attribute {name!r}")
 
@@ -71,7 +72,7 @@ class ComplexArray(Complex):
         return dispatch(map, paired, self.real, self.imag)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        dispatch(IMPLEMENTATIONS["<complex store>"], self, index, value)
+        dispatch(hooks.store_complex, self, index, value)
 
 
 def define_operator(name: str, ufunc: Any) -> None:
@@ -81,12 +82,13 @@ def define_operator(name: str, ufunc: Any) -> None:
         setattr(ComplexArray, f"__i{name}__", lambda x, y: dispatch(ufunc, x, y, out=x))
 
 
-@implements("<complex>")
 def paired(real: Any, imag: Any) -> Any:
     """The complex value that consists of these very parts."""
     if not isinstance(real, Tracer) and not isinstance(imag, Tracer):
         return assembled(real, imag)
-    made = journal().new(object.__new__(ComplexArray if isinstance(real, Array) else Complex))
+    made = current_journal().new(
+        object.__new__(ComplexArray if isinstance(real, Array) else Complex)
+    )
     vars(made).update(real=real, imag=imag)
     return made
 
@@ -101,3 +103,6 @@ def is_complex_dtype(x: Any) -> bool:
     if isinstance(x, type):
         return issubclass(x, (complex, np.complexfloating))
     return isinstance(x, np.dtype) and x.kind == "c"
+
+
+hooks.make_complex = paired

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ad.ir import Value
-from ad.trace.context import journal
+from ad.trace.context import current_journal
 from ad.trace.journal import MISSING, WHOLE, poke
 from ad.trace.values.complex import Complex, assembled
 from ad.trace.values.merge_types import (
@@ -25,7 +25,7 @@ from ad.trace.values.merge_types import (
     Spec,
 )
 from ad.trace.values.objects import Opaque, uninitialised
-from ad.trace.values.tracers import Array, Optional, Tracer, solid
+from ad.trace.values.tracers import Array, MaybeAbsent, Tracer, force
 
 Builder = Callable[[Iterator[Any]], Any]
 
@@ -38,7 +38,7 @@ class Text(Opaque):
     def __init__(self, function: Callable[..., str], *args: Any) -> None:
         self.values, rebuild = defer(args)
         self.render = lambda data: function(*rebuild(data))
-        journal().new(self)
+        current_journal().new(self)
 
 
 def text(function: Callable[..., str], *args: Any) -> str | Text:
@@ -55,10 +55,10 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
         return lambda data: [next(data) for _ in more]
 
     def visit(x: Any) -> Builder:
-        if isinstance(x, Optional) and x.other is None:
+        if isinstance(x, MaybeAbsent) and x.other is None:
             flag, inner = take(x.flag), visit(x.value)
             return lambda data: _present(flag(data)[0], inner(data))
-        x = solid(x)
+        x = force(x)
         if isinstance(x, Tracer):
             part, convert = take(x.value), np.array if isinstance(x, Array) else _scalar(x.weak)
             return lambda data: convert(part(data)[0])
@@ -71,7 +71,9 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
         if isinstance(x, Text):
             part, render = take(*x.values), x.render
             return lambda data: render(part(data))
-        if isinstance(x, list) and isinstance(rows := solid(journal().load(x, WHOLE)), Rows):
+        if isinstance(x, list) and isinstance(
+            rows := force(current_journal().load(x, WHOLE)), Rows
+        ):
             part, element = take(*rows.read()), rows.element
             return lambda data: unpack(element, *part(data))
         if isinstance(x, (tuple, list)):

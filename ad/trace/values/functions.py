@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any
 
 from ad.errors import TraceError
-from ad.trace.context import MAX_CALLS, MAX_DEPTH, current, journal
+from ad.trace.context import MAX_CALLS, MAX_DEPTH, current, current_journal
 from ad.trace.journal import MISSING
 from ad.trace.registry import dispatch
 from ad.trace.values.objects import Opaque
@@ -29,7 +29,7 @@ class Frame:
     ) -> None:
         self.bound, self.outer, self.function, self.declared = bound, find, function, declared
         self.is_trusted, self.file = function.is_trusted, function.file
-        self.variables: dict[str, Any] = journal().new({})
+        self.variables: dict[str, Any] = current_journal().new({})
         self.node: Any = None  # What is being run.
         self.enclosing = self.find  # How the functions defined here find their variables.
         self.consume: Any = None  # In a generator, where its items go.
@@ -90,7 +90,7 @@ class Closure(Opaque):
             bound[spec.vararg.arg] = tuple(args[len(names) :])
         elif len(args) > len(names):
             self._reject(f"takes {len(names)} positional arguments but {len(args)} were given")
-        extra = journal().new({}) if spec.kwarg else {}
+        extra = current_journal().new({}) if spec.kwarg else {}
         keywords = [a.arg for a in (*spec.args, *spec.kwonlyargs)] if kwargs else ()
         for name, value in kwargs.items():
             if name in keywords and name in bound:

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad.trace.context import Restart, current, journal
-from ad.trace.registry import IMPLEMENTATIONS, dispatch
+from ad.trace.context import Restart, current, current_journal
+from ad.trace.hooks import hooks
+from ad.trace.registry import dispatch
 
 
 def made_keyed(container: Any, node: Any = None) -> Any:
     """What stands for a dict or set that the program has just made, at `node` if not by a call."""
     context, site = current(), (current().site(), node)
-    context.origins[id(journal().new(container))] = site
-    if site not in context.lessons.hashed:
+    context.origins[id(current_journal().new(container))] = site
+    if site not in context.hints.hashed:
         return container
-    context.has_packed_boldly = True
-    return dispatch(IMPLEMENTATIONS["<hashed>"], container)
+    context.has_packed_speculatively = True
+    return dispatch(hooks.make_hash_table, container)
 
 
 def retry_hashed(container: Any) -> None:
     context = current()
     site = context.origins.get(id(container))
-    if site and context.lessons.is_bold and site not in context.lessons.hashed:
-        context.lessons.hashed.add(site)
+    if site and context.hints.speculative_packing and site not in context.hints.hashed:
+        context.hints.hashed.add(site)
         raise Restart
 
 

@@ -11,11 +11,11 @@ from ad.ops import indexing
 from ad.ops.effects import checked_index
 from ad.ops.elementwise import minimum
 from ad.ops.window import Window
-from ad.trace.context import current, journal
+from ad.trace.context import current, current_journal
 from ad.trace.journal import WHOLE, Poison, clock
 from ad.trace.values.merge_types import NOW, Broken, Listed, Rows, enlist, evened
 from ad.trace.values.specialise import as_index, retry_knowing, static
-from ad.trace.values.tracers import solid, wrap_size
+from ad.trace.values.tracers import force, wrap_size
 from ad.trace.values.unify import Unifier
 
 MANY = 64  # More copies of a number than this are packed from the start.
@@ -23,7 +23,7 @@ MANY = 64  # More copies of a number than this are packed from the start.
 
 def contents(x: Any) -> Any:
     """A tuple of the items, or `Rows`."""
-    return x if isinstance(x, tuple) else solid(journal().load(x, WHOLE))
+    return x if isinstance(x, tuple) else force(current_journal().load(x, WHOLE))
 
 
 def is_packed(x: Any) -> bool:
@@ -37,10 +37,10 @@ def length(x: Any) -> Size:
 
 def holding(items: Any, *sources: Any) -> list[Any]:
     """A new list with these contents, whose items may be those of the lists `sources`."""
-    made = journal().new([])
-    journal().restate(made, WHOLE, items)
+    made = current_journal().new([])
+    current_journal().restate(made, WHOLE, items)
     for source in sources:
-        journal().inherit(made, source, added=True)
+        current_journal().inherit(made, source, added=True)
     return made
 
 
@@ -51,7 +51,7 @@ def copy_of(x: Any) -> list[Any]:
 
 def _unlike(problem: str, owner: Any = None) -> Poison:
     """What may help is to keep apart the items of the list `owner`, or to unroll the loops here."""
-    loops, packed_by = list(current().loops.values()), journal().retries.get(id(owner))
+    loops, packed_by = list(current().loops.values()), current_journal().retries.get(id(owner))
 
     def retry() -> None:
         current().outside.unpack()
@@ -84,13 +84,13 @@ def pack(owner: Any, *parts: Any) -> list[Rows]:
 
 def _stand_for_items(made: Any, x: Any) -> None:
     """`made` may be any like item of the list `x`, and so be in any other list that shares one."""
-    book = journal()
-    for member in list(book.members[id(x)].values()):
+    journal = current_journal()
+    for member in list(journal.members[id(x)].values()):
         if type(member) is type(made):
-            book.pair(made, member)
-            for owner in list(book.owners[id(member)].values()):
+            journal.pair(made, member)
+            for owner in list(journal.owners[id(member)].values()):
                 if owner is not x:
-                    book.enlist(owner, made)
+                    journal.enlist(owner, made)
 
 
 def item_at(x: Any, index: Any) -> Any:
@@ -104,13 +104,13 @@ def item_at(x: Any, index: Any) -> Any:
         x = holding(())
         (items,) = pack(x, items)
     item = items.item(checked_index(as_value(position), items.length))
-    book = journal()
+    journal = current_journal()
     for _, made in items.element.holders(item, NOW):
         _stand_for_items(made, x)
-        book.enlist(x, made)
-        book.retries[id(made)] = _unlike("changes an item of a list in place", x).retry
+        journal.enlist(x, made)
+        journal.retries[id(made)] = _unlike("changes an item of a list in place", x).retry
         if is_copy:  # With the index known, a write would reach the item itself.
-            book.before_write[id(made)] = lambda: retry_knowing(as_value(position))
+            journal.before_write[id(made)] = lambda: retry_knowing(as_value(position))
     return item
 
 
@@ -121,35 +121,35 @@ def set_item(x: Any, index: Any, item: Any) -> None:
     ):
         changed = list(items)
         changed[static(wrap_size(position), "An index into a list of Python objects")] = item
-        return journal().write(x, WHOLE, tuple(changed))
+        return current_journal().write(x, WHOLE, tuple(changed))
     rows, new = pack(x, items, (item,))
     at = checked_index(as_value(position), rows.length)
     columns = [
         indexing.write(column, Window.row(column.shape, at), indexing.row(one, 0))
         for column, one in map(evened, rows.read(), new.columns)
     ]
-    journal().write(x, WHOLE, Rows(rows.element, columns))
+    current_journal().write(x, WHOLE, Rows(rows.element, columns))
 
 
 def update_item(x: Any, index: Any, mutate: Callable[[Any], Any], rebind: bool = False) -> None:
     """Call `mutate` on an item, and if `rebind` put its result in the item's place."""
-    position, book = as_index(index), journal()
+    position, journal = as_index(index), current_journal()
     if not is_packed(x) and (isinstance(position, int) or not can_pack(x)):
-        result = mutate(solid(item_at(x, index)))
+        result = mutate(force(item_at(x, index)))
         return set_item(x, index, result) if rebind else None
     (rows,) = pack(x, contents(x))
-    item = solid(rows.item(checked_index(as_value(position), rows.length)))
+    item = force(rows.item(checked_index(as_value(position), rows.length)))
     mutable = [holder for _, holder in rows.element.holders(item, NOW)]
-    if mutable and id(x) in book.repeats:
+    if mutable and id(x) in journal.repeats:
         _unlike("list holds one object several times, and that is changed in place", x).fail()
     for made in mutable:
         _stand_for_items(made, x)
-    book.restate(x, WHOLE, rows)
+    journal.restate(x, WHOLE, rows)
     result = mutate(item)
-    was_plain = id(x) not in book.repeats
+    was_plain = id(x) not in journal.repeats
     set_item(x, index, result if rebind else item)
     if was_plain and (result is item or not rebind):  # It only went back to its own place.
-        book.repeats.discard(id(x))
+        journal.repeats.discard(id(x))
 
 
 def extend(x: Any, more: Any) -> None:
@@ -161,8 +161,10 @@ def extend(x: Any, more: Any) -> None:
         if (most := getattr(x, "maxlen", None)) is not None:
             kept = minimum(as_value(rows.length), most)
             rows = _window(rows, as_size(rows.length - kept), 1, as_size(kept))
-        return journal().write(x, WHOLE, rows)
-    journal().write(x, WHOLE, (*items, *more))  # A bounded deque drops its oldest items itself.
+        return current_journal().write(x, WHOLE, rows)
+    current_journal().write(
+        x, WHOLE, (*items, *more)
+    )  # A bounded deque drops its oldest items itself.
 
 
 def append(x: Any, item: Any) -> None:
@@ -172,7 +174,7 @@ def append(x: Any, item: Any) -> None:
 def window_of(x: Any, start: Size, step: int, size: Size) -> list[Any]:
     """A slice of a list, whose bounds are already clamped."""
     made = holding((), x)
-    journal().restate(made, WHOLE, _window(pack(made, contents(x))[0], start, step, size))
+    current_journal().restate(made, WHOLE, _window(pack(made, contents(x))[0], start, step, size))
     return made
 
 
@@ -195,5 +197,5 @@ def pop_end(x: Any, end: int) -> Any:
         else indexing.read(c, Window.part(c.shape, 0, 1, shorter))
         for c in rows.read()
     ]
-    journal().write(x, WHOLE, Rows(rows.element, columns))
+    current_journal().write(x, WHOLE, Rows(rows.element, columns))
     return item

@@ -32,14 +32,14 @@ from ad.ir import (
 from ad.ops import indexing
 from ad.ops.elementwise import cast, maximum
 from ad.ops.window import Window
-from ad.trace.context import journal
+from ad.trace.context import current_journal
 from ad.trace.journal import MISSING, Changes, Packed, Poison, poke
 from ad.trace.values.complex import is_complex, paired
 from ad.trace.values.objects import Opaque, empty_like
 from ad.trace.values.tracers import (
     Array,
     Box,
-    Optional,
+    MaybeAbsent,
     number_value,
     wrap,
 )
@@ -53,11 +53,11 @@ class Case:
 
     def load(self, holder: Any, key: Any) -> Any:
         change = self.changes.get((id(holder), key))
-        return change[2] if change else journal().load(holder, key)
+        return change[2] if change else current_journal().load(holder, key)
 
     def keys(self, holder: Any) -> tuple[Any, ...]:
         added = (key for at, key in self.changes if at == id(holder))
-        keys = dict.fromkeys((*journal().keys(holder), *added))
+        keys = dict.fromkeys((*current_journal().keys(holder), *added))
         return tuple(key for key in keys if self.load(holder, key) is not MISSING)
 
 
@@ -123,7 +123,7 @@ class Choice(Opaque):
 
     def __init__(self, options: tuple[Any, ...], code: Value) -> None:
         self.options, self.code = options, code
-        journal().new(self)
+        current_journal().new(self)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,7 +216,7 @@ class Record(Spec):
         items = [part.lift(values) for part in self.parts]
         if self.keys is None:
             return tuple.__new__(type(self.example), items)
-        made = journal().new(empty_like(self.example))
+        made = current_journal().new(empty_like(self.example))
         for key, item in zip(self.keys, items):
             poke(made, key, item)
         return made
@@ -248,7 +248,7 @@ class Maybe(Spec):
     def lift(self, values: Iterator[Value]) -> Any:
         flag, value = next(values), self.inner.lift(values)
         return (
-            Optional(flag, value, self.other)
+            MaybeAbsent(flag, value, self.other)
             if flag.const is None
             else value
             if flag.const
@@ -262,7 +262,7 @@ class Maybe(Spec):
 
 def presence(x: Any, other: Any) -> tuple[Value, Any]:
     """Whether `x` is something else than `other`, and what."""
-    if type(x) is Optional and type(x.other) is type(other):
+    if type(x) is MaybeAbsent and type(x.other) is type(other):
         return x.flag, x.value
     return FALSE if x is other else TRUE, x
 
@@ -396,18 +396,18 @@ def enlist(
     With `added`, the contents join those that the list has already.
     """
     if isinstance(contents_spec, Listed) and isinstance(contents, tuple):
-        book = journal()
+        journal = current_journal()
         members = [m for item in contents for _, m in contents_spec.element.holders(item, case)]
         # An object from before the loop that is being traced goes in on every trip.
-        since = max((r.start for r in book.regions if added and r.is_loop), default=-1)
-        held = set(book.members[id(holder)]) if added else set()
+        since = max((r.start for r in journal.regions if added and r.is_loop), default=-1)
+        held = set(journal.members[id(holder)]) if added else set()
         for member in members:
-            same = {id(member): member, **book.peers.get(id(member), {})}
-            if not (held.isdisjoint(same) and book.is_newer(member, since)):
-                book.repeats.add(id(holder))
+            same = {id(member): member, **journal.peers.get(id(member), {})}
+            if not (held.isdisjoint(same) and journal.is_newer(member, since)):
+                journal.repeats.add(id(holder))
             held.add(id(member))
             for other in same.values():
-                book.enlist(holder, other)
+                journal.enlist(holder, other)
 
 
 def is_same(a: Any, b: Any) -> bool:

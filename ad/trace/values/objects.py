@@ -12,7 +12,7 @@ from ad.trace.journal import MISSING, SEQUENCES, Packed, Poison
 from ad.trace.registry import is_foreign
 from ad.trace.values.tracers import (
     Array,
-    Optional,
+    MaybeAbsent,
     Tracer,
     is_number,
     python_type,
@@ -37,7 +37,7 @@ def _is_record_class(cls: Any) -> bool:
         or f"{cls.__module__}.{cls.__name__}" == "argparse.Namespace"
     ):
         return True
-    if issubclass(cls, (Opaque, Tracer, Packed, Value, Poison, Optional, type, enum.Enum)):
+    if issubclass(cls, (Opaque, Tracer, Packed, Value, Poison, MaybeAbsent, type, enum.Enum)):
         return False
     if cls.__flags__ & _IMMUTABLE_TYPE:  # Written in C, so its state is out of sight.
         return False

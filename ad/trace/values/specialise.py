@@ -14,11 +14,11 @@ from ad.ops.effects import check, marker
 from ad.ops.elementwise import cast
 from ad.ops.indexing import known
 from ad.trace.context import Restart, current
+from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING
-from ad.trace.registry import implements
 from ad.trace.values.keys import retry_hashed
 from ad.trace.values.merge_types import Choice
-from ad.trace.values.tracers import Array, Optional, Tracer, python_type, solid, wrap
+from ad.trace.values.tracers import Array, MaybeAbsent, Tracer, force, python_type, wrap
 
 FEW_KEYS = 16  # A loop of more trips than this is not unrolled just to know its keys.
 
@@ -32,7 +32,7 @@ def _origins(value: Value) -> tuple[list[Op], list[Value]]:
         op = value.op
         if value.const is not None:
             continue
-        if op is None or value in current().outside.pins or op.prim is marker:
+        if op is None or value in current().outside.specialisations or op.prim is marker:
             leaves.append(value)
         elif op.prim is not check and op.has_effect:
             leaves.append(value)
@@ -48,7 +48,7 @@ def depends_on_data(value: Value) -> bool:
     """Whether no unrolling or specialising can make `value` known."""
     context = current()
     return any(
-        v not in context.outside.pins and not (v.op is None and v.block in context.loops)
+        v not in context.outside.specialisations and not (v.op is None and v.block in context.loops)
         for v in _origins(value)[1]
     )
 
@@ -68,12 +68,15 @@ def resolve(value: Value, what: str = "This value", softly: bool = False) -> Any
     """
     context = current()
     ops, leaves = _origins(value)
-    pins = context.outside.pins
+    specialisations = context.outside.specialisations
     loops = [context.loops[v.block] for v in leaves if v.op is None and v.block in context.loops]
     if softly:
         if any(op.blocks or any(v.shape for v in op.results) for op in ops):
             return None
-        if not all(v in pins and v.op is None and pins[v].is_settled() for v in leaves):
+        if not all(
+            v in specialisations and v.op is None and specialisations[v].should_specialise()
+            for v in leaves
+        ):
             return None
     elif depends_on_data(value):
         context.outside.unpack()
@@ -81,17 +84,16 @@ def resolve(value: Value, what: str = "This value", softly: bool = False) -> Any
     elif loops:
         min(loops, key=lambda loop: len(loop.site)).unroll(_not_known(what))
         raise _not_known(what)
-    evaluator = Evaluator({v: v.dtype.type(pins[v].fix(v)) for v in leaves})
+    evaluator = Evaluator({v: v.dtype.type(specialisations[v].fix(v)) for v in leaves})
     with np.errstate(all="ignore"):
         for op in ops:
             evaluator.op(op)
     return evaluator[value]
 
 
-@implements("<static>")
 def static(x: Any, what: str = "This value") -> Any:
     """`x` with every tracer in it replaced by a NumPy or Python value."""
-    x = solid(x)
+    x = force(x)
     if type(x) in (tuple, list):
         return type(x)(static(item, what) for item in x)
     if isinstance(x, Choice):
@@ -105,7 +107,7 @@ def static(x: Any, what: str = "This value") -> Any:
 
 def as_key(container: Any, key: Any) -> Any:
     """`key` as Python can hash it, unless that is impossible or would unroll a long loop."""
-    key, loops = solid(key), current().loops
+    key, loops = force(key), current().loops
     if type(key) is tuple:
         return tuple(as_key(container, part) for part in key)
     if isinstance(key, Tracer):
@@ -117,7 +119,7 @@ def as_key(container: Any, key: Any) -> Any:
 
 def present(entries: dict[Any, Any]) -> dict[Any, Any]:
     """`entries` without the keys that only another path has set. Which those are must be known."""
-    unsure = {k: x for k, x in entries.items() if isinstance(x, Optional) and x.other is MISSING}
+    unsure = {k: x for k, x in entries.items() if isinstance(x, MaybeAbsent) and x.other is MISSING}
     if any(depends_on_data(x.flag) for x in unsure.values()):
         retry_hashed(entries)
     absent = {k for k, x in unsure.items() if not static(wrap(x.flag), "The set of a dict's keys")}
@@ -135,7 +137,7 @@ def retry_knowing(value: Value) -> None:
 
 def as_index(x: Any) -> Size:
     """What `operator.index` gives, as an int or an int64 value."""
-    x = solid(x)
+    x = force(x)
     if not isinstance(x, Tracer):
         if isinstance(x, (int, np.integer)) or hasattr(x, "__index__"):
             return int(x.__index__())
@@ -151,7 +153,7 @@ def keep_integers(value: Value) -> None:
     context = current()
     leaves = [v for v in _origins(value)[1] if v.is_float]
     if leaves and all(v in context.outside.floated for v in leaves):
-        context.lessons.integers.update(context.outside.floated[v] for v in leaves)
+        context.hints.integers.update(context.outside.floated[v] for v in leaves)
         raise Restart
 
 
@@ -162,3 +164,6 @@ def as_extent(x: Any) -> Size:
         settled = resolve(size, softly=True)
         return size if settled is None else int(settled)
     return size
+
+
+hooks.static = static

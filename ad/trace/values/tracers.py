@@ -14,9 +14,10 @@ from ad.ir import BOOL, FLOAT, INT, Shape, Size, Value, constant
 from ad.ops import indexing
 from ad.ops.effects import require
 from ad.ops.window import Window
-from ad.trace.context import journal
+from ad.trace.context import current_journal
+from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING, Poison, clock
-from ad.trace.registry import IMPLEMENTATIONS, dispatch
+from ad.trace.registry import OVERLOADS, dispatch
 
 WEAK_DTYPES = {bool: BOOL, int: INT, float: FLOAT}
 PYTHON_TYPES = {dtype: kind for kind, dtype in WEAK_DTYPES.items()}
@@ -40,9 +41,9 @@ class Tracer:
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Any:
-        if attribute := IMPLEMENTATIONS.get(f"ndarray@{name}"):
+        if attribute := OVERLOADS.get(f"ndarray@{name}"):
             return dispatch(attribute, self)
-        if method := IMPLEMENTATIONS.get(f"ndarray.{name}"):
+        if method := OVERLOADS.get(f"ndarray.{name}"):
             return functools.partial(dispatch, method, self)
         if name.startswith("_") or not hasattr(python_type(self), name):
             raise AttributeError(f"{python_type(self).__name__!r} object has no attribute {name!r}")
@@ -72,13 +73,13 @@ class Tracer:
         return int(self._static())
 
     def __bool__(self) -> bool:
-        return bool(dispatch(IMPLEMENTATIONS["<static>"], dispatch(bool, self)))
+        return bool(dispatch(hooks.static, dispatch(bool, self)))
 
     def __hash__(self) -> int:
         return hash(self._static())
 
     def _static(self) -> Any:
-        return IMPLEMENTATIONS["<static>"](self)
+        return hooks.static(self)
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.sizes) or ''}>"
@@ -115,7 +116,7 @@ class Box:
     def __init__(self, value: Value, writeable: bool = True) -> None:
         self.value: Any = value
         self.writeable = writeable
-        journal().new(self)
+        current_journal().new(self)
 
 
 class Array(Tracer):
@@ -130,7 +131,7 @@ class Array(Tracer):
 
     @property
     def value(self) -> Value:
-        return self.within(solid(self.box.value))
+        return self.within(force(self.box.value))
 
     def within(self, contents: Value) -> Value:
         """This array, were its box to hold `contents`."""
@@ -150,18 +151,18 @@ class Array(Tracer):
         """Set, or add to, every element. `value` is a scalar or has our shape, and our dtype."""
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
-        wholes = [solid(self.box.value)]
+        wholes = [force(self.box.value)]
         for step in self.path[:-1]:
             wholes.append(_follow(wholes[-1], step))
         for step, whole in reversed(list(zip(self.path or [self.sizes], wholes))):
             if isinstance(step, Window):
                 value = indexing.write(whole, step, value, mode)
             else:
-                value = indexing.reshape(indexing.expand(value, step), whole.shape)
+                value = indexing.reshape(indexing.broadcast_scalar(value, step), whole.shape)
                 value = whole + value if mode == "add" else value
             mode = "set"
         if value is not wholes[0]:  # A write that changes nothing leaves any alias as it was.
-            journal().write(self.box, "value", value)
+            current_journal().write(self.box, "value", value)
 
     def __len__(self) -> int:
         return operator.index(dispatch(len, self))
@@ -176,7 +177,7 @@ def _follow(value: Value, step: Any) -> Value:
     return indexing.read(value, step) if isinstance(step, Window) else indexing.reshape(value, step)
 
 
-class Optional:
+class MaybeAbsent:
     """`value` where `flag` holds; elsewhere `other`, which is None, MISSING or a `Poison`."""
 
     def __init__(self, flag: Value, value: Any, other: Any) -> None:
@@ -190,19 +191,19 @@ class Optional:
         return self.other.error()
 
 
-def solid(x: Any, keep_none: bool = False) -> Any:
+def force(x: Any, keep_none: bool = False) -> Any:
     """`x` ready for use: a poisoned value fails now, and an absent one at run time."""
-    while type(x) is Optional and not (keep_none and x.other is None):
-        require(x.flag, Optional(x.flag, None, x.other).error)
+    while type(x) is MaybeAbsent and not (keep_none and x.other is None):
+        require(x.flag, MaybeAbsent(x.flag, None, x.other).error)
         x = x.value
     if type(x) is Poison:
         x.fail()
     return x
 
 
-def passable(x: Any) -> Any:
+def force_unless_none(x: Any) -> Any:
     """`x` fit to be stored or passed on, which a poisoned or None value is."""
-    return x if type(x) is Poison else solid(x, keep_none=True)
+    return x if type(x) is Poison else force(x, keep_none=True)
 
 
 def wrap(value: Value, weak: bool = False) -> Any:
@@ -255,13 +256,13 @@ def adopt(x: Any) -> Any:
     if isinstance(x, np.ndarray) and is_supported(x.dtype):
         return Array(Box(constant(x)))
     if isinstance(x, (np.ndarray, complex, np.complexfloating)) and np.iscomplexobj(x):
-        return dispatch(IMPLEMENTATIONS["<complex>"], adopt(x.real), adopt(x.imag))
+        return dispatch(hooks.make_complex, adopt(x.real), adopt(x.imag))
     if isinstance(x, tuple) and x:
         items = [adopt(item) for item in x]
         if any(map(operator.is_not, items, x)):
             return tuple.__new__(type(x), items)
-    elif isinstance(x, (list, dict, set)) and id(x) not in journal().births:
-        journal().new(x)
+    elif isinstance(x, (list, dict, set)) and id(x) not in current_journal().births:
+        current_journal().new(x)
         for key in range(len(x)) if isinstance(x, list) else x if isinstance(x, dict) else ():
             x[key] = adopt(x[key])  # type: ignore[index]
     return x

@@ -9,7 +9,7 @@ from ad.trace.context import active, current
 from ad.trace.journal import WHOLE, Journal, poke
 from ad.trace.values.merge_types import Number, Rows
 from ad.trace.values.objects import empty_like, is_holder
-from ad.trace.values.tracers import passable, solid, wrap
+from ad.trace.values.tracers import force, force_unless_none, wrap
 
 #: Told of each mutable object and its copy.
 Observer = Callable[[Any, Any], None]
@@ -33,7 +33,7 @@ def map_leaves(
     in it; or None. An object that occurs twice is copied once. A packed list counts as one array
     for each of its columns.
     """
-    book, copies = any_journal(), {}  # type: ignore[var-annotated]
+    journal, copies = any_journal(), {}  # type: ignore[var-annotated]
 
     def visit(x: Any, place: Any) -> Any:
         if isinstance(x, tuple):
@@ -49,11 +49,15 @@ def map_leaves(
         if not is_holder(x) or isinstance(x, set):
             return function(x, place)
         if id(x) not in copies:
-            made = copies[id(x)] = book.new(empty_like(x))
-            for key in book.keys(x):
-                item = book.load(x, key)
+            made = copies[id(x)] = journal.new(empty_like(x))
+            for key in journal.keys(x):
+                item = journal.load(x, key)
                 inner = place if in_module(place) and not in_module((x, key)) else (x, key)
-                poke(made, key, visit(solid(item) if key is WHOLE else passable(item), inner))
+                poke(
+                    made,
+                    key,
+                    visit(force(item) if key is WHOLE else force_unless_none(item), inner),
+                )
             if observe:
                 observe(x, made)
         return copies[id(x)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from ad.ir import BOOL, FALSE, Size, Type, Value
 from ad.ir.builder import is_open
-from ad.trace.context import current, journal
+from ad.trace.context import current, current_journal
 from ad.trace.journal import MISSING, WHOLE, Poison
 from ad.trace.registry import lookup
 from ad.trace.values.complex import is_complex
@@ -39,7 +39,7 @@ from ad.trace.values.objects import describe, is_holder
 from ad.trace.values.packing import MAX_OPTIONS
 from ad.trace.values.tracers import (
     Array,
-    Optional,
+    MaybeAbsent,
     Tracer,
     is_number,
     is_weak,
@@ -65,7 +65,7 @@ class Unifier:
             return Broken(poison)
         if all(is_same(first, x) for x in values) and self._outlives(first, packed):
             return Same(first)
-        absences = [x.other if type(x) is Optional else x for x in values]
+        absences = [x.other if type(x) is MaybeAbsent else x for x in values]
         for other in (MISSING, *(x for x in absences if type(x) is Poison), None):
             if any(x is other for x in absences):
                 split = [(case, *presence(x, other)) for case, x in xs]
@@ -138,9 +138,9 @@ class Unifier:
             return x.const is not None or is_open(x)
         if isinstance(x, Tracer):
             return x.serial < self.start
-        if isinstance(x, Optional):
+        if isinstance(x, MaybeAbsent):
             return is_open(x.flag) and self._outlives(x.value, packed)
-        return not journal().is_newer(x, self.start)
+        return not current_journal().is_newer(x, self.start)
 
     def _is_option(self, x: Any) -> bool:
         fixed = str, enum.Enum, type, np.dtype, np.ufunc, Closure, FunctionType
@@ -198,21 +198,21 @@ def _is_vector(items: tuple[Any, ...]) -> bool:
 
 
 def _varies(size: Size) -> bool:
-    return isinstance(size, Value) and size not in current().outside.pins
+    return isinstance(size, Value) and size not in current().outside.specialisations
 
 
 def _may_pad() -> bool:
     """Whether to pack items of unequal lengths. Should the trace then fail, it is tried without."""
-    current().has_packed_boldly |= current().lessons.is_bold
-    return current().lessons.is_bold
+    current().has_packed_speculatively |= current().hints.speculative_packing
+    return current().hints.speculative_packing
 
 
 def _pin_if_equal(sizes: Sequence[Any]) -> None:
     """Axes of different inputs that are equal in this call: compile for that very length."""
-    pins = current().outside.pins
-    if len({pins[n].example if n in pins else n for n in sizes}) == 1:
-        for n in (n for n in sizes if n in pins):
-            pins[n].fix(n)
+    specialisations = current().outside.specialisations
+    if len({specialisations[n].example if n in specialisations else n for n in sizes}) == 1:
+        for n in (n for n in sizes if n in specialisations):
+            specialisations[n].fix(n)
         current().settle()
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.ir import Op, Primitive, Type, Value, bind
-from ad.ops.effects import ordered_host, pure_host
+from ad.ops.effects import is_ordered, pure_host
 from ad.ops.elementwise import cos, sin
 from ad.ops.indexing import Samples, zeros_like
 from ad.transforms.autodiff.subroutine import Subroutine, transposed
@@ -28,7 +28,7 @@ class Ruled(Primitive):
     def evaluate(self, *args: Any, count: int, **attrs: Any) -> tuple[Any, ...]:
         return args[:count]
 
-    def expand(self, *args: Value, count: int, **attrs: Any) -> list[Value]:
+    def decompose(self, *args: Value, count: int, **attrs: Any) -> list[Value]:
         return list(args[:count])
 
 
@@ -57,7 +57,7 @@ class Rule(NamedTuple):
 
     @property
     def calls_python(self) -> bool:
-        return any(op.prim in (ordered_host, pure_host) for op in self.body.block.walk())
+        return any(is_ordered(op) or op.prim is pure_host for op in self.body.block.walk())
 
 
 class _Custom(Ruled):
@@ -114,10 +114,10 @@ class _CustomVjp(_Custom):
         rule, moves, captured = self._tangents(op, tangents)
         return transposed(lambda g: rule.body.emit(g, captured), op.results)(moves)
 
-    def is_linear(self, op: Op, active: list[bool]) -> bool:
+    def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return True
 
-    def transpose(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
+    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         rule, _, captured = self._unpack(op, active)
         return [None] * len(op.results) + rule.body.emit(filled(cotangents, op.results), captured)
 

@@ -8,7 +8,7 @@ from ad.ir import Block, Cond, Loop, Op, Step, Value, cond, loop, state
 from ad.ir.builder import open_axes
 from ad.ops.bounds import form_of, is_index
 from ad.ops.effects import marker
-from ad.ops.indexing import conform, expand, zeros_like
+from ad.ops.indexing import broadcast_scalar, conform, zeros_like
 from ad.transforms.autodiff.activity import Activity, tangents_of
 from ad.transforms.rewriter import Rewriter
 
@@ -25,7 +25,9 @@ class _Forward(Rewriter):
 
     def dense(self, direction: int, old: Value) -> Value:
         tangent = self.tangents[direction].get(old)
-        return zeros_like(self[old]) if tangent is None else expand(tangent, self[old].shape)
+        return (
+            zeros_like(self[old]) if tangent is None else broadcast_scalar(tangent, self[old].shape)
+        )
 
     def _slots(self, olds: Sequence[Value]) -> list[Slot]:
         return [(d, k) for d, on in enumerate(self.active) for k, v in enumerate(olds) if v in on]
@@ -54,7 +56,7 @@ class _Forward(Rewriter):
                 continue
             for old, result, tangent in zip(op.results, results, tangents_of(new, tangents)):
                 if tangent is not None and old in active:
-                    known[old] = expand(tangent, result.shape)
+                    known[old] = broadcast_scalar(tangent, result.shape)
             state.line = op.line
         return results
 
@@ -96,7 +98,11 @@ def push_forward(
     """
     line, activity = state.line, Activity(block.ops, outputs)
     seeds = [
-        {x: expand(d, x.shape) for x, d in zip(inputs, direction, strict=True) if d is not None}
+        {
+            x: broadcast_scalar(d, x.shape)
+            for x, d in zip(inputs, direction, strict=True)
+            if d is not None
+        }
         for direction in directions
     ]
     forward = _Forward([activity.of(seed) for seed in seeds], seeds)

@@ -14,7 +14,7 @@ from ad.ir import Block, Cond, Loop, Op, Step, Value, building, cond, loop, para
 from ad.ir.builder import open_axes, splice, type_of
 from ad.ops.effects import marker
 from ad.ops.elementwise import cast, mul0
-from ad.ops.indexing import Scatter, compose, conform, conformer, reader, row, window_of, zeros_like
+from ad.ops.indexing import Scatter, compose, conform, conform_p, read_p, row, window_of, zeros_like
 from ad.transforms.autodiff.activity import Activity, tangents_of
 from ad.transforms.autodiff.notes import Note, note
 from ad.transforms.autodiff.sum_loops import add_slopes, running_total
@@ -23,7 +23,7 @@ from ad.transforms.remat.checkpoint import bracket, opening, recompute
 from ad.transforms.remat.segments import Segments, keeping
 from ad.transforms.tape.cotangents import Cotangents
 from ad.transforms.tape.footprint import Footprint
-from ad.transforms.tape.residuals import is_small, volatile_arrays
+from ad.transforms.tape.residuals import arrays_updated_in_place, is_small
 from ad.transforms.tape.storage import Tape
 
 
@@ -33,7 +33,7 @@ class Pullback:
     `ops` are already emitted, and `inputs` are results of markers among them. Their loops and conds
     gain tapes in place, which stay within `memory` bytes if that is given.
 
-    A primitive supplies its own pullback by saying that it `is_linear`: its `transpose` may use any
+    A primitive supplies its own pullback by saying that it `has_vjp`: its `transpose` may use any
     argument or result of the op, and emit anything. Any other op has its `jvp` reversed.
     """
 
@@ -112,8 +112,8 @@ class Pullback:
     def _primitive(self, op: Op, sums: Cotangents) -> None:
         active = [arg in self.active for arg in op.args]
         cotangents = [sums.take(result) for result in op.results]
-        if op.prim.is_linear(op, active):
-            for arg, term in zip(op.args, op.prim.transpose(op, cotangents, active)):
+        if op.prim.has_vjp(op, active):
+            for arg, term in zip(op.args, op.prim.vjp(op, cotangents, active)):
                 sums.add(arg, term)
             return
         # Only the part of the rule that does not depend on these stand-ins stays alive.
@@ -170,11 +170,11 @@ class Pullback:
             if budget and len(loops) > 1:
                 budget = budget._replace(share=budget.share // 2)
                 self._reserved = budget.share
-        volatile, ops = volatile_arrays(op), list(op.body.ops)
+        updated_in_place, ops = arrays_updated_in_place(op), list(op.body.ops)
 
         def reverse(outputs: Sequence[Value], cotangents: Sequence[Value]) -> list[Value]:
             trip = Pullback(ops, list(starts), outputs, budget)
-            trip.tape.volatile, trip._early = volatile, cotangents[1:]
+            trip.tape.updated_in_place, trip._early = updated_in_place, cotangents[1:]
             return trip(cotangents)
 
         self._slopes[op] = add_slopes(op, position, starts, reverse), starts
@@ -190,7 +190,7 @@ class Pullback:
             sums.add(value, total)
 
     def _loop(self, op: Loop, sums: Cotangents) -> None:
-        self.tape.volatile |= volatile_arrays(op)
+        self.tape.updated_in_place |= arrays_updated_in_place(op)
         on = [carry in self.active for carry in op.carries]
         carries, nexts, inits, finals = (
             list(compress(values, on)) for values in (op.carries, op.nexts, op.inits, op.finals)
@@ -253,11 +253,11 @@ class Pullback:
 
 def _pass_through_view(op: Op, sums: Cotangents) -> bool:
     """Hand the sparse cotangent of a view to its base, without making it dense."""
-    if op.prim not in (reader, conformer, marker) or op.result in sums.dense:
+    if op.prim not in (read_p, conform_p, marker) or op.result in sums.dense:
         return False
-    if op.prim is reader and not window_of(op).is_injective:
+    if op.prim is read_p and not window_of(op).is_injective:
         return False
     for window, part in sums.sparse.pop(op.result).items():
-        window = compose(window_of(op), window) if op.prim is reader else window
+        window = compose(window_of(op), window) if op.prim is read_p else window
         sums.add(op.args[0], Scatter(window, part))
     return True

@@ -9,7 +9,7 @@ from ad.ir.builder import open_axes
 from ad.ops.bounds import form_of, is_index
 from ad.ops.effects import check
 from ad.ops.elementwise import add, subtract
-from ad.ops.indexing import reader, window_of, writer
+from ad.ops.indexing import read_p, window_of, write_p
 
 
 def _step_of(x: Value, op: Loop) -> int | None:
@@ -62,10 +62,10 @@ class Carries:
         carry = x = self.op.carries[k]
         if open_axes(carry) or carry.dtype == BOOL:
             return
-        reads = [user for user in self.users[x] if user and user.prim is reader and x.shape]
+        reads = [user for user in self.users[x] if user and user.prim is read_p and x.shape]
         chain, users = {}, [user for user in self.users[x] if user not in reads]
         while len(users) == 1 and (link := users[0]) is not None:
-            position = link.args.index(x) if link.prim in (add, subtract, writer) else None
+            position = link.args.index(x) if link.prim in (add, subtract, write_p) else None
             if position is None or (position and link.prim is not add):
                 return
             if link.result.shape != carry.shape:
@@ -74,7 +74,7 @@ class Carries:
             users = self.users[x]
         if users != [None] or x is not self.op.nexts[k]:
             return
-        if all(link.prim is writer for link in chain) and self._own_rows(carry, [*chain, *reads]):
+        if all(link.prim is write_p for link in chain) and self._own_rows(carry, [*chain, *reads]):
             self.row_wise.add(carry)
         elif reads or any(link.attrs.get("mode") == "set" for link in chain):
             return

@@ -17,7 +17,7 @@ from ad.ir import Block, Op, Primitive, Value, made_by
 from ad.ir.analysis import users_of
 from ad.ops.convolution import convolve, convolve_transposed
 from ad.ops.elementwise import add, less, less_equal, maximum, select
-from ad.ops.indexing import is_intact, read, reader, window_of
+from ad.ops.indexing import is_intact, read, read_p, window_of
 from ad.ops.pooling import max_pool, pool_place
 from ad.ops.reduction import reduce_sum, reduction
 from ad.ops.simplify import number
@@ -54,7 +54,7 @@ def _is_plain(op: Op) -> bool:
 
 def _per_channel(x: Value) -> Value | None:
     """If `x` is a view that varies only from channel to channel, the value for each."""
-    if not ((view := made_by(x, reader)) and is_intact(x)):
+    if not ((view := made_by(x, read_p)) and is_intact(x)):
         return None
     window, others = window_of(view), [axis for axis in range(x.ndim) if axis != 1]
     if window.gathers or not set(others) <= set(window.idle_axes):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 
+from ad.config import is_verifying
 from ad.ir import Block, Cond, Loop, Op, Primitive, Value, eliminate_dead_code, verify
 from ad.transforms.optimise.conv_epilogues import fuse_epilogues
 from ad.transforms.optimise.fission.apply import hoist, hoist_nests
@@ -25,26 +25,26 @@ class _Expander(RowCarrier):
             return super().op(op)
         if op.blocks:
             return self.inline(op.blocks[0], self.all(op.args))
-        results = op.prim.expand(*self.all(op.args), **op.attrs)
+        results = op.prim.decompose(*self.all(op.args), **op.attrs)
         if results is None:
             return super().op(op)
         self.changed = True
         return [results] if isinstance(results, Value) else results
 
 
-def expand(block: Block) -> Block:
+def decompose(block: Block) -> Block:
     """Replace markers, custom rules and composite ops by what they stand for."""
     while True:
         expander = _Expander()
         block = expander.function(block)
-        composite = any(type(op.prim).expand is not Primitive.expand for op in block.walk())
+        composite = any(type(op.prim).decompose is not Primitive.decompose for op in block.walk())
         if not (expander.changed and composite):
             return block
 
 
 PASSES: list[Pass] = [
     eliminate_dead_code,
-    expand,
+    decompose,
     eliminate_dead_code,
     fuse_epilogues,
     eliminate_dead_code,
@@ -61,7 +61,7 @@ def run(passes: Iterable[Pass], block: Block) -> Block:
     """Apply passes in order, verifying after each if `AD_VERIFY` is set."""
     for transform in passes:
         block = transform(block)
-        if os.environ.get("AD_VERIFY", "0") not in ("", "0"):
+        if is_verifying():
             verify(block, transform.__name__)
     return block
 

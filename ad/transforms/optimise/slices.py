@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ad.ir import Block, Op, Value, bind, eliminate_dead_code
 from ad.ir.analysis import users_of
 from ad.ops.elementwise import Elementwise
-from ad.ops.indexing import expand, read, reader, window_of
+from ad.ops.indexing import broadcast_scalar, read, read_p, window_of
 from ad.ops.window import Window, estimate
 from ad.transforms.rewriter import Rewriter
 
@@ -33,7 +33,7 @@ def slice_early(block: Block) -> Block:
 
 def _slice(user: Op | None, x: Value) -> list[Window]:
     """The window of `user`, if it takes a fixed block of `x` whose rows are contiguous."""
-    if user is None or user.prim is not reader or user.args[0] is not x:
+    if user is None or user.prim is not read_p or user.args[0] is not x:
         return []
     window = window_of(user)
     fixed = all(start.const is not None for start in window.starts) and all(
@@ -57,9 +57,9 @@ class _Slicer(Rewriter):
         )
 
     def op(self, op: Op) -> Sequence[Value]:
-        if op.prim is reader and op.args[0].op in self.slices:
+        if op.prim is read_p and op.args[0].op in self.slices:
             return [self.parts[op.args[0], window_of(op)]]
         for window in self.slices.get(op, ()):
             part = bind(op.prim, [self._part(x, window) for x in op.args], op.attrs)[0]
-            self.parts[op.result, window] = expand(part, self.shape(window.shape))
+            self.parts[op.result, window] = broadcast_scalar(part, self.shape(window.shape))
         return super().op(op)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ad.ir import Block, Op, Value, eliminate_dead_code
 from ad.ir.analysis import users_of
 from ad.ops.bounds import at_most
-from ad.ops.indexing import window_of, writer
+from ad.ops.indexing import window_of, write_p
 from ad.ops.lowering_hints import padded
 from ad.ops.window import Window, estimate
 from ad.transforms.rewriter import Rewriter
@@ -34,7 +34,7 @@ def gather_stencils(block: Block) -> Block:
 
 def _adds_shifted(op: Op) -> bool:
     """Whether `op` adds an array to most of another."""
-    if op.prim is not writer or op.attrs["mode"] != "add" or op.args[1].ndim != op.result.ndim:
+    if op.prim is not write_p or op.attrs["mode"] != "add" or op.args[1].ndim != op.result.ndim:
         return False
     window, shape = window_of(op), op.result.shape
     margins = (max(min(_MARGIN, n // 2), n // 8) if isinstance(n, int) else _MARGIN for n in shape)

@@ -14,7 +14,7 @@ from ad.errors import Recompile, TraceError
 from ad.ir import TRUE, Block, Cond, Loop, Op, Value, state
 from ad.ir.analysis import walk
 from ad.ir.builder import appending, dim, inserting
-from ad.ops.effects import Failure, check, ordered_host, require
+from ad.ops.effects import Failure, acts, check, is_ordered, require
 from ad.ops.elementwise import Elementwise
 from ad.transforms.remat.snapshots import requirements
 from ad.transforms.tape.footprint import Footprint, emitted, is_constant, split
@@ -80,7 +80,7 @@ def allot(loops: Sequence[Loop], footprint: Footprint, budget: Budget) -> dict[L
         limit = share = int(min(most[op], fair))
         left -= share
         # A bet that is only about speed must be one that can be settled on entry.
-        if share > CACHED and (most[op] > share or is_foreseen(op, footprint)):
+        if share > CACHED and (most[op] > share or size_known_on_entry(op, footprint)):
             limit = CACHED if _outruns_memory(op, footprint) else share
         if most[op] <= limit:
             continue
@@ -94,7 +94,7 @@ def allot(loops: Sequence[Loop], footprint: Footprint, budget: Budget) -> dict[L
 def _outruns_memory(op: Loop, footprint: Footprint) -> bool:
     """Whether running a trip again is faster than sending its tape to main memory and back."""
     inside = list(op.body.walk())
-    if any(isinstance(x, Loop) or x.prim is ordered_host for x in inside):
+    if any(isinstance(x, Loop) or is_ordered(x) for x in inside):
         return False
     blocks = [op.body, *(block for x in inside for block in x.blocks)]
     taped = sum(size_in_bytes(value) for block in blocks for value in footprint.tape.taped[block])
@@ -113,7 +113,7 @@ def _restart_unless(test: Value) -> None:
     check(TRUE, test, failure=failure)
 
 
-def is_foreseen(op: Loop, footprint: Footprint) -> bool:
+def size_known_on_entry(op: Loop, footprint: Footprint) -> bool:
     """Whether the size of the tape is known before the loop starts."""
     return not any(n.op is op for term in footprint.of(op) for n in term)
 
@@ -123,7 +123,7 @@ def _bet(outer: Loop, footprint: Footprint, share: int) -> None:
     for op in [op for op in walk([outer]) if isinstance(op, Loop)]:
         if footprint.ceiling(footprint.of(op)) <= share:
             continue
-        if is_foreseen(op, footprint):
+        if size_known_on_entry(op, footprint):
             with inserting(op):
                 _restart_unless(emitted(footprint.of(op)) <= share)
             if op is outer:
@@ -139,12 +139,12 @@ def bets(ops: Iterable[Op]) -> list[Op]:
     return [op for op in walk(ops) if op.prim is check and op.attrs["failure"].key is _restart]
 
 
-def settle_bets(function: Block) -> bool:
+def hoist_guards(function: Block) -> bool:
     """Move ahead of all effects the checks that may restart `function`; False if one cannot be."""
     exposed: list[Op] = []
     has_acted = False
     for outer in function.ops:
-        has_acted = has_acted or any(map(_acts, walk([outer])))
+        has_acted = has_acted or any(map(acts, walk([outer])))
         exposed += bets([outer]) if has_acted else []
     needed, pending = dict.fromkeys(exposed), list(exposed)
     while pending:
@@ -165,7 +165,3 @@ def settle_bets(function: Block) -> bool:
             op.result.block = function
         function.ops[:0] = moved
     return True
-
-
-def _acts(op: Op) -> bool:
-    return op.prim is ordered_host and not getattr(op.attrs["function"], "raises", False)

@@ -15,7 +15,7 @@ from ad.transforms.tape.cotangents import Cotangents
 class _Bracket(Primitive):
     """Two of these with one `token` enclose a stretch. They compute nothing, and die unused."""
 
-    total = repeatable = False
+    speculatable = pure = False
 
     def infer(self, token: object) -> list[Any]:
         return []

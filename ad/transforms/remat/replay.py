@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ad.ir import TRUE, Block, Cond, Loop, Op, Step, Value, cond, loop
 from ad.ir.builder import open_axes
-from ad.ops.effects import ordered_host
+from ad.ops.effects import is_ordered
 from ad.ops.indexing import conform
 from ad.transforms.rewriter import Rewriter
 from ad.transforms.tape.storage import Tape, restored
@@ -27,7 +27,7 @@ class Replay(Rewriter):
 
     def _survey(self, op: Op) -> bool:
         self._owners.update(dict.fromkeys(op.blocks, op))
-        if op.prim is ordered_host:
+        if is_ordered(op):
             self._record(op.results)
             return bool(op.results)
         if any([self._survey(inner) for block in op.blocks for inner in list(block.ops)]):
@@ -57,7 +57,7 @@ class Replay(Rewriter):
         return conform(record[0], shape)
 
     def op(self, op: Op) -> Sequence[Value]:
-        if op.prim is ordered_host:
+        if is_ordered(op):
             return [self._recall(result) for result in op.results]
         if isinstance(op, Cond) and op in self._steered:
             then, otherwise = op.blocks

@@ -40,7 +40,7 @@ from ad.ops.elementwise import cast, equal, maximum, minimum, select
 from ad.ops.indexing import conform, read, row
 from ad.ops.window import Window
 from ad.transforms.remat.binomial import Schedule
-from ad.transforms.remat.budget import Budget, is_foreseen
+from ad.transforms.remat.budget import Budget, size_known_on_entry
 from ad.transforms.remat.replay import Replay
 from ad.transforms.remat.snapshots import Snapshots, requirements
 from ad.transforms.rewriter import Rewriter
@@ -67,7 +67,9 @@ class Segments:
         self.nested = any(footprint.of(x) for x in list(op.body.walk()) if isinstance(x, Loop))
         self.total, self.trip_size = footprint.of(op), footprint.of_block(op.body)
         self.state_size = self.snapshots.size(self.nexts)
-        self.foreseen = is_foreseen(op, footprint) and not split(self.state_size, op.body)[1]
+        self.foreseen = (
+            size_known_on_entry(op, footprint) and not split(self.state_size, op.body)[1]
+        )
         self.template = self._template()
         self.columns, self.largest = self._first_pass()
 

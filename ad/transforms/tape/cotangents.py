@@ -6,7 +6,7 @@ import itertools
 
 from ad.ir import Value
 from ad.ops.elementwise import cast
-from ad.ops.indexing import Scatter, empty, expand, uniform, write, zeros_like
+from ad.ops.indexing import Scatter, broadcast_scalar, empty, uniform, write, zeros_like
 from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window, estimate, is_static
 
@@ -38,7 +38,7 @@ class Cotangents:
             term = reduce_sum(term)
         if not uniform(term).shape and uniform(term).const == 0:
             return
-        term = expand(cast(term, value.dtype), value.shape)
+        term = broadcast_scalar(cast(term, value.dtype), value.shape)
         self.dense[value] = self.dense[value] + term if value in self.dense else term
 
     def take(self, value: Value) -> Value | None:

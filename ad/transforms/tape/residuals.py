@@ -16,13 +16,13 @@ from ad.ir.analysis import walk
 from ad.ir.builder import dim, open_axes
 from ad.ops.effects import barrier, check, marker, stop_gradient
 from ad.ops.elementwise import Elementwise
-from ad.ops.indexing import conformer, counting, reader, reshaper, resize, window_of, writer
+from ad.ops.indexing import conform_p, iota_p, read_p, reshape_p, resize, window_of, write_p
 from ad.ops.linalg.matmul import matmul
 from ad.ops.reduction import reduction
 from ad.ops.window import estimate, is_static
 from ad.transforms.mincut import Network
 
-VIEWS = reader, reshaper, conformer, marker, stop_gradient, barrier
+VIEWS = read_p, reshape_p, conform_p, marker, stop_gradient, barrier
 SMALL = 32  # Keeping an array of this many elements is a constant cost.
 LARGE = 256  # Larger arrays that a branch needs are kept only on the trips that take it.
 VECTOR = 64  # Work on fewer bytes than this takes just as long.
@@ -52,13 +52,13 @@ def local_sizes(value: Value, block: Block) -> list[Value]:
     return [n for n in value.shape if isinstance(n, Value) and n.block is block]
 
 
-def volatile_arrays(loop: Loop) -> set[Value]:
+def arrays_updated_in_place(loop: Loop) -> set[Value]:
     """The arrays in `loop` that a trip may produce in less time than it takes to copy them."""
     found: set[Value] = set()
     for op in walk([loop]):
         if isinstance(op, Loop):
             made = op.carries + (op.finals if op is not loop else [])
-        elif isinstance(op, Cond) or op.prim in (writer, resize):
+        elif isinstance(op, Cond) or op.prim in (write_p, resize):
             made = op.results
         else:
             made = op.results if op.prim in VIEWS and op.args[0] in found else []
@@ -73,7 +73,7 @@ def _reads_little(op: Op) -> bool:
     return window_of(op).gathers or any(n not in part for n in whole if n != 1)
 
 
-def is_spent(op: Op) -> bool:
+def is_redundant_check(op: Op) -> bool:
     """Whether `op` is a check that, having passed once, can be replaced by its value.
 
     A check also stops what uses it from leaving a loop that may have no trips, unless the value
@@ -85,18 +85,18 @@ def is_spent(op: Op) -> bool:
     return block is not None and (not block.is_loop or op.args[0].block is block)
 
 
-def _recompute_cost(value: Value, volatile: Collection[Value]) -> float:
+def _recompute_cost(value: Value, updated_in_place: Collection[Value]) -> float:
     op = value.op
     if op is None or op.blocks or op.prim is dim or len(op.results) > 1 or open_axes(value):
         return math.inf
-    if op.prim is reader and op.args[0] in volatile and _reads_little(op):
+    if op.prim is read_p and op.args[0] in updated_in_place and _reads_little(op):
         # Keeping the array instead of the elements would make a linear program quadratic.
         return math.inf
-    if op.prim in VIEWS or op.prim is counting or is_spent(op):
-        return size_in_bytes(value) if op.prim is reader and window_of(op).gathers else 0
+    if op.prim in VIEWS or op.prim is iota_p or is_redundant_check(op):
+        return size_in_bytes(value) if op.prim is read_p and window_of(op).gathers else 0
     if isinstance(op.prim, Elementwise):
         return size_in_bytes(value) * math.ceil(op.prim.cost)
-    if op.prim is check or (op.prim is writer and value not in volatile):
+    if op.prim is check or (op.prim is write_p and value not in updated_in_place):
         return size_in_bytes(value)
     if op.prim is reduction:
         return size_in_bytes(op.args[0])
@@ -109,14 +109,17 @@ def work_of(op: Op) -> float:
     """The time that `op` takes in place, in the units of `BYTE`. Scalars fill no vector."""
     if op.blocks or op.prim is dim or not op.results:
         return 0
-    if op.prim is writer or op.prim is resize:
+    if op.prim is write_p or op.prim is resize:
         return max(size_in_bytes(op.args[1]), VECTOR)
     cost = _recompute_cost(op.result, ())
     return cost and max(cost, cost * VECTOR / max(size_in_bytes(op.result), 1))
 
 
 def choose_residuals(
-    block: Block, wanted: Iterable[Value], volatile: Collection[Value], kept: Collection[Value] = ()
+    block: Block,
+    wanted: Iterable[Value],
+    updated_in_place: Collection[Value],
+    kept: Collection[Value] = (),
 ) -> Residuals:
     """The cheapest way to have the `wanted` values of `block` again. `kept` ones are free."""
     index = block.params[0] if block.is_loop else None
@@ -126,20 +129,20 @@ def choose_residuals(
 
     def borrowed(value: Value) -> bool:
         """An arm keeps these itself: its loop would keep them on every trip."""
-        return index is None and value in volatile and is_large(value)
+        return index is None and value in updated_in_place and is_large(value)
 
     # An arm's tape is written whichever arm runs, whereas it recomputes only when it runs itself.
     wanted, price = local(wanted), BYTE if block.is_loop else 2 * BYTE
     network, pending, seen = Network(), list(wanted), dict.fromkeys(wanted)
     while pending:
         value = pending.pop()
-        cost = _recompute_cost(value, volatile) if value.block is block else math.inf
+        cost = _recompute_cost(value, updated_in_place) if value.block is block else math.inf
         network.supply[value, "made"] = cost
         taping = 0 if value in kept else price * size_in_bytes(value)
         network.connect((value, "made"), (value, "had"), taping)
         needs = [(n, "had") for n in local(local_sizes(value, block))]
         if value.op and cost < math.inf:
-            args = value.op.args[:1] if is_spent(value.op) else value.op.args
+            args = value.op.args[:1] if is_redundant_check(value.op) else value.op.args
             needs += [(arg, "made") for arg in local(args)]
         for other, stage in needs:
             network.connect((other, "had"), (value, stage), math.inf)

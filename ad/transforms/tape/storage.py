@@ -22,7 +22,7 @@ from ad.ir.control import joined_type
 from ad.ops.indexing import conform, empty, read, reshape, resize, row, write
 from ad.ops.window import Window, elements, is_static
 from ad.transforms.rewriter import Rewriter
-from ad.transforms.tape.residuals import choose_residuals, is_large, is_spent, local_sizes
+from ad.transforms.tape.residuals import choose_residuals, is_large, is_redundant_check, local_sizes
 
 #: Emits a taped value, given the shape that it has in the backward pass.
 Fetch = Callable[[Value, Shape], Value]
@@ -32,7 +32,7 @@ class Tape:
     """Adds tapes to regions that are already emitted, in place, and never the same one twice."""
 
     def __init__(self) -> None:
-        self.volatile: set[Value] = set()
+        self.updated_in_place: set[Value] = set()
         #: How many taped loops are around the region at hand.
         self.depth = 0
         #: Values that take up tape only when their arm runs.
@@ -73,7 +73,9 @@ class Tape:
         kept: set[Value],
     ) -> list[Value]:
         wanted = eliminate_dead_code(draft).captures()
-        taped, recomputed = choose_residuals(block, wanted, self.volatile, kept - self.volatile)
+        taped, recomputed = choose_residuals(
+            block, wanted, self.updated_in_place, kept - self.updated_in_place
+        )
         self.wanted.update(wanted)
         line, waiting = state.line, dict.fromkeys(taped)
 
@@ -88,7 +90,7 @@ class Tape:
         # A taped array may have a recomputed size, so each is fetched at its first use.
         for op in recomputed:
             restore(op.args)
-            if is_spent(op):
+            if is_redundant_check(op):
                 rewriter.env[op.result] = rewriter[op.args[0]]
             else:
                 rewriter.run([op])
@@ -141,7 +143,7 @@ class Tape:
 
     def export(self, op: Cond, arm: Block, value: Value) -> Value:
         """A result of `op` that is `value` whenever `arm` runs."""
-        costly = value in self.volatile or (self.depth and is_large(value))
+        costly = value in self.updated_in_place or (self.depth and is_large(value))
         if value in arm.results and not costly:
             return self._exported.get((arm, value), op.results[arm.results.index(value)])
         return self.export_or_zero(op, arm, value)

@@ -11,7 +11,7 @@ from helpers.ir_programs import PROGRAMS, head, put
 from ad.errors import Recompile, TraceError
 from ad.ir import FLOAT, FOREVER, INT, Step, Type, cond, evaluate, loop, state
 from ad.ir.evaluator import Evaluator
-from ad.ops.effects import host
+from ad.ops.effects import host, ordered_host
 from ad.ops.elementwise import cast, sin, tanh
 from ad.ops.indexing import row, zeros
 from ad.ops.reduction import reduce_sum
@@ -93,7 +93,7 @@ def test_random_budgets_and_trip_counts(kind, rng):
 def test_recomputation_is_near_the_binomial_optimum(kind, trips, memory, monkeypatch):
     steps, held, evaluate_op = itertools.count(), [], Evaluator.op
 
-    def counting(self, op):
+    def iota_p(self, op):
         evaluate_op(self, op)
         if op.prim is sin:
             next(steps)
@@ -103,7 +103,7 @@ def test_recomputation_is_near_the_binomial_optimum(kind, trips, memory, monkeyp
     weights = run(chain(trips, kind), [X, A])
     with taking_notes() as notes:
         block = staged(vjp(chain(trips, kind), 2, memory), [X, A, *weights])
-    monkeypatch.setattr(Evaluator, "op", counting)
+    monkeypatch.setattr(Evaluator, "op", iota_p)
     evaluate(block, X, A, *weights)
     assert notes[0].segments and max(held) * 40 <= memory
     assert next(steps) - trips <= 1.5 * extra_steps(trips, max(held))
@@ -150,7 +150,7 @@ def test_calls_to_python_happen_once_at_any_depth():
         return np.cos(np.arange(size) + len(calls))
 
     def noise(size):
-        return reduce_sum(host(draw, [size], [Type(FLOAT, (None,))], ordered=True)[0])
+        return reduce_sum(host(draw, [size], [Type(FLOAT, (None,))], ordered_host)[0])
 
     def program(x, a):
         def outer(i, s):

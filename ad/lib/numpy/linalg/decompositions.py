@@ -17,7 +17,7 @@ from ad.ops.linalg import spectral, triangular
 from ad.ops.linalg.common import diagonal, each
 from ad.ops.linalg.matmul import swap_last
 from ad.ops.reduction import reduction
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.specialise import static
 from ad.trace.values.tracers import wrap
 
@@ -35,7 +35,7 @@ def _misaligned(m: int, n: int) -> ValueError:
     return ValueError(f"solve: the right-hand side has {m} rows, but the matrix has {n}")
 
 
-@native
+@intrinsic
 def matrices(a: Any, square: bool = True) -> Value:
     value = to_value(a)
     if value.ndim < 2:
@@ -46,17 +46,17 @@ def matrices(a: Any, square: bool = True) -> Value:
     return fit(value, (*value.shape[:-1], value.shape[-2]), _not_square) if square else value
 
 
-squares = native(lambda a: wrap(matrices(a)))
+squares = intrinsic(lambda a: wrap(matrices(a)))
 
 
-@native
+@intrinsic
 def for_each(function: Callable[..., Any], a: Any) -> tuple[Any, ...]:
     """Apply a function of one square IR matrix to a stack of them."""
     value = matrices(a)
     return tuple(map(wrap, each(function, value.ndim - 2, value)))
 
 
-@native
+@intrinsic
 def divided(function: Callable[..., Value], a: Any, b: Any) -> Any:
     """Apply a solver of IR matrices to stacks that broadcast. `b` may be one vector."""
     left, right = matrices(a), to_value(b)
@@ -100,18 +100,18 @@ def _inverse(a: Value) -> list[Value]:
 
 
 @implements("numpy.linalg.slogdet")
-@native
+@intrinsic
 def slogdet(a: Any) -> Any:
     return SlogdetResult(*for_each(triangular.signed_log_determinant, a))
 
 
 @implements("numpy.linalg.det")
-@native
+@intrinsic
 def det(a: Any) -> Any:
     return for_each(lambda x: [triangular.determinant(x)], a)[0]
 
 
-@native
+@intrinsic
 def flipped(a: Any, flip: Any = True) -> Any:
     return wrap(swap_last(matrices(a, square=False))) if static(flip) else a
 
@@ -124,7 +124,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return flipped(factor, upper)
 
 
-@native
+@intrinsic
 def _decompose(prim: Any, a: Any, **attrs: Any) -> tuple[Any, ...]:
     options = {key: bool(static(x)) for key, x in attrs.items()}
     return tuple(map(wrap, prim.of(matrices(a, square=not attrs), **options)))
@@ -190,13 +190,13 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
-@native
+@intrinsic
 def _pseudo_inverse(a: Any, tolerance: Any) -> tuple[Any, ...]:
     value = matrices(a, square=False)
     return tuple(map(wrap, spectral.pseudo_inverse(value, to_value(tolerance, value.dtype))))
 
 
-@native
+@intrinsic
 def epsilon(a: Any) -> float:
     return float(np.finfo(matrices(a, square=False).dtype).eps)
 

@@ -15,7 +15,7 @@ from ad.ops.elementwise import cast
 from ad.ops.indexing import read, reshape
 from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window, elements, estimate
-from ad.trace.registry import implements, native
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.specialise import static
 
 _FUSED = 4  # A matrix product with fewer rows, columns or terms is better off as a fused sum.
@@ -90,7 +90,7 @@ def _summed(terms: list[_Term], keep: list[Any], sizes: dict[Any, Size]) -> _Ter
 
 
 @implements("numpy.einsum")
-@native
+@intrinsic
 def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
     """Terms are multiplied in pairs, the pair with the smallest result first."""
     if not isinstance(args[0], str):
@@ -124,7 +124,7 @@ def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False
 
 
 @implements("numpy.tensordot", "numpy.linalg.tensordot")
-@native
+@intrinsic
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     (x, y), axes = operands(a, b), static(axes, "An axis")
     left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes

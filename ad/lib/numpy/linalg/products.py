@@ -15,7 +15,7 @@ from ad.ops.elementwise import cast
 from ad.ops.indexing import reshape, transpose
 from ad.ops.reduction import reduce_sum
 from ad.ops.window import elements
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 
 
 def _misaligned(m: int, n: int) -> ValueError:
@@ -58,7 +58,7 @@ def _dot(a: Value, b: Value) -> Value:
 
 
 @implements("numpy.matmul", "numpy.linalg.matmul")
-@native
+@intrinsic
 def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
     a, b = operands(x1, x2, dtype)
     if not (a.ndim and b.ndim):
@@ -71,14 +71,14 @@ def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
 
 
 @implements("numpy.dot", "ndarray.dot")
-@native
+@intrinsic
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     x, y = operands(a, b)
     return deliver(_dot(x, y), out) if x.ndim and y.ndim else dispatch(np.multiply, a, b, out=out)
 
 
 @implements("numpy.inner")
-@native
+@intrinsic
 def inner(a: Any, b: Any) -> Any:
     x, y = operands(a, b)
     if not (x.ndim and y.ndim):
@@ -86,7 +86,7 @@ def inner(a: Any, b: Any) -> Any:
     return deliver(contract(x, y, [x.ndim - 1], [y.ndim - 1]), None)
 
 
-@native
+@intrinsic
 def flat(x: Any) -> Any:
     value = to_value(x)
     return deliver(reshape(value, [elements(value.shape)]), None)

@@ -15,7 +15,7 @@ import numpy as np
 from ad.ir import FLOAT, INT, Type
 from ad.lib.convert import broadcast_shape, to_dtype, to_shape, to_value
 from ad.lib.numpy.random.generators import LEGACY, MODERN, PYTHON, named, on_generator
-from ad.trace.registry import dispatch, implements, native
+from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.tracers import wrap, wrap_size
 
 
@@ -31,7 +31,7 @@ def _caller(name: str) -> Callable[..., Any]:
     return call
 
 
-@native
+@intrinsic
 def draw(rng: Any, name: str, dtype: Any, shape: Any, /, *args: Any, **options: Any) -> Any:
     """The result of a method, of this dtype and shape. A shape of None means a Python number."""
     type_ = Type(to_dtype(dtype), () if shape is None else to_shape(shape))
@@ -39,7 +39,7 @@ def draw(rng: Any, name: str, dtype: Any, shape: Any, /, *args: Any, **options: 
     return wrap(value, weak=True) if shape is None else wrap(value)
 
 
-@native
+@intrinsic
 def common_size(size: Any, *parameters: Any) -> Any:
     """The `size` of a draw with these parameters, or None if it is one number."""
     shape = broadcast_shape(*(to_value(x).shape for x in parameters))
@@ -55,7 +55,7 @@ def _define(name: str, dtype: Any, *parameters: str) -> None:
     """A method that the host runs as it is."""
 
     @method(name)
-    @native
+    @intrinsic
     def apply(rng: Any, *args: Any, **options: Any) -> Any:
         given = dict(zip((*parameters, "size", "dtype"), args)) | options
         given["size"] = size = common_size(
@@ -247,7 +247,7 @@ def permuted(rng: Any, x: Any, *, axis: Any = None) -> Any:
     return np.ravel(x)[draw(rng, "permuted", INT, places.shape, places, axis=axis)]
 
 
-@native
+@intrinsic
 def _shuffled_positions(rng: Any, count: Any) -> Any:
     def shuffle(generator: Any, count: int) -> list[int]:
         positions = list(range(count))
@@ -268,7 +268,7 @@ def shuffle(rng: Any, x: Any, axis: int = 0) -> None:
 
 
 @method("seed", LEGACY, PYTHON)
-@native
+@intrinsic
 def seed(rng: Any, *args: Any, **options: Any) -> None:
     on_generator(_caller("seed"), [], rng, *args, **options)
 
@@ -277,7 +277,7 @@ def _global(name: str, spelling: str) -> None:
     """Functions of the legacy generator that are not simply its bound methods."""
 
     @implements(f"numpy.random.{name}")
-    @native
+    @intrinsic
     def apply(*args: Any, **options: Any) -> Any:
         return dispatch(getattr(named("numpy.random:mtrand")._rand, spelling), *args, **options)
 
@@ -288,7 +288,7 @@ for _name, _spelling in {"seed": "seed", "ranf": "random", "sample": "random"}.i
 
 def _python_method(name: str, dtype: Any) -> None:
     method(name, PYTHON)(
-        native(lambda rng, *args, **options: draw(rng, name, dtype, None, *args, **options))
+        intrinsic(lambda rng, *args, **options: draw(rng, name, dtype, None, *args, **options))
     )
 
 
@@ -331,7 +331,7 @@ def python_choice(rng: Any, seq: Any) -> Any:
     return seq[rng.randrange(len(seq))]
 
 
-@native
+@intrinsic
 def _positions(rng: Any, name: str, count: Any, *args: Any, k: Any, **options: Any) -> Any:
     def pick(generator: Any, count: int, *args: Any, **options: Any) -> Any:
         return getattr(generator, name)(range(count), *args, **options)

@@ -20,9 +20,9 @@ import numpy as np
 from ad.errors import TraceError
 from ad.ir import FLOAT, INT, Type, Value
 from ad.ir.builder import is_open
-from ad.ops.effects import host
-from ad.trace.context import current, journal
-from ad.trace.registry import IMPLEMENTATIONS, implements, native
+from ad.ops.effects import draw_p, host, ordered_host
+from ad.trace.context import current, current_journal
+from ad.trace.registry import OVERLOADS, implements, intrinsic
 from ad.trace.values.deferred import defer
 from ad.trace.values.objects import Opaque
 from ad.trace.values.tracers import is_number
@@ -39,7 +39,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-@native
+@intrinsic
 def named(name: str) -> Any:
     module, _, attribute = name.partition(":")
     return getattr(importlib.import_module(module), attribute)
@@ -53,7 +53,7 @@ class Made(Opaque):
 
     def __init__(self) -> None:
         self.slot = threading.local()
-        journal().new(self)
+        current_journal().new(self)
 
     def fetch(self) -> Any:
         return self.slot.value
@@ -62,7 +62,7 @@ class Made(Opaque):
         return (self.fetch,)
 
     def __getattr__(self, name: str) -> Any:
-        if method := IMPLEMENTATIONS.get(f"{self.prefix}.{name}"):
+        if method := OVERLOADS.get(f"{self.prefix}.{name}"):
             return functools.partial(method, self)
         if name.startswith("_") or not hasattr(named(self.prefix), name):
             raise AttributeError(
@@ -135,9 +135,7 @@ def on_generator(
         return function(fetch() if fetch else seed, *plain, **options)
 
     call.__name__ = function.__name__
-    if addresses:
-        call.in_kernel = "fill"  # type: ignore[attr-defined]
-    return host(call, [*addresses, *values], types, ordered=True)
+    return host(call, [*addresses, *values], types, draw_p if addresses else ordered_host)
 
 
 def _call_depth() -> int:
@@ -149,7 +147,7 @@ def _call_depth() -> int:
 
 def _constructor(name: str, prefix: str) -> None:
     @implements(name)
-    @native
+    @intrinsic
     def construct(seed: Any = None, **options: Any) -> Any:
         made, real = _made_class(prefix)(), named(name)
         slot = made.slot

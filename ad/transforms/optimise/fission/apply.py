@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from ad.ir import Block, Loop, Op, Size, Step, Value, as_size, as_value, eliminate_dead_code, loop
 from ad.ir.builder import open_axes
 from ad.ops.elementwise import minimum
-from ad.ops.indexing import read, row, window_of, writer
+from ad.ops.indexing import read, row, window_of, write_p
 from ad.transforms.optimise.fission.batch import Batcher
 from ad.transforms.optimise.fission.plan import Fission, plan
 from ad.transforms.optimise.stack_to_carry import RowCarrier
@@ -69,7 +69,7 @@ class _Hoister(RowCarrier):
         for late in f.late:
             if late in f.links:
                 k = f.links[late][0]
-                if late.prim is writer:
+                if late.prim is write_p:
                     totals[k] = batch.update(totals[k], late)
                 else:
                     totals[k] = late.prim(totals[k], batch.total(*f.terms(late)))

@@ -11,26 +11,26 @@ from ad.ops.bounds import at_most, form_after, is_index
 from ad.ops.effects import check
 from ad.ops.elementwise import Elementwise, add, select
 from ad.ops.indexing import (
+    broadcast_scalar,
     conform,
-    conformer,
-    expand,
+    conform_p,
     iota,
     read,
-    reader,
+    read_p,
     reshape,
-    reshaper,
+    reshape_p,
     spread,
     transpose,
     window_of,
     write,
-    writer,
+    write_p,
 )
 from ad.ops.linalg.matmul import matmul, swap_last
 from ad.ops.reduction import reduce_sum, reduction
 from ad.ops.window import Window, elements
 from ad.transforms.rewriter import Rewriter
 
-_RULES = check, conformer, matmul, reader, reduction, reshaper, writer
+_RULES = check, conform_p, matmul, read_p, reduction, reshape_p, write_p
 
 
 def can_batch(op: Op, depth: int) -> bool:
@@ -40,7 +40,7 @@ def can_batch(op: Op, depth: int) -> bool:
         return isinstance(size, int) or size.block is None or size.block.depth < depth
 
     # The window in which a scalar is written is the shape of no value.
-    shaped = (*op.args, *op.results, *([window_of(op)] if op.prim is writer else ()))
+    shaped = (*op.args, *op.results, *([window_of(op)] if op.prim is write_p else ()))
     if not all(fixed(n) for x in shaped for n in x.shape):
         return False
     inner = [each for block in op.blocks for each in block.ops]
@@ -55,7 +55,7 @@ def can_batch(op: Op, depth: int) -> bool:
 
 def _is_harmless(op: Op) -> bool:
     """Whether an op of a branch may run on the trips that do not take the branch."""
-    if op.prim is reader or op.prim is writer:
+    if op.prim is read_p or op.prim is write_p:
         window = window_of(op)
         spans = zip(map(window.span, range(len(window.starts))), op.args[0].shape)
         return all(s and at_most(0, s[0]) and at_most(s[1], n, 1) for s, n in spans)
@@ -108,7 +108,7 @@ class Batcher(Rewriter):
         if x in self.steps:
             return new + self.steps[x] * iota(full, axis)
         if x not in self.batched:
-            return spread(new, [axis], full) if x.shape else expand(new, full)
+            return spread(new, [axis], full) if x.shape else broadcast_scalar(new, full)
         return new if x.shape else read(new, Window.along([axis], full))
 
     def _operand(self, x: Value, shape: Shape) -> Value:
@@ -147,7 +147,7 @@ class Batcher(Rewriter):
         if op.prim is check and op.args[0] in self.steps:
             self.steps[op.result] = self.steps[op.args[0]]
             args = [self._operand(x, ()) for x in (op.args[1], *op.args[1:])]
-            passed = expand(bind(check, args, op.attrs)[0], [self.size])
+            passed = broadcast_scalar(bind(check, args, op.attrs)[0], [self.size])
             return select(reduction(passed, kind="minimum", axes=(0,)), self[op.args[0]], -1)
         if any(x in self.batched for x in op.args) or form_after(op.prim.name, op.args) is None:
             return None
@@ -163,7 +163,7 @@ class Batcher(Rewriter):
     def _map(self, op: Op) -> Value:
         shape = op.result.shape
         result = bind(op.prim, [self._operand(x, shape) for x in op.args], op.attrs)[0]
-        return expand(result, self._full(shape))
+        return broadcast_scalar(result, self._full(shape))
 
     def _read(self, op: Op, x: Value, *operands: Value) -> Value:
         source = self.lift(x) if self.varies(x) else self[x]
@@ -249,7 +249,7 @@ def summed_products(x: Value, fuel: int = 6) -> list[Op]:
         return []
     if op.prim is matmul:
         return [op] if x.ndim == 2 else []
-    terms = op.args if op.prim is add else op.args[:1] if op.prim in (reader, reshaper) else []
+    terms = op.args if op.prim is add else op.args[:1] if op.prim in (read_p, reshape_p) else []
     found = [
         each for term in terms if term.block is x.block for each in summed_products(term, fuel - 1)
     ]

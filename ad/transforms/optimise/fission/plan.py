@@ -14,7 +14,7 @@ from ad.ir import TRUE, Loop, Op, Value
 from ad.ir.analysis import reachable, walk
 from ad.ops.bounds import is_index
 from ad.ops.effects import check
-from ad.ops.indexing import conformer, reader, reshaper, window_of, writer
+from ad.ops.indexing import conform_p, read_p, reshape_p, window_of, write_p
 from ad.ops.linalg.matmul import matmul
 from ad.ops.reduction import reduction
 from ad.ops.window import estimate
@@ -24,7 +24,7 @@ from ad.transforms.optimise.carries import Carries
 from ad.transforms.optimise.fission.batch import can_batch, summed_products
 
 _LEAST_SAVING, _LEAST_TRIPS = 4, 8
-_VIEWS = reader, reshaper, conformer
+_VIEWS = read_p, reshape_p, conform_p
 
 
 def _passing_cost(x: Value) -> float:
@@ -80,7 +80,7 @@ class Fission(Carries):
         if op.args and op.args[0] in self.row_wise and op not in self.links:
             return False
         large = [x for x in self.terms(op) if not (self._is_early(x) or is_small(x))]
-        if op.prim is reader and op.args[0] in large:
+        if op.prim is read_p and op.args[0] in large:
             kept = Counter(op.result.shape)
             return (
                 not window_of(op).gathers and Counter(n for n in large[0].shape if n != 1) <= kept
@@ -103,7 +103,7 @@ class Fission(Carries):
             return vectors(weights[0]) if weights and a.ndim == 2 else 0
         if not op.results:
             return 0
-        x = op.args[1] if op.prim is writer else op.args[0] if op.prim is reduction else op.result
+        x = op.args[1] if op.prim is write_p else op.args[0] if op.prim is reduction else op.result
         if op.prim in _VIEWS or not is_small(x) or (is_index(x) and op.prim is not check):
             return 0
         cost, size = getattr(op.prim, "cost", 1), estimate(x.shape)
@@ -113,8 +113,8 @@ class Fission(Carries):
         """What it costs that vectors run across trips, while memory holds rows together."""
         if op.prim is matmul:
             return estimate(op.args[0].shape) * estimate(op.result.shape[-1:])
-        if (op.prim is reader and op.args[0].block is not self.body) or op in self.links:
-            if op.prim in (reader, writer) and op.args[0].ndim > 1:
+        if (op.prim is read_p and op.args[0].block is not self.body) or op in self.links:
+            if op.prim in (read_p, write_p) and op.args[0].ndim > 1:
                 return 2 * estimate(window_of(op).shape)
         return 0
 

@@ -11,7 +11,7 @@ from typing import Any
 from ad.ir import Loop, Op, Size, Value
 from ad.ops.effects import check
 from ad.ops.elementwise import Elementwise
-from ad.ops.indexing import reader, reshaper, window_of, writer
+from ad.ops.indexing import read_p, reshape_p, window_of, write_p
 from ad.ops.linalg.matmul import matmul
 from ad.ops.reduction import reduction
 from ad.ops.window import Window, estimate, is_static
@@ -45,13 +45,13 @@ def operand_axes(op: Op, axis: int) -> list[int | None] | None:
         found = [None if axis == x.ndim - 1 else axis, None if axis == x.ndim - 2 else axis]
     elif prim is reduction:
         found = [[a for a in range(x.ndim) if a not in op.attrs["axes"]][axis]]
-    elif prim is reader:
+    elif prim is read_p:
         found = [source_axis(window_of(op), axis, x), *(axis if y.shape else None for y in rest)]
-    elif prim is writer:
+    elif prim is write_p:
         window = window_of(op)
         along = [r for r in range(len(window.shape)) if source_axis(window, r, x) == axis]
         found = [axis, *(along[0] if y.shape else None for y in rest)] if along else []
-    elif prim is reshaper and is_static(before := op.result.shape[:axis]):
+    elif prim is reshape_p and is_static(before := op.result.shape[:axis]):
         starts = (a for a in range(x.ndim) if is_static(x.shape[:a]))
         same = [a for a in starts if estimate(x.shape[:a]) == estimate(before)]
         found = [a for a in same if x.shape[a] == op.result.shape[axis]][:1]  # type: ignore[assignment]
@@ -128,7 +128,7 @@ class Slicing(Carries):
 
     def _visit(self, op: Op) -> None:
         carry, known = self.carry_of(op), [self.axes.get(x) for x in op.args]
-        if carry is not None and op.prim in (reader, writer):
+        if carry is not None and op.prim in (read_p, write_p):
             return self._access(op, carry, known)
         if carry is not None and op.args[self.links[op][1]] is carry:
             if (axis := self.axes.get(self.terms(op)[0])) is None:
@@ -149,7 +149,7 @@ class Slicing(Carries):
         """A read or a write of a shared carry, or an addition to part of a sum."""
         if carry in self.shared:
             axis = self._along(op)[self.shared[carry]]
-            if op.prim is reader:
+            if op.prim is read_p:
                 self.axes[op.result] = axis
         else:
             if self.axes.setdefault(carry, SUMMED) != SUMMED:

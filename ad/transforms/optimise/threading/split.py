@@ -29,18 +29,18 @@ from ad.ir import (
 from ad.ir.analysis import users_of
 from ad.ops.elementwise import minimum
 from ad.ops.indexing import (
+    broadcast_scalar,
     compose,
     empty,
-    expand,
     read,
-    reader,
+    read_p,
     reshape,
-    reshaper,
+    reshape_p,
     transpose,
     uniform,
     window_of,
     write,
-    writer,
+    write_p,
     zeros_like,
 )
 from ad.ops.lowering_hints import task
@@ -118,7 +118,7 @@ class _Sharer(RowCarrier):
             for other, count in self.plans.values()
             if isinstance(other, Slicing) and (other.size, count) == (plan.size, tasks)
         }
-        reads = (op and op.prim is reader and op.result.block in alike for op in self.users[final])
+        reads = (op and op.prim is read_p and op.result.block in alike for op in self.users[final])
         return uniform(init) is undefined(init.dtype) and all(reads)
 
     def loop(self, op: Loop) -> Sequence[Value]:
@@ -246,21 +246,23 @@ class _Part(Rewriter):
         args = [self._part(x, a, fuel) for x, a in zip(op.args, axes)]
         if axis == SUMMED:
             return bind(op.prim, args, op.attrs)[0]
-        if op.prim is reshaper:
+        if op.prim is reshape_p:
             return reshape(args[0], self._narrowed(op.result.shape, axis))
-        if op.prim is not reader and op.prim is not writer:
-            return expand(bind(op.prim, args, op.attrs)[0], self._narrowed(op.result.shape, axis))
+        if op.prim is not read_p and op.prim is not write_p:
+            return broadcast_scalar(
+                bind(op.prim, args, op.attrs)[0], self._narrowed(op.result.shape, axis)
+            )
         old = window_of(op)
-        starts = args[1 + (op.prim is writer) :][: len(old.starts)]
+        starts = args[1 + (op.prim is write_p) :][: len(old.starts)]
         if op in self.taping:
             window = Window.of(starts, old.steps, self._narrowed(old.shape, axis))
             own = self._own(args[0], self.taping[op])
             return write(args[0], compose(own, window), args[1], op.attrs["mode"])
         if axes[0] is None:
             starts = [x + row[axis] * self.start for x, row in zip(starts, old.steps)]
-        elif op.prim is writer:
+        elif op.prim is write_p:
             axis = old.steps[axis].index(1)
         window = Window.of(starts, old.steps, self._narrowed(old.shape, axis))
-        if op.prim is reader:
+        if op.prim is read_p:
             return read(args[0], window)
         return write(args[0], window, args[1], op.attrs["mode"])

@@ -1,0 +1,21 @@
+"""What the library gives the tracer. `ad.trace.hooks` says what each is for."""
+
+from ad.lib.complex.elementwise import form_of, store
+from ad.lib.foreign import call_foreign, call_with_other_options
+from ad.lib.numpy.structured import Fields
+from ad.lib.python.builtins import filled
+from ad.lib.python.hash_tables import hashed
+from ad.lib.python.iterators import first_of, unzip
+from ad.lib.scipy.sparse import Sparse
+from ad.trace.hooks import hooks
+
+hooks.call_foreign = call_foreign
+hooks.call_with_other_options = call_with_other_options
+hooks.complex_form = form_of
+hooks.fill = filled
+hooks.first_item = first_of
+hooks.make_hash_table = hashed
+hooks.make_sparse = Sparse
+hooks.make_structured = Fields
+hooks.store_complex = store
+hooks.unzip = unzip

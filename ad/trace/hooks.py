@@ -1,0 +1,49 @@
+"""Calls that go up the layers: what the tracer needs from modules that import it.
+
+The tracer knows Python, and `ad.lib` knows the libraries. Where the first needs the second, it
+calls a field of `hooks`. `ad.lib.hooks` fills those in, and the tracer's own three are set beside
+their definitions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+Call: TypeAlias = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+
+
+class Hooks:
+    #: Call a function as traced code would.
+    call: Call
+    #: The plain value of a tracer.
+    static: Callable[[Any], Any]
+    #: The complex value with these real and imaginary parts.
+    make_complex: Callable[[Any, Any], Any]
+
+    #: Call something that has no overload, and whose source is not walked.
+    call_foreign: Call
+    #: Run the real function if its overload lacks one of the options given; else return None.
+    call_with_other_options: Call
+    #: What replaces an overload that meets a complex value, or None if it needs no replacing.
+    complex_form: Callable[[Any], Callable[..., Any] | None]
+
+    # The rest are written as plain Python, so they are called through `dispatch`.
+
+    #: `z[index] = value`, for a complex array.
+    store_complex: Callable[[Any, Any, Any], None]
+    #: A dict or set as a hash table, which can take traced keys.
+    make_hash_table: Callable[[Any], Any]
+    #: Add members to a new set, or pairs to a new dict, and return it.
+    fill: Callable[[Any, Any], Any]
+    #: An iterable of at most the next item of an iterator.
+    first_item: Callable[[Any], Any]
+    #: `zip(*rows)`.
+    unzip: Callable[[Any], Any]
+    #: The proxy of a sparse matrix, from its rows, columns, data, shape and `is_matrix`.
+    make_sparse: Callable[[Any, Any, Any, Any, bool], Any]
+    #: The proxy of a structured array, from its columns.
+    make_structured: Callable[[dict[str, Any]], Any]
+
+
+hooks = Hooks()
