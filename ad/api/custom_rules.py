@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from ad.api.arguments.flatten import Flat, nothing, without_writes
+from ad.api.arguments.flatten import Flat, nothing
 from ad.api.arguments.variables import by_position, differentiating, positions
 from ad.api.grad import with_options
 from ad.driver.pickling import is_importable, restore_name
@@ -19,7 +19,7 @@ from ad.errors import TraceError
 from ad.ir import Block, Value, building, parameter, state
 from ad.ir.builder import splice, type_of
 from ad.ops.effects import marker
-from ad.trace.context import active, current
+from ad.trace.context import active, current, without_writes
 from ad.trace.control.iteration import items_of
 from ad.trace.python.source import remember
 from ad.trace.registry import dispatch

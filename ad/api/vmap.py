@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from ad.api.arguments.flatten import Flat, is_numeric, unpacked, without_writes
+from ad.api.arguments.flatten import Flat, is_numeric, unpacked
 from ad.api.arguments.module_protocol import is_setting
 from ad.api.grad import with_options
 from ad.driver.compiled import Compiled
@@ -15,7 +15,7 @@ from ad.ir import Size, Step, Value, loop, state
 from ad.lib.convert import to_axis
 from ad.ops.effects import fit
 from ad.ops.indexing import row, transpose
-from ad.trace.context import current_journal
+from ad.trace.context import current_journal, without_writes
 from ad.trace.registry import dispatch
 from ad.trace.values import lists
 from ad.trace.values.objects import describe

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ad.errors import TraceError
 from ad.ir import Block
-from ad.trace.journal import Journal
+from ad.trace.journal import Journal, Region
 
 if TYPE_CHECKING:
     from ad.trace.guards.inputs import Outside
@@ -106,3 +108,15 @@ def current() -> Context:
 
 def current_journal() -> Journal:
     return current().journal
+
+
+@contextlib.contextmanager
+def without_writes(who: str) -> Iterator[None]:
+    """Trace code that will not run exactly once, and so may change nothing outside itself."""
+    with current_journal().undone(Region()) as changes:
+        yield
+    if changes:
+        raise TraceError(
+            f"{who} changes an array, variable or object that it did not create.",
+            "Change a copy, and return that.",
+        )

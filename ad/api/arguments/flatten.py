@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ad.api.arguments.module_protocol import is_setting
-from ad.errors import TraceError
 from ad.ir import Value
 from ad.lib.convert import to_value
 from ad.ops.effects import fit
 from ad.ops.elementwise import cast
 from ad.trace.context import active, current_journal
 from ad.trace.control.iteration import items_of
-from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Region
+from ad.trace.journal import MISSING, SEQUENCES, WHOLE
 from ad.trace.values import lists
 from ad.trace.values.merge_types import Rows
 from ad.trace.values.objects import describe, is_holder
@@ -153,15 +151,3 @@ def unpacked(tree: Any) -> Any:
     for x in filter(lists.is_packed, holders):
         current_journal().restate(x, WHOLE, tuple(map(unpacked, items_of(x))))
     return tree
-
-
-@contextlib.contextmanager
-def without_writes(who: str) -> Iterator[None]:
-    """Trace code that will not run exactly once, and so may change nothing outside itself."""
-    with current_journal().undone(Region()) as changes:
-        yield
-    if changes:
-        raise TraceError(
-            f"{who} changes an array, variable or object that it did not create.",
-            "Change a copy, and return that.",
-        )

@@ -6,9 +6,19 @@ from typing import Any
 
 import numpy as np
 
-import ad
-from ad.lib.convert import detached
-from ad.trace.registry import implements
+from ad.ir import Value
+from ad.lib.convert import detached, to_value
+from ad.lib.fixed_point import iterate
+from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values.tracers import wrap
+
+
+@intrinsic
+def _fixed_point(step: Any, start: Any) -> Any:
+    def once(x: Value) -> list[Value]:
+        return [to_value(dispatch(step, wrap(x)), x.dtype)]
+
+    return wrap(iterate(once, [to_value(start)], None, 200, "The function of a root finder")[0])
 
 
 def _probe(f: Any, x: Any, args: Any) -> Any:
@@ -19,7 +29,7 @@ def _as_root(f: Any, x: Any, args: Any) -> Any:
     """A root is a fixed point of a step along any good estimate of the slope."""
     gap = 1e-7 * (np.abs(x) + 1e-3)
     slope = (_probe(f, x + gap, args) - _probe(f, x - gap, args)) / (2 * gap)
-    return ad.fixed_point(lambda x: x - f(x, *args) / slope, x, max_steps=200)
+    return _fixed_point(lambda x: x - f(x, *args) / slope, x)
 
 
 def _unsettled(steps: Any) -> Any:
