@@ -1,4 +1,7 @@
-"""The typed SSA IR."""
+"""The typed SSA IR, with its builder, verifier, printer and evaluator.
+
+Of `ad` it imports only `ad.errors`.
+"""
 
 from ad.ir.analysis import eliminate_dead_code
 from ad.ir.builder import (
@@ -6,23 +9,29 @@ from ad.ir.builder import (
     TRUE,
     as_size,
     as_value,
+    at_line,
     bind,
     building,
     constant,
+    keeping_line,
     made_by,
     parameter,
+    recording,
     state,
     undefined,
 )
 from ad.ir.control import FOREVER, Cond, Loop, Step, cond, loop
-from ad.ir.core import BOOL, FLOAT, INT, PRIMITIVES, Block, Op, Primitive, Shape, Size, Type, Value
+from ad.ir.core import BOOL, FLOAT, INT, PRIMITIVES, Block, Op, Shape, Size, Type, Value, walk
 from ad.ir.evaluator import evaluate
+from ad.ir.primitive import MultiPrimitive, Primitive, dim
 from ad.ir.printer import show
 from ad.ir.verifier import verify
 
 __all__ = [
     "BOOL", "FALSE", "FLOAT", "FOREVER", "INT", "PRIMITIVES", "TRUE",
-    "Block", "Cond", "Loop", "Op", "Primitive", "Shape", "Size", "Step", "Type", "Value",
-    "as_size", "as_value", "bind", "building", "cond", "constant", "eliminate_dead_code",
-    "evaluate", "loop", "made_by", "parameter", "show", "state", "undefined", "verify",
+    "Block", "Cond", "Loop", "MultiPrimitive", "Op", "Primitive", "Shape", "Size", "Step", "Type",
+    "Value",
+    "as_size", "as_value", "at_line", "bind", "building", "cond", "constant", "dim",
+    "eliminate_dead_code", "evaluate", "keeping_line", "loop", "made_by", "parameter", "recording",
+    "show", "state", "undefined", "verify", "walk",
 ]  # fmt: skip

@@ -3,17 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ad.ir.builder import dim
-from ad.ir.core import Block, Op, Value
-
-
-def walk(ops: Iterable[Op]) -> Iterator[Op]:
-    for op in ops:
-        yield op
-        for block in op.blocks:
-            yield from block.walk()
+from ad.ir.core import Block, Op, Value, walk
+from ad.ir.primitive import dim
 
 
 def users_of(block: Block) -> dict[Value, list[Op | None]]:

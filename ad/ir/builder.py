@@ -11,12 +11,15 @@ import math
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ad.errors import Line
-from ad.ir.core import INT, Block, Op, Primitive, Size, Type, Value
+from ad.ir.core import INT, PRIMITIVES, Block, Op, Size, Type, Value
+
+if TYPE_CHECKING:
+    from ad.ir.primitive import Primitive
 
 FOLD_LIMIT = 256  # Larger constants are cheaper to compute than to embed.
 
@@ -128,6 +131,31 @@ def inserting(before: Op) -> Iterator[Block]:
         block.seen = seen
 
 
+@contextlib.contextmanager
+def recording() -> Iterator[list[Op]]:
+    """A list that, once the `with` ends, holds the ops that it added to the current block."""
+    ops, recorded = state.stack[-1].ops, list[Op]()
+    start = len(ops)
+    yield recorded
+    recorded += ops[start:]
+
+
+@contextlib.contextmanager
+def at_line(line: Line | None) -> Iterator[None]:
+    """Attribute ops to `line`, then return to the line before.
+
+    An exception leaves the line as it is, which is how errors are located.
+    """
+    saved, state.line = state.line, line
+    yield
+    state.line = saved
+
+
+def keeping_line() -> contextlib.AbstractContextManager[None]:
+    """Return to the current line after code that moves it."""
+    return at_line(state.line)
+
+
 def splice(block: Block) -> None:
     """Move the ops of a finished block to the end of the current one."""
     target = state.stack[-1]
@@ -145,7 +173,8 @@ def define(type_: Type, block: Block, op: Op | None = None) -> Value:
     if any(n is None for n in type_.shape):
         sizes = list(type_.shape)
         for axis in (k for k, n in enumerate(sizes) if n is None):
-            block.ops.append(reader := Op(dim, [value], {"axis": axis}, line=state.line))
+            reader = Op(PRIMITIVES["dim"], [value], {"axis": axis}, line=state.line)
+            block.ops.append(reader)
             reader.results.append(define(Type(INT), block, reader))
             sizes[axis] = reader.result
         value.shape = tuple(sizes)  # type: ignore[arg-type]
@@ -160,6 +189,7 @@ def parameter(type_: Type) -> Value:
 
 def open_axes(value: Value) -> tuple[int, ...]:
     """The axes whose sizes were left open when `value` was defined."""
+    dim = PRIMITIVES["dim"]
     return tuple(
         axis
         for axis, n in enumerate(value.shape)
@@ -198,11 +228,11 @@ def _home(args: Sequence[Value], anywhere: bool) -> Block:
     return stack[at]
 
 
-def _fold(prim: Primitive, args: Sequence[Value], attrs: Any, types: list[Type]) -> Any:
+def _fold(prim: Primitive, args: Sequence[Value], attrs: Any, types: list[Type]) -> list[Value]:
     limit = max([FOLD_LIMIT] + [arg.const.size for arg in args])
     for type_ in types:
         if not all(isinstance(n, int) for n in type_.shape) or math.prod(type_.shape) > limit:  # type: ignore[arg-type]
-            return None
+            return []
     with np.errstate(all="ignore"):
         data = prim.evaluate(*(arg.const for arg in args), **attrs)
     data = data if isinstance(data, tuple) else (data,)
@@ -238,22 +268,3 @@ def bind(prim: Primitive, args: Sequence[Value], attrs: dict[str, Any]) -> list[
 def _fills(args: Sequence[Value], types: list[Type]) -> bool:
     """Arrays made from scalars alone stay ops, where later rules can see their structure."""
     return bool(types[0].shape) and not any(arg.shape for arg in args)
-
-
-def _call(prim: Primitive, *args: Any, **attrs: Any) -> Any:
-    results = bind(prim, [as_value(arg) for arg in args], attrs)
-    return results[0] if len(results) == 1 else results
-
-
-Primitive.__call__ = _call  # type: ignore[method-assign,assignment]
-
-
-class _Dim(Primitive):
-    def evaluate(self, x: np.ndarray, axis: int) -> int:
-        return x.shape[axis]
-
-    def simplify(self, x: Value, axis: int) -> Value:
-        return as_value(x.shape[axis])
-
-
-dim = _Dim("dim")

@@ -15,12 +15,13 @@ from ad.ir.builder import (
     decided,
     define,
     emit,
+    keeping_line,
     open_axes,
     parameter,
-    state,
     type_of,
 )
-from ad.ir.core import INT, Block, Op, Primitive, Size, Type, Value
+from ad.ir.core import INT, PRIMITIVES, Block, Op, Size, Type, Value
+from ad.ir.primitive import Primitive
 
 FOREVER = 2**63 - 1  # The count of a loop that only its predicate ends.
 LOOP, COND = Primitive("loop"), Primitive("cond")
@@ -46,18 +47,45 @@ class Loop(Op):
         super().__init__(LOOP, [count, *inits], {"reverse": reverse})
         self.body, self.blocks, self.reverse = body, (body,), reverse
 
-    count = property(lambda self: self.args[0])
-    inits = property(lambda self: self.args[1:])
-    index = property(lambda self: self.body.params[0])
-    carries = property(lambda self: self.body.params[1:])
-    go_on = property(lambda self: self.body.results[0])
-    nexts = property(lambda self: self.body.results[1 : len(self.args)])
-    rows = property(lambda self: self.body.results[len(self.args) :])
-    finals = property(lambda self: self.results[1 : len(self.args)])
-    stacks = property(lambda self: self.results[len(self.args) :])
+    @property
+    def count(self) -> Value:
+        return self.args[0]
+
+    @property
+    def inits(self) -> list[Value]:
+        return self.args[1:]
+
+    @property
+    def index(self) -> Value:
+        return self.body.params[0]
+
+    @property
+    def carries(self) -> list[Value]:
+        return self.body.params[1:]
+
+    @property
+    def go_on(self) -> Value:
+        return self.body.results[0]
+
+    @property
+    def nexts(self) -> list[Value]:
+        return self.body.results[1 : len(self.args)]
+
+    @property
+    def rows(self) -> list[Value]:
+        return self.body.results[len(self.args) :]
+
+    @property
+    def finals(self) -> list[Value]:
+        return self.results[1 : len(self.args)]
+
+    @property
+    def stacks(self) -> list[Value]:
+        return self.results[len(self.args) :]
 
     @property
     def trips(self) -> Value:
+        """The trip count: how many iterations ran."""
         return self.count if self.go_on is TRUE else self.results[0]
 
     def flows(self) -> Iterator[tuple[Value, Sequence[Value]]]:
@@ -161,17 +189,15 @@ def loop(
     for init in inits:
         init.overwritten = True
     block = loop_body(as_value(count), [type_of(v, axes) for v, axes in zip(inits, ragged)])
-    line = state.line
-    with building(block):
+    with keeping_line(), building(block):
         step = body(*block.params)
-    state.line = line
     return close_loop(block, inits, step, reverse)
 
 
 def arm(test: Value, outcome: bool) -> Block:
     block = Block()
     block.facts[test] = TRUE if outcome else FALSE
-    if test.op and test.op.prim.name == "invert":
+    if test.op and test.op.prim is PRIMITIVES["invert"]:
         block.facts[test.op.args[0]] = FALSE if outcome else TRUE
     return block
 
@@ -196,12 +222,11 @@ def close_cond(test: Value, then: Block, otherwise: Block) -> list[Value]:
 def cond(
     test: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
 ) -> list[Value]:
-    test, line = decided(test), state.line
+    test = decided(test)
     if test.const is not None:
         return list(then() if test.const else otherwise())
     blocks = arm(test, True), arm(test, False)
     for block, run in zip(blocks, (then, otherwise)):
-        with building(block):
+        with keeping_line(), building(block):
             block.results = list(run())
-    state.line = line
     return close_cond(test, *blocks)

@@ -1,4 +1,4 @@
-"""The typed SSA IR: values, ops, blocks, and the interface of a primitive.
+"""The typed SSA IR: values, ops and blocks. `docs/ir.md` has its grammar and invariants.
 
 A value's shape holds ints and int64 scalar values; the latter are the `?` dimensions. Two sizes are
 known to be equal when they are the same object. Ops never broadcast or promote, except that an
@@ -8,15 +8,19 @@ elementwise op takes scalars beside arrays.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ad.errors import Line
 
+if TYPE_CHECKING:
+    from ad.ir.primitive import Primitive
+
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
-PRIMITIVES: dict[str, Any] = {}
+#: Every primitive, by name. This is how code refers to an op that is declared in a layer above it.
+PRIMITIVES: dict[str, Primitive] = {}
 Size: TypeAlias = "int | Value"
 Shape: TypeAlias = "tuple[Size, ...]"
 _serials = itertools.count()
@@ -29,10 +33,14 @@ class Type(NamedTuple):
     shape: tuple[Size | None, ...] = ()
 
 
-def _operator(name: str, reflected: bool = False) -> Any:
+def _unary(name: str) -> Callable[[Value], Value]:
+    return lambda self: PRIMITIVES[name](self)
+
+
+def _binary(name: str, reflected: bool = False) -> Callable[[Value, Value | float], Value]:
     if reflected:
         return lambda self, other: PRIMITIVES[name](other, self)
-    return lambda *args: PRIMITIVES[name](*args)
+    return lambda self, other: PRIMITIVES[name](self, other)
 
 
 class Value:
@@ -48,7 +56,9 @@ class Value:
         self.const: Any = None
         self.name = ""
         self.serial = next(_serials)
-        #: Set once something may reuse this value's memory: reads must not move past that point.
+        #: Whether a `write`, a `resize` or a loop has been built that may take over its memory. It
+        #: is a hint against moving reads later, which would force a copy. Results never depend on
+        #: it, because lowering finds last uses for itself.
         self.overwritten = False
         self.form: Any = None  # Cache for `ad.ops.bounds`.
 
@@ -68,17 +78,17 @@ class Value:
         kind = "bool" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
         return f"{kind}[{sizes}]" if self.shape else kind
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
-    __lt__, __gt__ = _operator("less"), _operator("less", True)
-    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
-    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
-    __neg__, __invert__ = _operator("negative"), _operator("invert")
-    __pow__, __matmul__ = _operator("power"), _operator("matmul")
+    __add__, __radd__ = _binary("add"), _binary("add", True)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", True)
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _binary("floor_divide", True)
+    __mod__, __rmod__ = _binary("remainder"), _binary("remainder", True)
+    __lt__, __gt__ = _binary("less"), _binary("less", True)
+    __le__, __ge__ = _binary("less_equal"), _binary("less_equal", True)
+    __and__, __or__ = _binary("bitwise_and"), _binary("bitwise_or")
+    __neg__, __invert__ = _unary("negative"), _unary("invert")
+    __pow__, __matmul__ = _binary("power"), _binary("matmul")
 
 
 class Block:
@@ -95,11 +105,7 @@ class Block:
         self.count: Value | None = None  # In a loop body, the bound on `params[0]`.
 
     def walk(self) -> Iterator[Op]:
-        """Every op, nested ones included, in program order."""
-        for op in self.ops:
-            yield op
-            for block in op.blocks:
-                yield from block.walk()
+        return walk(self.ops)
 
     def captures(self) -> list[Value]:
         """The values of outer blocks that are used here, in order of first use."""
@@ -108,6 +114,8 @@ class Block:
 
 
 class Op:
+    """One application of a primitive. `Loop` and `Cond` are the ops that hold blocks."""
+
     blocks: Sequence[Block] = ()
 
     def __init__(
@@ -125,8 +133,12 @@ class Op:
     def result(self) -> Value:
         return self.results[0]
 
+    def captures(self) -> list[Value]:
+        """The outer values that its blocks use."""
+        return list(dict.fromkeys(v for block in self.blocks for v in block.captures()))
+
     def inputs(self) -> list[Value]:
-        return self.args + [v for block in self.blocks for v in block.captures()]
+        return self.args + self.captures() if self.blocks else list(self.args)
 
     @property
     def has_effect(self) -> bool:
@@ -144,72 +156,9 @@ class Op:
         """Drop the results not in `live`, where the op allows that."""
 
 
-class Primitive:
-    """An op's type rule, meaning and derivative. Declaring a subclass instance registers it.
-
-    To be compiled it needs one of: a rule in `ad.lower`, a `kernel`, or a `decompose` method.
-    Otherwise the kernel calls `evaluate` on the host, which suits LAPACK-sized work.
-    """
-
-    #: It cannot fail, so it may run where the program would not have run it.
-    speculatable = True
-    #: Repeating it on the same arguments gives the same results and has no further effect.
-    pure = True
-    #: Its name in `codegen.kernels.table.KERNELS`; the op's attributes are the kernel's options.
-    kernel: str | None = None
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        if PRIMITIVES.setdefault(name, self) is not self:
-            raise ValueError(f"there is a primitive called {name!r} already")
-
-    def __repr__(self) -> str:
-        return self.name
-
-    if TYPE_CHECKING:
-
-        def __call__(self, *args: Any, **attrs: Any) -> Any: ...
-
-    def infer(self, *args: Any, **attrs: Any) -> Any:
-        """The `Type` of the result, or a list of them."""
-        raise NotImplementedError
-
-    def evaluate(self, *args: Any, **attrs: Any) -> Any:
-        """The result in NumPy, or a tuple of them."""
-        raise NotImplementedError
-
-    def simplify(self, *args: Any, **attrs: Any) -> Any:
-        """A simpler equivalent of the single result, or None."""
-        return None
-
-    def has_effect(self, op: Op) -> bool:
-        """Whether the op must run, and in order, even if its results are unused."""
-        return False
-
-    def passes_derivative(self, op: Op) -> bool:
-        """False if the op's results are constant as far as derivatives go."""
-        return True
-
-    def varies_with(self, op: Op) -> Sequence[Value] | None:
-        """The only arguments whose derivatives matter, if there are others."""
-        return None
-
-    def jvp(self, op: Op, tangents: list[Any]) -> Any:
-        """The results' tangents, given the arguments'. None stands for zero."""
-        raise NotImplementedError
-
-    def has_vjp(self, op: Op, active: list[bool]) -> bool:
-        """Whether `vjp` applies when the `active` arguments vary."""
-        return False
-
-    def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
-        """The cotangent of each leading argument: a value, a `Scatter`, or None."""
-        raise NotImplementedError
-
-    def decompose(self, *args: Any, **attrs: Any) -> Any:
-        """The results in simpler ops, once differentiation is over; None keeps the op."""
-        return None
-
-    def samples(self, rng: np.random.Generator) -> Iterator[tuple[Any, list[np.ndarray]]]:
-        """Test cases: a function of IR values that uses this op, and arguments for it."""
-        return iter(())
+def walk(ops: Iterable[Op]) -> Iterator[Op]:
+    """Every op, nested ones included, in program order."""
+    for op in ops:
+        yield op
+        for block in op.blocks:
+            yield from walk(block.ops)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ad.ir.builder import TRUE, dim, open_axes
+from ad.ir.builder import TRUE, open_axes
 from ad.ir.control import Cond, Loop
 from ad.ir.core import BOOL, INT, Block, Op, Type, Value
+from ad.ir.primitive import dim
 from ad.ir.printer import show
 
 

@@ -1,5 +1,8 @@
-"""Array IR to loop IR: fusion and buffer assignment."""
+"""Array IR to loop IR: fusion and buffer assignment.
 
-from ad.lower.function import Lowered, compile_function, lower
+It imports `ad.ir`, `ad.ops`, `ad.transforms` and the loop IR of `codegen`.
+"""
 
-__all__ = ["Lowered", "compile_function", "lower"]
+from ad.lower.function import Lowered, lower
+
+__all__ = ["Lowered", "lower"]

@@ -6,16 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ad.ir import INT, Value
+from ad.ir import INT, Loop, Value
 from ad.ir.builder import open_axes
 from ad.lower.fusion import schedule
 from ad.lower.graph import Facts, Graph, Node, Storage
 from ad.lower.host import evaluator, expected_sizes
 from ad.lower.nests import NestWriter, is_undefined, strided
-from ad.lower.ownership import MAPS
+from ad.lower.ownership import MAPS, Kind
 from ad.lower.writer import Counting, FreeList, Writer
 from ad.ops.effects import draw_p
-from ad.ops.indexing import iota_p, window_of
+from ad.ops.indexing import iota_p, reshape_p, window_of
 from codegen import loopir as ir
 
 
@@ -43,7 +43,10 @@ class BlockWriter(Writer):
             else:
                 scalars = NestWriter(self, ())
                 for node in group:
-                    getattr(self, f"_{node.kind}", scalars.add)(node)
+                    if node.kind in self._RULES:
+                        self._RULES[node.kind](self, node)
+                    else:
+                        scalars.add(node)
             self._release(dying)
 
     # Memory
@@ -135,7 +138,7 @@ class BlockWriter(Writer):
         nest = NestWriter(self, group[0].domain or ())
         inside = Counter(x for node in group for x, _ in node.reads)
         for node in group:
-            if node.kind in ("reduce", "flatten"):
+            if node.kind in (Kind.REDUCE, Kind.FLATTEN):
                 self._allocate(node.results[0])
             nest.add(node)
         # These come after every load, so that they may go over what was loaded.
@@ -143,10 +146,10 @@ class BlockWriter(Writer):
             if node.kind in MAPS and readers[x := node.results[0]] > inside[x]:
                 if not self._reuse(x, reusable):
                     self._allocate(x)
-                if not (node.kind == "copy" and is_undefined(node.args[0])):
+                if not (node.kind is Kind.COPY and is_undefined(node.args[0])):
                     nest.store(self[x], x)
         nest.finish()
-        self._fetch(node.results[0] for node in group if node.kind == "reduce")
+        self._fetch(node.results[0] for node in group if node.kind is Kind.REDUCE)
 
     def _barrier(self, node: Node) -> None:
         """A barrier only orders other nodes."""
@@ -165,7 +168,7 @@ class BlockWriter(Writer):
 
     def _rename(self, node: Node) -> None:
         source, (x,) = self[node.args[0]], node.results
-        if node.op.prim.name != "reshape":
+        if node.op.prim is not reshape_p:
             self.env[x] = ir.View(x.dtype, source.pointer, self.sizes(x.shape), source.strides)
         else:
             self.env[x] = self.dense(x, source.pointer)
@@ -194,6 +197,7 @@ class BlockWriter(Writer):
         inputs = [self[x] if x.shape else self._spill(x) for x in node.args]
         outputs = [self[x] for x in node.results]
         options = {} if node.op.prim is draw_p else node.op.attrs  # Its attributes are Python's.
+        assert node.op.prim.kernel is not None
         self.body.append(ir.Kernel(node.op.prim.kernel, outputs, inputs, options))
         self._fetch(node.results)
 
@@ -235,6 +239,7 @@ class BlockWriter(Writer):
 
     def _loop(self, node: Node) -> None:
         op, (graph,), (count, *inits) = node.op, node.inner, node.args
+        assert isinstance(op, Loop)
         held, first = self._held(inits), self._atoms(inits, op.carries)
         index, *params = self.declare(op.body.params)
         go_on, *nexts = graph.results
@@ -256,6 +261,7 @@ class BlockWriter(Writer):
     def _parallel(self, node: Node) -> None:
         """Tasks update the carries where they are, and have buffers of their own for the rest."""
         op, (graph,), (count, *inits) = node.op, node.inner, node.args
+        assert isinstance(op, Loop)
         outer = self.pool, self.buffers
         self.pool, self.buffers = FreeList(), {}
         self.pointers.update((self.homes[x], self[x].pointer) for x in inits)
@@ -280,6 +286,21 @@ class BlockWriter(Writer):
         self._hold({self.homes[x]: b for x, b in zip(node.results, targets or ()) if b})
         self.body.append(ir.If(self[node.args[0]], arms[0], arms[1], self.declare(node.results)))
         self._locate(node.results)
+
+    #: The kinds of node that are no part of a nest.
+    _RULES = {
+        Kind.BARRIER: _barrier,
+        Kind.STORE: _store,
+        Kind.VIRTUAL: _virtual,
+        Kind.VIEW: _view,
+        Kind.RENAME: _rename,
+        Kind.RESIZE: _resize,
+        Kind.KERNEL: _kernel,
+        Kind.HOST: _host,
+        Kind.LOOP: _loop,
+        Kind.PARALLEL: _parallel,
+        Kind.COND: _cond,
+    }
 
 
 def _scalars(x: Value, like: Value) -> list[Any]:

@@ -14,7 +14,6 @@ from ad.lower.blocks import BlockWriter
 from ad.lower.graph import Facts, Graph
 from ad.lower.peepholes import prepare
 from ad.transforms.optimise import pipeline
-from codegen import compile_program
 from codegen import loopir as ir
 
 
@@ -67,19 +66,3 @@ def _port(
     else:
         return ir.ScalarPort(variables[0], python)
     return ir.ArrayPort(x.dtype, pointer, w.port_shape(x), written)
-
-
-def compile_function(block: Block) -> Callable[..., list[Any]]:
-    """Optimise and compile a function, to be called like the evaluator."""
-    block = pipeline.optimise(block)
-    lowered = lower(block, [False] * len(block.params), [False] * len(block.results), {})
-    compiled, dtypes = compile_program(lowered.program), [x.dtype for x in block.params]
-
-    def call(*args: Any) -> list[Any]:
-        arrays = [np.array(x, dtype, order="C")[()] for x, dtype in zip(args, dtypes, strict=True)]
-        results = compiled.entry((compiled.state, lowered.host, *arrays, *lowered.constants))
-        if results is None:
-            raise TypeError("the arguments do not have the function's shapes")
-        return list(results)
-
-    return call

@@ -10,7 +10,7 @@ from collections import defaultdict
 from typing import Any
 
 from ad.lower.graph import Node
-from ad.lower.ownership import MAPS, is_virtual
+from ad.lower.ownership import MAPS, Kind, is_virtual
 
 
 def schedule(nodes: list[Node]) -> list[list[Node]]:
@@ -24,9 +24,9 @@ def schedule(nodes: list[Node]) -> list[list[Node]]:
             after[other].append((node, pointwise))
     last = max((node.level for node in steps), default=0)
     for node in reversed(steps):
-        if node.kind == "store":
+        if node.kind is Kind.STORE:
             node.level = last + (not node.domain)
-        elif node.domain and after[node] and (node.kind in MAPS or node.kind == "write"):
+        elif node.domain and after[node] and (node.kind in MAPS or node.kind is Kind.WRITE):
             _sink(node, after[node])
     groups: dict[Any, list[Node]] = defaultdict(list)
     for node in steps:
@@ -40,5 +40,5 @@ def _sink(node: Node, after: list[tuple[Node, bool]]) -> None:
     domains = {other.domain if same else None for other, same in after if other.level == level}
     if len(domains) == 1 and all(domains):
         node.level, node.domain = level, domains.pop()
-    elif node.kind == "copy" and is_virtual(node.args[0]):
+    elif node.kind is Kind.COPY and is_virtual(node.args[0]):
         node.level = max(node.level, level - 1)

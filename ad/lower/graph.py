@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ad.errors import Line
 from ad.ir import Block, Cond, Loop, Op, Shape, Value
-from ad.lower.ownership import MAPS, Ownership, is_virtual, kind_of
+from ad.lower.ownership import MAPS, Kind, Ownership, is_virtual, kind_of
 from ad.ops.indexing import window_of
 from ad.ops.lowering_hints import task
 from ad.ops.window import Window, estimate, is_static
@@ -51,8 +51,9 @@ class Node:
     An edge is *pointwise* if it orders only equal points, so that both ends may share a nest.
     """
 
-    kind: str
-    op: Any
+    kind: Kind
+    #: The op that it lowers. Lowering's own copies, stores and ends have none.
+    origin: Op | None
     args: list[Value]
     results: list[Value]
     domain: Shape | None
@@ -61,6 +62,11 @@ class Node:
     reads: list[tuple[Value, bool]] = field(default_factory=list)
     inner: list[Graph] = field(default_factory=list)
     level: int = 0
+
+    @property
+    def op(self) -> Op:
+        assert self.origin is not None
+        return self.origin
 
 
 @dataclass
@@ -83,7 +89,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.results: list[Value] = []
         self.producers: dict[Value, Node] = {}
-        self._accesses: dict[Storage, list[tuple[Node, Any]]] = defaultdict(list)
+        self._accesses: dict[Storage, list[tuple[Node, Value | Access]]] = defaultdict(list)
         self._last_effect: Node | None = None
 
     def build(self, sizes: Sequence[int | None], line: Line | None) -> Graph:
@@ -94,7 +100,7 @@ class Graph:
             self._claim(*next(claims), line, nbytes) if x.shape else x
             for x, nbytes in zip(self.block.results, sizes, strict=True)
         ]
-        self._node("end", None, self.results, [], None)
+        self._node(Kind.END, None, self.results, [], None)
         return self
 
     def build_function(self, stores: Mapping[int, int]) -> Graph:
@@ -118,16 +124,16 @@ class Graph:
                 self.homes[x].output = len(self.results), x.shape
             self.results.append(x)
         self._store(pending)
-        self._node("end", None, self.results, [], None)
+        self._node(Kind.END, None, self.results, [], None)
         return self
 
     def _store(self, pending: list[tuple[Value, Value]]) -> None:
         """Overwrite arguments only once nothing can fail."""
         fallible = [n for n in self.nodes if n.domain is None or n is self._last_effect]
-        barrier = self._node("barrier", None, [], [], ())
+        barrier = self._node(Kind.BARRIER, None, [], [], ())
         barrier.before += [(node, False) for node in fallible]
         for param, x in pending:
-            node = self._node("store", None, [param, x], [], x.shape, [x])
+            node = self._node(Kind.STORE, None, [param, x], [], x.shape, [x])
             node.before.append((barrier, False))
             if param.shape:
                 self._overwrite(node, param, (param.shape, Window.whole(param.shape)))
@@ -135,19 +141,19 @@ class Graph:
     def _add_ops(self) -> None:
         for op in self.block.ops:
             kind = self.plan.kinds[op]
-            if kind == "dim":
+            if kind is Kind.DIM:
                 if op.args[0] in self.producers:
                     self.producers[op.result] = self.producers[op.args[0]]
-            elif kind == "view" and op.result in self.plan.copied:
-                self._map("read", op)
+            elif kind is Kind.VIEW and op.result in self.plan.copied:
+                self._map(Kind.READ, op)
             else:
-                getattr(self, "_map" if kind in MAPS else f"_{kind}")(kind, op)
+                self._RULES[kind](self, kind, op)
 
     # Nodes and edges
 
     def _node(
         self,
-        kind: str,
+        kind: Kind,
         op: Op | None,
         args: Sequence[Value],
         results: Sequence[Value],
@@ -167,9 +173,9 @@ class Graph:
                 if x in self.homes:
                     node.reads.append((x, same))
                     self._accesses[self.homes[x]].append((node, x if same else None))
-        effect = op is not None and (kind == "host" or op.has_effect)
+        effect = op is not None and (kind is Kind.HOST or op.has_effect)
         # What may take long or run out of memory stays behind the checks that precede it.
-        costly = domain is None or kind == "resize" or not is_static(domain)
+        costly = domain is None or kind is Kind.RESIZE or not is_static(domain)
         if (last := self._last_effect) and (effect or costly):
             node.before.append((last, bool(domain) and last.domain == domain))
         if effect:
@@ -183,19 +189,19 @@ class Graph:
             self.homes[x] = Storage(nbytes_of(x), x.shape, moves)
             self.owned.add(self.homes[x])
 
-    def _footprint(self, access: Any) -> Access:
+    def _footprint(self, access: Value | Access) -> Access:
         if not isinstance(access, Value):
             return access
         if access in self.whole:
             return access.shape, Window.whole(access.shape)
         op = access.op
-        if op and self.plan.kinds.get(op) == "view" and op.args[0] in self.whole:
+        if op and self.plan.kinds.get(op) is Kind.VIEW and op.args[0] in self.whole:
             return op.args[0].shape, window_of(op)
         return None
 
     def _overwrite(self, node: Node, target: Value, mine: Access = None) -> None:
         """Order `node`, which updates `target`, after all that used its memory."""
-        home, sharing = self.homes[target], list[tuple[Node, Any]]()
+        home, sharing = self.homes[target], list[tuple[Node, Value | Access]]()
         for other, access in self._accesses[home]:
             if other is not node:
                 close = bool(node.domain) and other.domain == node.domain
@@ -203,14 +209,14 @@ class Graph:
                 fuses = _commute(mine, theirs)
                 node.before.append((other, fuses))
                 sharing += [(other, theirs)] * fuses
-        if node.kind == "write" and (previous := self.producers.get(target)):
-            if previous.kind == "write" and any(other is previous for other, _ in sharing):
+        if node.kind is Kind.WRITE and (previous := self.producers.get(target)):
+            if previous.kind is Kind.WRITE and any(other is previous for other, _ in sharing):
                 node.before = [(other, same or other is previous) for other, same in node.before]
         self._accesses[home] = [*sharing, (node, mine)]
 
     def _copy(self, x: Value) -> Value:
         result = Value(x.dtype, x.shape)
-        self._node("copy", None, [x], [result], x.shape, [x])
+        self._node(Kind.COPY, None, [x], [result], x.shape, [x])
         self._allocate(result)
         self.whole.add(result)
         return result
@@ -224,7 +230,7 @@ class Graph:
             return x
         kind = self.producers[x].kind if x in self.producers else None
         large = estimate(x.shape) > TINY
-        if self.in_loop and large and kind not in (*MAPS, "view") and not is_virtual(x):
+        if self.in_loop and large and kind not in (*MAPS, Kind.VIEW) and not is_virtual(x):
             self.facts.copies.append((line, repr(x)))
         result = self._copy(x)
         if nbytes is not ...:
@@ -233,45 +239,41 @@ class Graph:
 
     # One method for each kind of op
 
-    def _virtual(self, kind: str, op: Op) -> None:
+    def _virtual(self, kind: Kind, op: Op) -> None:
         self._node(kind, op, op.args, op.results, ())
 
-    def _view(self, kind: str, op: Op) -> None:
+    def _view(self, kind: Kind, op: Op) -> None:
         source = self._in_memory(op.args[0])
         self._node(kind, op, [source, *op.args[1:]], op.results, ())
         if source in self.homes:
             self.homes[op.result] = self.homes[source]
 
-    _rename = _view
-
-    def _map(self, kind: str, op: Op) -> None:
-        indexed = kind in ("read", "pad")
+    def _map(self, kind: Kind, op: Op) -> None:
+        indexed = kind in (Kind.READ, Kind.PAD)
         args = [self._in_memory(op.args[0]), *op.args[1:]] if indexed else op.args
         node = self._node(kind, op, args, op.results, op.result.shape, args[indexed:])
-        if kind == "read" and (home := self.homes.get(args[0])) and args[0] in self.whole:
+        if kind is Kind.READ and (home := self.homes.get(args[0])) and args[0] in self.whole:
             at = self._accesses[home].index((node, None), -len(args))
             self._accesses[home][at] = node, (args[0].shape, window_of(op))
         self._allocate(op.result)
 
-    def _reduce(self, kind: str, op: Op) -> None:
+    def _reduce(self, kind: Kind, op: Op) -> None:
         self._node(kind, op, op.args, op.results, op.args[0].shape, op.args[:1])
         self._allocate(op.result)
 
-    _flatten = _reduce
-
-    def _write(self, kind: str, op: Op) -> None:
+    def _write(self, kind: Kind, op: Op) -> None:
         target, window = self._claim(*self.plan.claims[op][0], op.line), window_of(op)
         node = self._node(kind, op, [target, *op.args[1:]], op.results, window.shape, op.args[1:])
         self._overwrite(node, target, (target.shape, window))
         self.homes[op.result] = self.homes[target]
 
-    def _resize(self, kind: str, op: Op) -> None:
+    def _resize(self, kind: Kind, op: Op) -> None:
         target = self._claim(*self.plan.claims[op][0], op.line, None)
         self._overwrite(self._node(kind, op, [target, op.args[1]], op.results, ()), target)
         self.homes[op.result] = self.homes[target]
         self.homes[target].moves = True
 
-    def _kernel(self, kind: str, op: Op) -> None:
+    def _kernel(self, kind: Kind, op: Op) -> None:
         node = self._node(kind, op, list(map(self._in_memory, op.args)), op.results, None)
         for target, free in self.plan.claims[op]:
             if free:
@@ -279,11 +281,9 @@ class Graph:
                 self.homes[op.result] = self.homes[target]
         for x in op.results:
             if x not in self.homes:
-                self._allocate(x, moves=kind == "host")
+                self._allocate(x, moves=kind is Kind.HOST)
 
-    _host = _kernel
-
-    def _loop(self, kind: str, op: Loop) -> None:
+    def _loop(self, kind: Kind, op: Loop) -> None:
         claims, sizes = iter(self.plan.claims[op]), list(map(nbytes_of, op.carries))
         inits = [
             self._claim(*next(claims), op.line, nbytes) if x.shape else x
@@ -305,9 +305,9 @@ class Graph:
         for (k, home), stays in zip(homes.items(), stay):
             home.moves = moved_before[k] or not stays
         if all(stay) and len(stay) == len(inits) and _has_tasks(op):
-            node.kind = "parallel"
+            node.kind = Kind.PARALLEL
 
-    def _cond(self, kind: str, op: Cond) -> None:
+    def _cond(self, kind: Kind, op: Cond) -> None:
         taken = [x for x, free in self.plan.claims[op] if free]
         node = self._node(kind, op, op.args, op.results, None, (), self.plan.inputs[op][1:])
         for x in taken:
@@ -321,10 +321,25 @@ class Graph:
             else:
                 self._allocate(x, moves=True)
 
+    _RULES: dict[Kind, Callable[..., None]] = {
+        **dict.fromkeys(MAPS, _map),
+        Kind.VIRTUAL: _virtual,
+        Kind.VIEW: _view,
+        Kind.RENAME: _view,
+        Kind.REDUCE: _reduce,
+        Kind.FLATTEN: _reduce,
+        Kind.WRITE: _write,
+        Kind.RESIZE: _resize,
+        Kind.KERNEL: _kernel,
+        Kind.HOST: _kernel,
+        Kind.LOOP: _loop,
+        Kind.COND: _cond,
+    }
+
 
 def _has_tasks(op: Loop) -> bool:
     marked = any(each.prim is task and each.args[0] is op.index for each in op.body.ops)
-    return marked and not any(kind_of(each) == "host" for each in op.body.walk())
+    return marked and not any(kind_of(each) is Kind.HOST for each in op.body.walk())
 
 
 def _commute(a: Access, b: Access) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ad.ir import BOOL, INT, Shape, Value, undefined
 from ad.lower.graph import Node
-from ad.lower.ownership import is_virtual
+from ad.lower.ownership import Kind, is_virtual
 from ad.lower.writer import Counting, Writer
 from ad.ops.indexing import window_of
 from ad.ops.reduction import identity_of
@@ -62,7 +62,7 @@ class NestWriter:
             self.w.body.append(ir.Nest(self.indices, self.w.sizes(self.domain), self.body))
 
     def add(self, node: Node) -> None:
-        getattr(self, f"_{node.kind}")(node, *node.args)
+        self._RULES[node.kind](self, node, *node.args)
 
     def _let(self, dtype: Any, operation: str, *args: Any) -> ir.Var:
         self.body.append(ir.Let(result := ir.Var(dtype), operation, args))
@@ -125,6 +125,18 @@ class NestWriter:
         self.w.fill(total, identity_of(kind, x.dtype))
         target = ir.Access(x.dtype, total.pointer, _spread(total.strides, axes, x.ndim))
         self.body.append(ir.Store(target, self.element(x), kind))
+
+    _RULES: dict[Kind, Callable[..., None]] = {
+        Kind.ELEMENTWISE: _elementwise,
+        Kind.CHECK: _check,
+        Kind.COPY: _copy,
+        Kind.READ: _read,
+        Kind.PAD: _pad,
+        Kind.WRITE: _write,
+        Kind.STORE: _store,
+        Kind.FLATTEN: _flatten,
+        Kind.REDUCE: _reduce,
+    }
 
 
 def _spread(strides: Sequence[Any], axes: Sequence[int], rank: int) -> tuple[Any, ...]:

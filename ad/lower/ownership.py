@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from ad.ir import Block, Cond, Loop, Op, Value
-from ad.ir.builder import dim
+from ad.ir import Block, Cond, Loop, Op, Primitive, Value, dim
+from ad.ir.control import COND, LOOP
 from ad.ops.effects import barrier, check
 from ad.ops.elementwise import Elementwise
 from ad.ops.indexing import conform_p, iota_p, read_p, reshape_p, resize, window_of, write_p
@@ -15,46 +16,74 @@ from ad.ops.lowering_hints import packed, padded, task
 from ad.ops.reduction import reduction
 from codegen.loopir import OPERATIONS
 
-_KINDS = {
-    dim: "dim",
-    check: "check",
-    barrier: "rename",
-    iota_p: "virtual",
-    write_p: "write",
-    reduction: "reduce",
-    resize: "resize",
-    packed: "copy",
-    task: "copy",
-    padded: "pad",
+
+class Kind(enum.Enum):
+    """How a node is lowered."""
+
+    ELEMENTWISE = enum.auto()
+    CHECK = enum.auto()
+    READ = enum.auto()
+    PAD = enum.auto()
+    COPY = enum.auto()
+    #: A fill or a counter, which has no memory.
+    VIRTUAL = enum.auto()
+    #: Part of an array.
+    VIEW = enum.auto()
+    #: All of an array, under another shape.
+    RENAME = enum.auto()
+    #: A reshape that copies.
+    FLATTEN = enum.auto()
+    #: The final write over an argument, and the point after which that is safe.
+    STORE = enum.auto()
+    BARRIER = enum.auto()
+    #: The use of a block's results.
+    END = enum.auto()
+    DIM = enum.auto()
+    WRITE = enum.auto()
+    REDUCE = enum.auto()
+    RESIZE = enum.auto()
+    KERNEL = enum.auto()
+    HOST = enum.auto()
+    LOOP = enum.auto()
+    PARALLEL = enum.auto()
+    COND = enum.auto()
+
+
+_KINDS: dict[Primitive, Kind] = {
+    LOOP: Kind.LOOP,
+    COND: Kind.COND,
+    dim: Kind.DIM,
+    check: Kind.CHECK,
+    barrier: Kind.RENAME,
+    iota_p: Kind.VIRTUAL,
+    write_p: Kind.WRITE,
+    reduction: Kind.REDUCE,
+    resize: Kind.RESIZE,
+    packed: Kind.COPY,
+    task: Kind.COPY,
+    padded: Kind.PAD,
 }
 #: Kinds of op that compute each element of their result on its own.
-MAPS = frozenset({"elementwise", "check", "read", "pad", "copy"})
+MAPS = frozenset({Kind.ELEMENTWISE, Kind.CHECK, Kind.READ, Kind.PAD, Kind.COPY})
 
 
-def kind_of(op: Op) -> str:
-    """How an op is lowered.
-
-    A `virtual` array, a fill or a counter, has no memory. A `view` is part of an array, and a
-    `rename` all of it under another shape; to `flatten` is to reshape by copying.
-    """
+def kind_of(op: Op) -> Kind:
     prim = op.prim
-    if isinstance(op, Loop | Cond):
-        return prim.name
     if isinstance(prim, Elementwise) and prim.name in OPERATIONS:
-        return "elementwise"
+        return Kind.ELEMENTWISE
     if prim is read_p:
         if not op.args[0].shape:
-            return "virtual"
-        return "view" if op.result.shape and not window_of(op).gathers else "read"
+            return Kind.VIRTUAL
+        return Kind.VIEW if op.result.shape and not window_of(op).gathers else Kind.READ
     if prim is reshape_p:
-        return "rename" if _is_contiguous(op.args[0]) else "flatten"
+        return Kind.RENAME if _is_contiguous(op.args[0]) else Kind.FLATTEN
     if prim is conform_p:
         # As a map, it lets the producer fuse with the consumers.
         source = op.args[0]
-        fuses = source.op and source.block is op.result.block and source.op.prim is not conform_p
-        mapped = fuses and kind_of(source.op) in MAPS  # type: ignore[arg-type]
-        return "copy" if mapped or is_virtual(source) else "rename"
-    return _KINDS.get(prim) or ("kernel" if prim.kernel else "host")
+        producer = source.op if source.block is op.result.block else None
+        mapped = producer and producer.prim is not conform_p and kind_of(producer) in MAPS
+        return Kind.COPY if mapped or is_virtual(source) else Kind.RENAME
+    return _KINDS.get(prim) or (Kind.KERNEL if prim.kernel else Kind.HOST)
 
 
 def is_virtual(x: Value) -> bool:
@@ -63,7 +92,7 @@ def is_virtual(x: Value) -> bool:
 
 
 def _is_contiguous(x: Value) -> bool:
-    while x.op and x.op.prim in (read_p, conform_p, barrier) and not is_virtual(x):
+    while x.op and (x.op.prim is read_p or x.op.prim.is_identity) and not is_virtual(x):
         source = x.op.args[0]
         if x.op.prim is read_p:
             window = window_of(x.op)
@@ -95,7 +124,7 @@ def targets(op: Op) -> list[Value]:
 
 def _outer_targets(arm: Block) -> Iterable[Value]:
     for x in [x for op in arm.ops for x in targets(op)] + arm.results:
-        while x.block is arm and x.op and kind_of(x.op) == "rename":
+        while x.block is arm and x.op and kind_of(x.op) is Kind.RENAME:
             x = x.op.args[0]
         if x.shape and x.block is not arm:
             yield x
@@ -110,7 +139,7 @@ class Ownership:
 
     def __init__(self, block: Block, owned: Iterable[Value]) -> None:
         self.kinds = {op: kind_of(op) for op in block.ops}
-        self.inputs = {op: op.args + _captures(op) for op in block.ops}
+        self.inputs = {op: op.inputs() for op in block.ops}
         #: For each value that is all of an owned array, the first such value.
         self.whole = {x: x for x in owned}
         self.copied: set[Value] = set()
@@ -120,12 +149,12 @@ class Ownership:
         self._views: dict[Value, list[Value]] = defaultdict(list)
         self._last_use: dict[Value, int] = {}
         steps: list[tuple[Op | None, list[Value]]] = [
-            (op, self.inputs[op]) for op in block.ops if self.kinds[op] != "dim"
+            (op, self.inputs[op]) for op in block.ops if self.kinds[op] is not Kind.DIM
         ]
         steps.append((None, block.results))
         self._survey(steps)
         for position, (op, inputs) in enumerate(steps):
-            if op is None or self.kinds[op] != "rename":
+            if op is None or self.kinds[op] is not Kind.RENAME:
                 wanted = targets(op) if op else [x for x in inputs if x.shape]
                 self.claims[op] = [(x, self._take(x, position)) for x in wanted]
                 self._uses.update(self.whole[x] for x in wanted if x in self.whole)
@@ -134,19 +163,19 @@ class Ownership:
     def _survey(self, steps: list[tuple[Op | None, list[Value]]]) -> None:
         first_view: dict[Value, Value] = {}
         for position, (op, inputs) in enumerate(steps):
-            kind = self.kinds[op] if op else "end"
+            kind = self.kinds[op] if op else Kind.END
             for x in inputs:
                 if x in first_view:
                     self._last_use[first_view[x]] = position
-                elif x in self.whole and kind != "rename":
+                elif x in self.whole and kind is not Kind.RENAME:
                     self._uses[self.whole[x]] += 1
-            if op is None or kind == "virtual":
+            if op is None or kind is Kind.VIRTUAL:
                 continue
-            if kind not in ("view", "rename"):
+            if kind not in (Kind.VIEW, Kind.RENAME):
                 self.whole.update((x, x) for x in op.results if x.shape)
             elif (source := op.args[0]) in first_view:
                 first_view[op.result] = first_view[source]
-            elif source in self.whole and kind == "rename":
+            elif source in self.whole and kind is Kind.RENAME:
                 self.whole[op.result] = self.whole[source]
             elif source in self.whole:
                 first_view[op.result] = op.result
@@ -161,7 +190,3 @@ class Ownership:
             return False
         self.copied.update(v for v in self._views[root] if self._last_use.get(v, -1) >= position)
         return True
-
-
-def _captures(op: Op) -> list[Value]:
-    return list(dict.fromkeys(x for block in op.blocks for x in block.captures()))

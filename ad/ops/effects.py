@@ -196,6 +196,7 @@ class _Marker(Linear):
     """The identity, as a distinct value: the point with respect to which we differentiate."""
 
     speculatable = pure = False
+    is_view = is_identity = True
 
     def infer(self, x: Value) -> Type:
         return Type(x.dtype, x.shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import Op, Type, Value, as_size, constant
+from ad.ir import MultiPrimitive, Op, Type, Value, as_size, constant
 from ad.ops.elementwise import equal, select
 from ad.ops.indexing import Linear, Samples, iota, reshape, zeros_like
 from ad.ops.window import elements
@@ -61,7 +61,7 @@ def _multiplicity(like: Value, length: Value) -> Value:
     return select(equal(k, 0) | equal(2 * k, length), constant(1, like.dtype), 2)
 
 
-class _Complete(_Fourier):
+class _Complete(MultiPrimitive, _Fourier):
     arity = 2
 
     def infer(self, real: Value, imag: Value, length: Value, inverse: bool) -> list[Type]:
@@ -76,7 +76,7 @@ class _Complete(_Fourier):
         return self(*_dense(cotangents, op), op.args[2], inverse=not op.attrs["inverse"])
 
 
-class _FromReal(_Fourier):
+class _FromReal(MultiPrimitive, _Fourier):
     def infer(self, x: Value, length: Value, bins: Value) -> list[Type]:
         return [Type(x.dtype, (*x.shape[:-1], as_size(bins)))] * 2
 

@@ -59,6 +59,8 @@ def _numeric(operands: Sequence[Any], steps: Steps) -> Window:
 
 
 class _Read(Linear):
+    is_view = True
+
     def infer(self, x: Value, *operands: Value, steps: Steps) -> Type:
         assert len(steps) == x.ndim
         return Type(x.dtype, tuple(map(as_size, operands[len(steps) :])))
@@ -224,6 +226,8 @@ class _Iota(Primitive):
 
 
 class _Reshape(Linear):
+    is_view = True
+
     def infer(self, x: Value, *sizes: Value) -> Type:
         return Type(x.dtype, tuple(map(as_size, sizes)))
 
@@ -257,6 +261,8 @@ def regrouping(old: Shape, new: Shape) -> Window | None:
 
 class _Conform(Linear):
     """`x` itself, typed with sizes that equal its own once `proof` has been computed."""
+
+    is_view = is_identity = True
 
     def infer(self, x: Value, proof: Value, *sizes: Value) -> Type:
         return Type(x.dtype, tuple(map(as_size, sizes)))

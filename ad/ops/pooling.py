@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import Op, Primitive, Type, Value, as_size
+from ad.ir import MultiPrimitive, Op, Type, Value, as_size
 from ad.ops.convolution import Ints, joins
 from ad.ops.indexing import Linear, Samples
 
@@ -32,7 +32,7 @@ def _sample(rng: np.random.Generator) -> tuple[dict[str, Any], list[np.ndarray]]
     return window, [rng.normal(size=(2, 2, 5, 4))]
 
 
-class _MaxPool(Primitive):
+class _MaxPool(MultiPrimitive):
     """The maxima and the winners, given the image and the spatial sizes of the result."""
 
     kernel = "max_pool"

@@ -108,7 +108,7 @@ class Window(NamedTuple):
         """The NumPy index, when the fields hold numbers instead of values."""
         grid = np.indices(self.shape, sparse=True)  # type: ignore[call-overload]
         return tuple(
-            np.broadcast_to(start + sum(s * g for s, g in zip(row, grid)), self.shape)  # type: ignore[arg-type]
+            np.broadcast_to(start + sum(s * g for s, g in zip(row, grid)), self.shape)  # type: ignore[call-overload]
             for start, row in zip(self.starts, self.steps)
         )
 

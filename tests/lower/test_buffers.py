@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from helpers.compiling import compile_function
 from helpers.ir_programs import head, put
 from helpers.random_programs import function
 
 from ad.ir import FLOAT, INT, Step, Type, cond, constant, evaluate, loop
-from ad.lower import compile_function, lower
+from ad.lower import lower
 from ad.ops.effects import host, require
 from ad.ops.elementwise import exp, sin, sqrt, tanh
 from ad.ops.indexing import read, row, write, zeros

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from helpers.compiling import compile_function
 from helpers.derivatives import staged, vjp
 from helpers.ir_programs import PROGRAMS
 
 from ad.ir import evaluate
-from ad.lower import compile_function
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from helpers.compiling import compile_function
 from helpers.random_programs import random_function
 
 from ad.ir import evaluate
-from ad.lower import compile_function
 
 
 @pytest.mark.parametrize("seed", range(24))

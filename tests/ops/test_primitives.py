@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from helpers.compiling import compile_function
 from helpers.derivatives import check_derivatives, floats, listed, run, staged, vjp
 
 import ad.ops  # noqa: F401
 from ad.ir import PRIMITIVES, Primitive, evaluate
-from ad.lower import compile_function
 from ad.ops.effects import draw_p, ordered_host, pure_host, raise_p, stop_gradient
 from ad.ops.elementwise import Elementwise
 

@@ -12,8 +12,7 @@ from typing import Any
 from ad.driver.backends import lowered
 from ad.driver.compiled import Compiled
 from ad.errors import Line
-from ad.ir import Block, Loop, Value, as_value, building, show
-from ad.ir.builder import dim
+from ad.ir import Block, Loop, Value, as_value, building, dim, show
 from ad.ir.evaluator import Evaluator
 from ad.ops.elementwise import Elementwise
 from ad.trace.guards.outputs import Traced, trace

@@ -32,7 +32,7 @@ def slice_bounds(part: slice, length: Size) -> tuple[Size, int, Size]:
     # In `x[k : k + n]` only the distance sets the size; the position may vary freely.
     if isinstance(first, Tracer) and isinstance(last, Tracer):
         start = as_value(as_index(first))
-        ends = [start, start + as_extent(wrap(as_index(last) - start, weak=True))]
+        ends: list[Any] = [start, start + as_extent(wrap(as_index(last) - start, weak=True))]
     else:
         ends = [x if x is None else as_value(as_extent(x)) for x in (first, last)]
     n = as_value(length)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, Op, Primitive, Size, Type, Value
+from ad.ir import BOOL, MultiPrimitive, Op, Size, Type, Value
 from ad.ops.effects import stop_gradient
 from ad.ops.elementwise import equal, mul0, select
 from ad.ops.indexing import Samples, concatenate, conform, read, spread
@@ -49,15 +49,15 @@ def _completed(d: Value, basis: Value, whole: Value) -> Value:
     return conform(concatenate([d, -(basis @ (t(d) @ rest))], d.ndim - 1), whole.shape)
 
 
-class _Decomposition(Primitive):
-    """The results of `decompose`, whose last two sizes are `sizes`, then whether it converged."""
+class _Decomposition(MultiPrimitive):
+    """The results of `factorise`, whose last two sizes are `sizes`, then whether it converged."""
 
     shapes: tuple[tuple[int, ...], ...] = (2, 3, 3), (4, 2), (2, 4)
 
     def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
         raise NotImplementedError
 
-    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+    def factorise(self, a: np.ndarray, **attrs: Any) -> Any:
         raise NotImplementedError
 
     def infer(self, a: Value, rank: Value, **attrs: Any) -> list[Type]:
@@ -67,9 +67,9 @@ class _Decomposition(Primitive):
 
     def evaluate(self, a: np.ndarray, rank: int, **attrs: Any) -> Any:
         try:
-            return *self.decompose(a, **attrs), True
+            return *self.factorise(a, **attrs), True
         except np.linalg.LinAlgError:
-            return *self.decompose(np.zeros_like(a), **attrs), False
+            return *self.factorise(np.zeros_like(a), **attrs), False
 
     def of(self, a: Value, **attrs: Any) -> list[Value]:
         return self(a, smaller(*a.shape[-2:]), **attrs)
@@ -86,7 +86,7 @@ class _Eigh(_Decomposition):
     def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
         return [(n,), (n, n)]
 
-    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+    def factorise(self, a: np.ndarray, **attrs: Any) -> Any:
         return np.linalg.eigh(a)
 
     def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
@@ -102,7 +102,7 @@ class _Svd(_Decomposition):
     def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
         return [(m, m), (k,), (n, n)] if attrs["full"] else [(m, k), (k,), (k, n)]
 
-    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+    def factorise(self, a: np.ndarray, **attrs: Any) -> Any:
         return np.linalg.svd(a, attrs["full"])
 
     def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
@@ -125,7 +125,7 @@ class _Qr(_Decomposition):
     def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
         return [(m, m), (m, n)] if attrs["full"] else [(m, k), (k, n)]
 
-    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+    def factorise(self, a: np.ndarray, **attrs: Any) -> Any:
         return np.linalg.qr(a, "complete" if attrs["full"] else "reduced")
 
     def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
@@ -160,7 +160,7 @@ class _Eig(_Decomposition):
         shapes = [a.shape[:-1]] * 2 + [(*a.shape[:-1], a.shape[-2])] * 4
         return [*(Type(a.dtype, shape) for shape in shapes), Type(BOOL)]
 
-    def decompose(self, a: np.ndarray, **attrs: Any) -> Any:
+    def factorise(self, a: np.ndarray, **attrs: Any) -> Any:
         real, imag = np.split(a, 2, -1)
         if attrs["hermitian"]:
             values, vectors = np.linalg.eigh(real + 1j * imag)

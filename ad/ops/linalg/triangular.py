@@ -12,7 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, INT, TRUE, Op, Primitive, Size, Type, Value, as_value, constant
+from ad.ir import (
+    BOOL,
+    INT,
+    TRUE,
+    MultiPrimitive,
+    Op,
+    Primitive,
+    Size,
+    Type,
+    Value,
+    as_value,
+    constant,
+)
 from ad.ops import elementwise as e
 from ad.ops.effects import stop_gradient
 from ad.ops.elementwise import cast, equal, mul0, select
@@ -132,7 +144,7 @@ def _factor_tangent(factor: Value, d: Value, may_split: bool = True) -> Value:
     return put(whole, (rest, rest), last)
 
 
-class _Cholesky(Dense):
+class _Cholesky(MultiPrimitive, Dense):
     """The lower factor, from the lower triangle, and whether it exists.
 
     After a failure the factor is still regular, so that no NaN reaches a gradient.
@@ -183,7 +195,7 @@ def rows_at(order: Value, shape: Any) -> Window:
     return Window.of([spread(order, [1], shape), 0], [(0, 0), (0, 1)], shape)
 
 
-class _LU(Dense):
+class _LU(MultiPrimitive, Dense):
     """Both factors in one matrix, the order of its rows, and the swaps that LAPACK reports."""
 
     def infer(self, a: Value, **_: Any) -> list[Type]:

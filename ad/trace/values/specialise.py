@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import INT, Op, Size, Value, as_size, state
-from ad.ir.builder import dim
+from ad.ir import INT, Op, Size, Value, as_size, dim, state
 from ad.ir.evaluator import Evaluator
 from ad.ops.effects import check, marker
 from ad.ops.elementwise import cast

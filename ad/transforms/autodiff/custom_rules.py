@@ -78,7 +78,9 @@ class _Custom(Ruled):
         inputs, hidden, _ = op.attrs["rule"].parts(op.args, len(op.results))
         return [*inputs, *hidden]
 
-    def _unpack(self, op: Op, active: Sequence[bool]) -> tuple[Any, ...]:
+    def _unpack(
+        self, op: Op, active: Sequence[bool]
+    ) -> tuple[Rule, Sequence[Value], Sequence[Value]]:
         """The rule, its inputs and what it captured."""
         rule, count = op.attrs["rule"], len(op.results)
         if any(rule.parts(active, count)[1]):
@@ -91,7 +93,7 @@ class _Custom(Ruled):
         inputs, _, captured = rule.parts(op.args, count)
         return rule, inputs, captured
 
-    def _tangents(self, op: Op, tangents: list[Any]) -> tuple[Any, ...]:
+    def _tangents(self, op: Op, tangents: list[Any]) -> tuple[Rule, list[Value], Sequence[Value]]:
         rule, inputs, captured = self._unpack(op, [d is not None for d in tangents])
         return rule, filled(tangents[len(op.results) :], inputs), captured
 
@@ -119,7 +121,8 @@ class _CustomVjp(_Custom):
 
     def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
         rule, _, captured = self._unpack(op, active)
-        return [None] * len(op.results) + rule.body.emit(filled(cotangents, op.results), captured)
+        terms = rule.body.emit(filled(cotangents, op.results), captured)
+        return [*[None] * len(op.results), *terms]
 
 
 forward_rule, backward_rule = _CustomJvp("custom_jvp"), _CustomVjp("custom_vjp")

@@ -11,9 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ad.errors import Recompile, TraceError
-from ad.ir import TRUE, Block, Cond, Loop, Op, Value, state
-from ad.ir.analysis import walk
-from ad.ir.builder import appending, dim, inserting
+from ad.ir import TRUE, Block, Cond, Loop, Op, Value, dim, state, walk
+from ad.ir.builder import appending, inserting
 from ad.ops.effects import Failure, acts, check, is_ordered, require
 from ad.ops.elementwise import Elementwise
 from ad.transforms.remat.snapshots import requirements

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from ad.ir import INT, Loop, Value, as_size, as_value
-from ad.ir.analysis import flow_graph, reachable, walk
-from ad.ir.builder import dim, open_axes
+from ad.ir import INT, Loop, Value, as_size, as_value, dim, walk
+from ad.ir.analysis import flow_graph, reachable
+from ad.ir.builder import open_axes
 from ad.ops.effects import check
 from ad.ops.indexing import conform, empty, read, reshape, resize, row, write
 from ad.ops.window import Window, elements

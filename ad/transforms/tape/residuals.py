@@ -11,9 +11,8 @@ import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from ad.ir import Block, Cond, Loop, Op, Value
-from ad.ir.analysis import walk
-from ad.ir.builder import dim, open_axes
+from ad.ir import Block, Cond, Loop, Op, Value, dim, walk
+from ad.ir.builder import open_axes
 from ad.ops.effects import barrier, check, marker, stop_gradient
 from ad.ops.elementwise import Elementwise
 from ad.ops.indexing import conform_p, iota_p, read_p, reshape_p, resize, window_of, write_p

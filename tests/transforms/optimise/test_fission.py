@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from helpers.compiling import compile_function
 from helpers.derivatives import staged, vjp
 from helpers.ir_programs import put
 from helpers.random_loops import random_loop
 from helpers.random_programs import function
 
 from ad.ir import FLOAT, Loop, Step, Type, as_value, cond, constant, evaluate, loop, verify
-from ad.lower import compile_function
 from ad.ops.effects import checked_index
 from ad.ops.elementwise import cast, exp, log, sin, tanh
 from ad.ops.indexing import read, reshape, row, transpose, zeros

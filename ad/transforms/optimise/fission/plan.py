@@ -10,8 +10,8 @@ import math
 from collections import Counter
 from typing import Any
 
-from ad.ir import TRUE, Loop, Op, Value
-from ad.ir.analysis import reachable, walk
+from ad.ir import TRUE, Loop, Op, Value, walk
+from ad.ir.analysis import reachable
 from ad.ops.bounds import is_index
 from ad.ops.effects import check
 from ad.ops.indexing import conform_p, read_p, reshape_p, window_of, write_p
