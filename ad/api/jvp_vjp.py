@@ -20,7 +20,7 @@ from ad.ops.effects import stop_gradient as stopped
 from ad.trace.context import active
 from ad.trace.registry import dispatch, keeps_none
 from ad.trace.values.functions import Transformed
-from ad.trace.values.objects import Opaque
+from ad.trace.values.objects import Exportable, Opaque
 from ad.trace.values.tracers import MaybeAbsent, number_value, wrap
 from ad.trace.values.trees import map_leaves
 from ad.transforms.autodiff.forward import push_forward
@@ -74,7 +74,7 @@ def jvp(
     return immediately(_jvp, function, primals, tangents, has_aux)
 
 
-class _Backward(Transformed):
+class _Backward(Transformed, Exportable):
     """The pullback of one traced call. If it outlives the trace, it takes its tapes along."""
 
     def __init__(self, variables: Variables, outputs: Flat, pullback: Pullback) -> None:

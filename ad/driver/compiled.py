@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
-import threading
 from collections import deque
 from collections.abc import Callable
 from types import FunctionType
@@ -14,10 +12,13 @@ import numpy as np
 
 from ad.driver.backends import Backend, Entry, can_write, default_backend
 from ad.driver.pickling import find_by_name, restore_name, sources_within
+from ad.driver.raw_calls import numba_type
 from ad.errors import Recompile, RuntimeBroadcast
 from ad.ops.effects import acts
 from ad.trace.context import History, active
-from ad.trace.guards.outputs import Traced, trace
+from ad.trace.entry import compiling, trace
+from ad.trace.guards.outputs import Traced
+from ad.trace.guards.records import MISMATCHES, render
 from ad.trace.python.source import receive, remember
 from ad.trace.values.functions import Transformed
 from ad.transforms.remat.budget import BOUNDED, hoist_guards
@@ -27,18 +28,11 @@ R = TypeVar("R")
 MAX_VERSIONS = 64
 _MISS: Any = object()
 
-# One function is compiled at a time: tracing changes the recursion limit and fills shared tables.
-# A fork waits its turn too, or the child would inherit that work half done, with its locks held.
-compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release)
-    os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
-
 _TEMPLATE = """
 def run(*args, **kwargs):
     try:
-        {before}
-    except (LookupError, AttributeError, TypeError, ValueError, OverflowError):
+        {guards}
+    except MISMATCHES:
         return miss(args, kwargs)
     try:
         r = entry(given := ({inputs}))
@@ -61,9 +55,7 @@ class Version:
         names, lead = list(fixed), len(self.entry.leading)
         names[lead:lead] = [given.name for given in traced.inputs]
         self.source = _TEMPLATE.format(
-            before="\n        ".join(traced.before).replace(
-                "return miss(args, kwargs)", "raise LookupError"
-            ),
+            guards="\n        ".join(render(traced.guards)),
             inputs="".join(name + ", " for name in names),
             after="\n    ".join(traced.after),
         )
@@ -72,6 +64,7 @@ class Version:
             "function": owner.function,
             "entry": self.entry.run,
             "convert": functools.partial(_converted, self.entry, written),
+            "MISMATCHES": MISMATCHES,
             "Recompile": Recompile,
             "recompile": owner._recompile,
         }  # fmt: skip
@@ -109,6 +102,7 @@ class Compiled(Transformed, Generic[P, R]):
     __slots__ = ("__call__",)
     __call__: Callable[P, R]  # type: ignore[assignment]
     backend: Backend | None = None
+    _numba: Any = None
 
     def __init__(self, function: Any, transform: Callable[..., Any]) -> None:
         if not callable(function):
@@ -137,9 +131,9 @@ class Compiled(Transformed, Generic[P, R]):
     @property
     def _numba_type_(self) -> Any:
         """Lets `@numba.njit` functions call this one."""
-        from ad.driver.raw_calls import numba_type
-
-        return numba_type(self)
+        if self._numba is None:
+            self._numba = numba_type(self)
+        return self._numba[0]
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active.context:

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from ad.driver.backends import lowered
-from ad.driver.compiled import Compiled, compiling
 from ad.driver.watched_words import Watch, word_at
 from ad.errors import TraceError, located
 from ad.ir import Type, Value
 from ad.ops.effects import is_ordered
 from ad.ops.window import is_static
 from ad.trace.context import History, current
-from ad.trace.guards.outputs import first_line, trace
+from ad.trace.entry import compiling, first_line, trace
+from ad.trace.guards.outputs import Traced
+from ad.trace.guards.records import MISMATCHES, render
 from ad.trace.registry import dispatch
 from ad.trace.values.objects import describe
 from ad.trace.values.tracers import (
@@ -45,12 +46,13 @@ class Export:
         self.function, self._arguments = function, arguments
         # Machine code cannot go back for another trace, so no bet is made on the size of a tape.
         traced = trace(function, self._trace, (), {}, History(), frozenset([BOUNDED]))
-        if len(traced.after) > 1 + sum(bool(y.shape) for y in self.outputs):
+        if traced.has_write_backs:
             raise self._error(
                 "A function that machine code calls cannot change variables, attributes or lists.",
                 "Return the new values, or write them into an array.",
             )
         self._captured = {k: given for k, given in enumerate(traced.inputs) if given.name}
+        self._watch = Watch(traced.guards)
         self._written = set(traced.stores.values())
         self._guard = _guard(traced, [given.name for given in self._captured.values()], function)
         # An array that the kernel cannot use as it is, or that the guard makes, is copied afresh.
@@ -107,10 +109,7 @@ class Export:
             self.outputs.append(y := number_value(x))
             return Leaf(y.dtype, tuple(n if isinstance(n, int) else None for n in y.shape))
 
-        try:
-            self.result = described(dispatch(function, *argument(self._arguments)))
-        finally:
-            self._watch = Watch(outside)
+        self.result = described(dispatch(function, *argument(self._arguments)))
         return tuple(Array(Box(y)) if y.shape else Scalar(y) for y in self.outputs)
 
     def _refresh(self) -> None:
@@ -146,24 +145,24 @@ def _is_plain(x: np.ndarray) -> bool:
     return x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative
 
 
-def _guard(traced: Any, names: list[str], function: Any) -> Callable[[], Any]:
+def _guard(traced: Traced, names: list[str], function: Any) -> Callable[[], Any]:
     """A function that gives the captured inputs, or None if the trace does not hold."""
-    lines = [*traced.before, f"return [{', '.join(names)}]"]
+    lines = [*render(traced.guards), f"return [{', '.join(names)}]"]
     source = "def guard(args=(), kwargs={}):\n" + "".join(f"    {line}\n" for line in lines)
-    namespace = traced.constants | {"function": function, "first": False, "miss": lambda *_: None}
+    namespace = traced.constants | {"function": function, "first": False}
     exec(source, namespace)
 
     def guard() -> Any:
         try:
             return namespace["guard"]()
-        except (LookupError, AttributeError, TypeError, ValueError):
+        except MISMATCHES:
             return None
 
     return guard
 
 
-def numba_type(function: Compiled[..., Any]) -> Any:
-    """How Numba sees `function`: as something to call, with a kernel for each list of types."""
+def numba_type(function: Callable[..., Any]) -> Any:
+    """Numba's type for calling `function`, and the owner of its kernels, which must be kept."""
     from codegen.entry.njit import callable_type, holding
 
     def specialise(arguments: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -171,9 +170,7 @@ def numba_type(function: Compiled[..., Any]) -> Any:
             export = Export(function, arguments)
         return export.kernel, export.result
 
-    if "_numba" not in vars(function):
-        vars(function)["_numba"] = callable_type(specialise)
-    return vars(function)["_numba"][0]
+    return callable_type(specialise)
 
 
 def c_callback(function: Callable[..., Any], *examples: Any) -> Any:

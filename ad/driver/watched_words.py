@@ -7,13 +7,17 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from ad.trace.guards.inputs import Outside
+import numpy as np
+
+from ad.trace.guards.records import Guard
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _VERSION = object.__basicsize__ + _WORD
+#: The parts that guards fetch from these are never rebound.
+_FIXED = tuple, slice, complex, np.generic, np.ndarray, MethodType, functools.partial
 
 
 def word_at(address: int) -> int:
@@ -42,10 +46,10 @@ def _offsets(kind: type) -> list[int]:
 
 
 class Watch:
-    """The `addresses` to watch for what `outside` read. `is_complete` if they cover all of it."""
+    """The `addresses` to watch for what `guards` read. `is_complete` if they cover all of it."""
 
-    def __init__(self, outside: Outside) -> None:
-        self._holders = [shadow.real for shadow in outside.shadows] + outside.functions()
+    def __init__(self, guards: list[Guard]) -> None:
+        self._holders = list({id(g.reads): g.reads for g in guards if g.reads is not None}.values())
         self.addresses: list[int] = []
         self.is_complete = True
         for x in self._holders:
@@ -53,7 +57,7 @@ class Watch:
                 self.addresses += [id(x) + offset for offset in _offsets(type(x))]
             elif type(x) is dict and _dicts_have_versions():
                 self.addresses.append(id(x) + _VERSION)
-            else:
+            elif not (isinstance(x, _FIXED) or hasattr(type(x), "_numba_type_")):
                 self.is_complete = False
 
     def contents(self) -> list[Any]:

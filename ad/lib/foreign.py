@@ -69,7 +69,7 @@ def _concrete(x: Any) -> Any:
     return x
 
 
-def _is_data(x: Any) -> bool:
+def _can_be_sent(x: Any) -> bool:
     return isinstance(x, (Tracer, str, type, type(None), *_IMMUTABLE))
 
 
@@ -121,7 +121,7 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if is_plain(data) and is_plain(options):
             with np.errstate(all="ignore"):
                 return adopt(function(*data, **options))
-        if is_mathematical(function) and all(map(_is_data, leaves((data, options)))):
+        if is_mathematical(function) and all(map(_can_be_sent, leaves((data, options)))):
             if (found := hosted_call(function, *data, **options)) is not None:
                 return found
     raise TraceError(
@@ -144,7 +144,7 @@ def call_with_other_options(function: Any, args: Any, kwargs: dict[str, Any]) ->
     if not is_scipy or not is_mathematical(function) or _accepts(lookup(function), args, kwargs):
         return None
     data, options = _concrete(tuple(args)), {key: _concrete(x) for key, x in kwargs.items()}
-    if not all(map(_is_data, leaves((data, options)))):
+    if not all(map(_can_be_sent, leaves((data, options)))):
         return None
     # An error about the missing derivative should blame the options, not the function.
     named: Any = functools.partial(function)

@@ -52,7 +52,7 @@ def _without_draws() -> Iterator[None]:
         raise RuntimeError("random numbers were drawn")
 
 
-def _is_data(x: Any) -> bool:
+def _is_numeric(x: Any) -> bool:
     return type(x) in WEAK_DTYPES or (
         (type(x) is np.ndarray or isinstance(x, np.generic)) and is_supported(x.dtype)
     )
@@ -85,7 +85,9 @@ def hosted_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     else:
         return None
     parts = leaves(model)
-    if not all(map(_is_data, parts)) or any(np.may_share_memory(x, y) for x in parts for y in lent):
+    if not all(map(_is_numeric, parts)) or any(
+        np.may_share_memory(x, y) for x in parts for y in lent
+    ):
         return None
     types = [Type(np.asarray(x).dtype, (None,) * np.ndim(x)) for x in parts]
     name = getattr(function, "__name__", "This call")

@@ -23,6 +23,7 @@ from ad.nn.structure import (
     walk,
 )
 from ad.trace.registry import dispatch, intrinsic
+from ad.trace.values.trees import Trainable
 
 
 class IncompatibleKeys(NamedTuple):
@@ -38,7 +39,7 @@ def Parameter(data: ArrayLike) -> np.ndarray:
     return made
 
 
-class Module:
+class Module(Trainable):
     """A container of parameters with a `forward` method.
 
     Float arrays among the attributes, and in any containers there, are parameters unless they are

@@ -13,7 +13,7 @@ from ad.ir import Block
 from ad.trace.journal import Journal, Region
 
 if TYPE_CHECKING:
-    from ad.trace.guards.inputs import Outside
+    from ad.trace.guards.outside import Outside
 
 MAX_UNROLLED = 20_000  # Trips of one unrolled loop, and ops that it may emit.
 MAX_CALLS = 30_000  # Calls of the user's functions in one trace.

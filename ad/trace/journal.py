@@ -92,7 +92,7 @@ class Journal:
     def __init__(self) -> None:
         self.regions: list[Region] = []
         self.births: dict[int, tuple[int, Any]] = {}
-        #: For the overload of an outside object, how to fetch a key (None: all) on first use.
+        #: For the proxy of an outside object, how to fetch a key (None: all) on first use.
         self.fillers: dict[int, Callable[[Any], None]] = {}
         #: Objects that may be one and the same; lists that may hold an object; and the reverse.
         self.peers, self.owners, self.members = (defaultdict[int, dict](dict) for _ in range(3))

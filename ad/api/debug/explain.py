@@ -15,7 +15,8 @@ from ad.errors import Line
 from ad.ir import Block, Loop, Value, as_value, building, dim, show
 from ad.ir.evaluator import Evaluator
 from ad.ops.elementwise import Elementwise
-from ad.trace.guards.outputs import Traced, trace
+from ad.trace.entry import trace
+from ad.trace.guards.outputs import Traced
 from ad.trace.registry import dispatch
 from ad.transforms.autodiff.notes import Note, taking_notes
 from ad.transforms.remat.binomial import extra_steps

@@ -11,7 +11,9 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.trace.registry import intrinsic
-from ad.trace.values.tracers import is_number
+from ad.trace.values.keys import HashMap
+from ad.trace.values.objects import Exportable
+from ad.trace.values.tracers import Proxy, is_number
 
 _is_number = intrinsic(lambda x: is_number(x))
 
@@ -37,7 +39,7 @@ def _hash(key: Any) -> Any:
     ) % 2147483629
 
 
-class _Table:
+class _Table(Proxy, Exportable):
     """Entries stay in the order of insertion. One that is removed keeps its place, but is dead."""
 
     def __init__(self) -> None:
@@ -118,7 +120,7 @@ class Members(_Table):
         return self
 
 
-class Entries(_Table):
+class Entries(_Table, HashMap):
     stands_for: type = dict
     __delitem__ = _Table._remove
 

@@ -24,10 +24,10 @@ from ad.trace.python.calls import is_plain
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values import lists
 from ad.trace.values.specialise import as_extent, as_index, static
-from ad.trace.values.tracers import Tracer, is_number, is_weak, promoted, wrap, wrap_size
+from ad.trace.values.tracers import Proxy, Tracer, is_number, is_weak, promoted, wrap, wrap_size
 
 
-class Range(Series):
+class Range(Series, Proxy):
     stands_for = range
 
 

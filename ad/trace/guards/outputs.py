@@ -1,26 +1,25 @@
-"""Tracing a whole call, and writing the Python that hands its results and effects back."""
+"""Handing a call's results and effects back: the Python that runs after the kernel."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import sys
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from ad.errors import Line, TraceError, located
-from ad.ir import Block, Value, building, state
-from ad.trace.context import MAX_DEPTH, Context, History, Restart, RetraceHints, active
-from ad.trace.control.branches import emit_raise
-from ad.trace.guards.inputs import Input, Outside, Shadow
-from ad.trace.journal import MISSING, WHOLE, Poison, peek, poke
-from ad.trace.values.deferred import Text, assemble, defer, unpack
+from ad.errors import TraceError
+from ad.ir import Block, Value
+from ad.trace.guards.inputs import Input
+from ad.trace.guards.outside import Access, Outside, Shadow
+from ad.trace.guards.records import Guard
+from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, peek, poke
+from ad.trace.values.deferred import Text, assemble, unpack
 from ad.trace.values.merge_types import Choice, Rows
-from ad.trace.values.objects import Opaque, is_holder
+from ad.trace.values.objects import Exportable, Opaque, is_holder
 from ad.trace.values.tracers import Array, MaybeAbsent, Scalar, force, python_type
 
 
@@ -28,7 +27,7 @@ from ad.trace.values.tracers import Array, MaybeAbsent, Scalar, force, python_ty
 class Traced:
     """A function as IR, with the Python around it.
 
-    `before` reads `args` and `kwargs`, checks them and names the `inputs`. `after` reads the
+    The `guards` read `args` and `kwargs`, check them and name the `inputs`. `after` reads the
     kernel's results in `r`, and returns. `stores` maps results to the parameters they overwrite.
     """
 
@@ -36,96 +35,30 @@ class Traced:
     inputs: list[Input]
     python_results: list[bool]
     stores: dict[int, int]
-    before: list[str]
+    guards: list[Guard]
     after: list[str]
     constants: dict[str, Any]
     notes: dict[Any, str]
     result: Any
+    #: Whether `after` changes outside variables, attributes or containers.
+    has_write_backs: bool
 
 
-@contextlib.contextmanager
-def _fresh_state(context: Context, modes: frozenset[str]) -> Iterator[None]:
-    saved, outer, limit = dict(vars(state)), active.context, sys.getrecursionlimit()
-    state.__init__()  # type: ignore[misc]
-    state.modes, active.context = modes, context
-    sys.setrecursionlimit(max(limit, 200 * MAX_DEPTH))  # One traced call is many Python calls.
-    try:
-        with building(context.block):
-            yield
-    finally:
-        vars(state).update(saved)
-        active.context = outer
-        if outer is None:
-            sys.setrecursionlimit(limit)
+class Exporter:
+    """Writes the Python that follows the kernel, and gives the kernel the results that it reads."""
 
-
-def trace(
-    function: Any,
-    transform: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    history: History,
-    modes: frozenset[str] = frozenset(),
-) -> Traced:
-    """Trace `transform(function, *args, **kwargs)`, touching nothing that it is given."""
-    hints = RetraceHints()
-    while True:
-        context = Context(hints, history)
-        context.outside = Outside(context)
-        with _fresh_state(context, modes), contextlib.suppress(Restart):
-            state.line = first_line(function)
-            try:
-                return _attempt(context, function, transform, args, kwargs)
-            except Exception as error:
-                context.settle()
-                context.outside.unpack()
-                if context.has_packed_speculatively:
-                    hints = RetraceHints()
-                    hints.speculative_packing = False
-                    continue
-                raise located(error, state.line)  # noqa: B904
-
-
-def first_line(function: Any) -> Line | None:
-    while hasattr(function, "transform"):
-        function = function.function
-    code = getattr(getattr(function, "py_func", function), "__code__", None)
-    return code and Line(code.co_filename, code.co_firstlineno)
-
-
-def _attempt(context: Context, function: Any, transform: Any, args: Any, kwargs: Any) -> Traced:
-    outside = context.outside
-    names = f"tuple(kwargs) == {tuple(kwargs)!r}" if kwargs else "not kwargs"
-    outside.require(f"len(args) == {len(args)} and {names}")
-    args = [outside.lift(x, f"args[{k}]") for k, x in enumerate(args)]
-    kwargs = {key: outside.lift(x, f"kwargs[{key!r}]") for key, x in kwargs.items()}
-    try:
-        result = transform(outside.lift(function, "function"), *args, **kwargs)
-    except TraceError:
-        raise
-    except Exception as error:
-        # What ran before the raise may itself fail, and the message may hold traced values.
-        if not defer(error.args)[0] and not any(op.has_effect for op in context.block.ops):
-            raise
-        emit_raise(located(error, state.line))
-        context.settle()
-        return _Exporter(outside).traced(["return None"])  # A call that raises hands nothing back.
-    context.settle()
-    return _Exporter(outside).finish(result)
-
-
-class _Exporter:
     def __init__(self, outside: Outside) -> None:
         self.outside, self.block = outside, outside.context.block
         self.python: list[bool] = []
         self.lines: list[str] = []
+        self.has_write_backs = False
         self.names: dict[int, tuple[str, Any]] = {}  # Holding an object keeps its id unique.
 
     def finish(self, result: Any) -> Traced:
         outside = self.outside
         returned = self.visit(result)
         effects = [line for shadow in list(outside.shadows) for line in self.write_back(shadow)]
-        stores = {}
+        stores, self.has_write_backs = {}, bool(effects)
         for position, given in enumerate(outside.inputs):
             if given.box and given.box.value is not given.value:
                 self.check_alone(given)
@@ -139,8 +72,8 @@ class _Exporter:
         outside, stores = self.outside, dict(stores)
         self.block.ops[:0] = outside.prologue
         return Traced(
-            self.block, outside.inputs, self.python, stores, outside.lines, after,
-            outside.constants, outside.context.notes, result,
+            self.block, outside.inputs, self.python, stores, outside.guards, after,
+            outside.constants, outside.context.notes, result, self.has_write_backs,
         )  # fmt: skip
 
     def check_alone(self, written: Input) -> None:
@@ -160,7 +93,7 @@ class _Exporter:
         for key in dict.fromkeys(
             [
                 *shadow.loaded,
-                *(shadow.holder if shadow.kind == "item" else ()),
+                *(shadow.holder if shadow.access is Access.ITEM else ()),
                 *getattr(shadow.holder, "__dict__", ()),
             ]
         ):
@@ -173,16 +106,16 @@ class _Exporter:
                 if (
                     other is not shadow
                     and type(other.real) is type(shadow.real)
-                    and other.name[0] == "v"
+                    and other.name not in self.outside.constants
                 ):
                     self.outside.require(f"{shadow.name} is not {other.name}")
-        is_class = shadow.kind not in ("item", "attribute", "whole")
+        is_class = shadow.owner is not None
         setter = (
             "setattr" if is_class or not is_holder(shadow.real) else self.outside.constant(poke)
         )
         for key, new in changes.items():
             value = f"tuple({self.contents(new)})" if key is WHOLE else self.visit(new)
-            target = shadow.kind if is_class else shadow.name
+            target = self.outside.constant(shadow.owner) if is_class else shadow.name
             yield f"{setter}({target}, {self.outside.constant(key)}, {value})"
 
     def output(self, value: Value, python: bool = False) -> str:
@@ -225,7 +158,7 @@ class _Exporter:
             return f"({''.join(self.visit(o) + ', ' for o in x.options)})[{self.output(x.code)}]"
         if isinstance(x, Text):
             return self.call(x.render, f"[{', '.join(map(self.output, x.values))}]")
-        if hasattr(type(x), "exported"):
+        if isinstance(x, Exportable):
             function, *parts = x.exported()
             return self.call(function, *map(self.visit, parts))
         if isinstance(x, Opaque):
@@ -245,8 +178,8 @@ class _Exporter:
         if isinstance(x, Array):
             made = self.output(x.value)
             self.lines.append(f"{name} = {made if x.sizes else self.call(np.asarray, made)}")
-        elif isinstance(x, (list, set)) or hasattr(x, "maxlen"):
-            limit = f", {x.maxlen}" if hasattr(x, "maxlen") else ""
+        elif isinstance(x, SEQUENCES):
+            limit = f", {x.maxlen}" if isinstance(x, deque) else ""
             self.lines.append(f"{name} = {kind}({self.contents(peek(x, WHOLE))}{limit})")
         else:
             is_dict, journal = isinstance(x, dict), self.outside.context.journal

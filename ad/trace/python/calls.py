@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import functools
 import inspect
 from collections import deque
@@ -35,7 +36,7 @@ from ad.trace.values.merge_types import Choice, Rows
 from ad.trace.values.objects import Opaque, is_holder, is_record, uninitialised
 from ad.trace.values.tracers import MaybeAbsent, Tracer, adopt, force, python_type
 
-FOLD_LIMIT = 100_000  # A larger constant result is computed by the kernel instead.
+LARGEST_CONSTANT = 100_000  # A larger constant result is computed by the kernel instead.
 
 
 def is_plain(x: Any) -> bool:
@@ -85,7 +86,7 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             if traits_of(overload).folds:
                 with np.errstate(all="ignore"):
                     result = function(*args, **kwargs)
-                if getattr(result, "size", 0) <= FOLD_LIMIT:
+                if getattr(result, "size", 0) <= LARGEST_CONSTANT:
                     return adopt(result)
         if (found := hooks.call_with_other_options(function, args, kwargs)) is not None:
             return found
@@ -186,10 +187,13 @@ def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         result = twin(*map(force, args), **{k: force(x) for k, x in kwargs.items()})
     except TypeError as error:
-        if "Scalar" not in str(error) and "Array" not in str(error):
+        if _is_from_raise(error):
             raise
-        np.asarray(Tracer())  # Says why tracers will not do.
-        raise
+        raise TraceError(
+            f"`{function.__name__}` runs on traced values, since its source is missing or has "
+            f"changed, and that failed: {error}",
+            "Define the function in a file or notebook cell, or call it through `ad.callback`.",
+        ) from error
     # It wrote behind the journal's back: undo that, and write the same through it.
     for holder, old in before.values():
         for key in {*old, *journal.keys(holder)}:
@@ -202,6 +206,14 @@ def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
         if new is not found[name]:
             journal.write(*place, adopt(new))
     return adopt(result)
+
+
+def _is_from_raise(error: BaseException) -> bool:
+    """Whether a `raise` statement made `error`, rather than C code that may have met a tracer."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return not last or dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def unchanged(new: Any, old: Any, key: Any) -> bool:

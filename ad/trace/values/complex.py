@@ -12,7 +12,8 @@ from ad.errors import TraceError
 from ad.trace.context import current_journal
 from ad.trace.hooks import hooks
 from ad.trace.registry import OVERLOADS, dispatch
-from ad.trace.values.tracers import Array, Tracer, number_dtype
+from ad.trace.values.objects import Exportable
+from ad.trace.values.tracers import Array, Proxy, Tracer, number_dtype
 
 
 def assembled(real: Any, imag: Any) -> Any:
@@ -24,7 +25,7 @@ def assembled(real: Any, imag: Any) -> Any:
     return z if isinstance(real, np.ndarray) else z[()]
 
 
-class Complex:
+class Complex(Proxy, Exportable):
     """`real` and `imag` have one shape and one float dtype, and are never rebound.
 
     The tracer sees a plain object, so containers, transforms and operators need no more.

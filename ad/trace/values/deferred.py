@@ -25,12 +25,12 @@ from ad.trace.values.merge_types import (
     Spec,
 )
 from ad.trace.values.objects import Opaque, uninitialised
-from ad.trace.values.tracers import Array, MaybeAbsent, Tracer, force
+from ad.trace.values.tracers import Array, MaybeAbsent, Proxy, Tracer, force
 
 Builder = Callable[[Iterator[Any]], Any]
 
 
-class Text(Opaque):
+class Text(Opaque, Proxy):
     """A string that depends on traced values: `function(*args)`, once they are known."""
 
     stands_for = str

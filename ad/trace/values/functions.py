@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Collection
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from ad.errors import TraceError
@@ -12,6 +12,7 @@ from ad.trace.context import MAX_CALLS, MAX_DEPTH, current, current_journal
 from ad.trace.journal import MISSING
 from ad.trace.registry import dispatch
 from ad.trace.values.objects import Opaque
+from ad.trace.values.tracers import Proxy
 
 
 class Frame:
@@ -58,10 +59,10 @@ class Frame:
         return (self.function.globals, name) if name in self.declared else self.outer(name)
 
 
-class Closure(Opaque):
+class Closure(Opaque, Proxy):
     """A Python function: one from outside (`real`), or one defined under the trace."""
 
-    stands_for = type(lambda: None)
+    stands_for = FunctionType
     real: Any = None
     node: Any = None  # None if there is no source to trust.
     owner: str = ""  # The enclosing class, for private names.

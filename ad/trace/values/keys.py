@@ -1,4 +1,4 @@
-"""Dicts and sets hold Python keys. One that meets a traced key is made again, as a hash table."""
+"""Traced keys: a dict or set that is given one becomes a hash table in the next trace."""
 
 from __future__ import annotations
 
@@ -7,6 +7,14 @@ from typing import Any
 from ad.trace.context import Restart, current, current_journal
 from ad.trace.hooks import hooks
 from ad.trace.registry import dispatch
+
+
+class HashMap:
+    """Base of the hash tables that take the place of dicts, and keep their values in a list."""
+
+    def place_of(self, key: Any) -> tuple[list[Any], Any]:
+        """That list, and the position in it of the value of `key`."""
+        raise NotImplementedError
 
 
 def made_keyed(container: Any, node: Any = None) -> Any:
@@ -29,6 +37,6 @@ def retry_hashed(container: Any) -> None:
 
 def located_item(owner: Any, index: Any) -> tuple[Any, Any]:
     """The list and position that `owner[index]` is at, if it is a hash table; else as given."""
-    if hasattr(type(owner), "place_of"):
+    if isinstance(owner, HashMap):
         return dispatch(type(owner).place_of, owner, index)
     return owner, index

@@ -25,6 +25,14 @@ class Opaque:
     """Base of the tracer's own objects, which can be passed around but not merged."""
 
 
+class Exportable:
+    """Base of our objects that know what becomes of them when they outlive the call."""
+
+    def exported(self) -> tuple[Any, ...]:
+        """A function, and the traced arguments from which it makes the plain counterpart."""
+        raise NotImplementedError
+
+
 def is_record(x: Any) -> bool:
     """Whether `x` is a plain Python object, whose state is just its attributes."""
     return x is not MISSING and _is_record_class(type(x))  # type: ignore[arg-type]

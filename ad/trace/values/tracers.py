@@ -28,6 +28,12 @@ def is_supported(dtype: np.dtype) -> bool:
     return dtype.kind in "biu" or (dtype.kind == "f" and dtype.itemsize in (4, 8))
 
 
+class Proxy:
+    """Base of our objects that take the place of one of another class, and answer as that."""
+
+    stands_for: type
+
+
 class Tracer:
     """Operators, methods and NumPy's protocols all lead to the registry."""
 
@@ -248,7 +254,7 @@ def python_type(x: Any) -> type:
     """The type that `x` would have outside the trace."""
     if isinstance(x, Scalar):
         return PYTHON_TYPES[x.dtype] if x.weak else x.dtype.type
-    return np.ndarray if isinstance(x, Array) else getattr(type(x), "stands_for", type(x))
+    return np.ndarray if isinstance(x, Array) else x.stands_for if isinstance(x, Proxy) else type(x)
 
 
 def adopt(x: Any) -> Any:

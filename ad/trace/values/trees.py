@@ -15,13 +15,21 @@ from ad.trace.values.tracers import force, force_unless_none, wrap
 Observer = Callable[[Any, Any], None]
 
 
+class Trainable:
+    """Base of modules, such as those of `ad.nn`: objects that say what in them is trained."""
+
+    def is_variable(self, key: str, leaf: Any) -> bool:
+        """Whether derivatives are taken with respect to `leaf`, which is in the attribute `key`."""
+        raise NotImplementedError
+
+
 def any_journal() -> Journal:
     return active.context.journal if active.context else Journal()
 
 
 def in_module(place: Any) -> bool:
-    """Whether `place` is an attribute of a module: an object that says what in it is trained."""
-    return place is not None and hasattr(type(place[0]), "is_variable")
+    """Whether `place` is an attribute of a module."""
+    return place is not None and isinstance(place[0], Trainable)
 
 
 def map_leaves(

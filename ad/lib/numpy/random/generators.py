@@ -24,8 +24,8 @@ from ad.ops.effects import draw_p, host, ordered_host
 from ad.trace.context import current, current_journal
 from ad.trace.registry import OVERLOADS, implements, intrinsic
 from ad.trace.values.deferred import defer
-from ad.trace.values.objects import Opaque
-from ad.trace.values.tracers import is_number
+from ad.trace.values.objects import Exportable, Opaque
+from ad.trace.values.tracers import Proxy, is_number
 
 #: The classes of generators, by the prefix under which their methods are registered.
 MODERN, LEGACY, PYTHON = "numpy.random:Generator", "numpy.random:RandomState", "random:Random"
@@ -45,7 +45,7 @@ def named(name: str) -> Any:
     return getattr(importlib.import_module(module), attribute)
 
 
-class Made(Opaque):
+class Made(Opaque, Proxy, Exportable):
     """A generator, or a seed for one, that the traced function creates anew in each call."""
 
     prefix: str

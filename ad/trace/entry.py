@@ -1,0 +1,96 @@
+"""Tracing a whole call, again and again until the trace needs no further hints."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ad.errors import Line, TraceError, located
+from ad.ir import building, state
+from ad.trace.context import MAX_DEPTH, Context, History, Restart, RetraceHints, active
+from ad.trace.control.branches import emit_raise
+from ad.trace.guards.outputs import Exporter, Traced
+from ad.trace.guards.outside import Outside
+from ad.trace.values.deferred import defer
+from ad.trace.values.functions import Transformed
+
+# One function is compiled at a time: tracing changes the recursion limit and fills shared tables.
+# A fork waits its turn too, or the child would inherit that work half done, with its locks held.
+compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release)
+    os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def _fresh_state(context: Context, modes: frozenset[str]) -> Iterator[None]:
+    saved, outer, limit = dict(vars(state)), active.context, sys.getrecursionlimit()
+    state.__init__()  # type: ignore[misc]
+    state.modes, active.context = modes, context
+    sys.setrecursionlimit(max(limit, 200 * MAX_DEPTH))  # One traced call is many Python calls.
+    try:
+        with building(context.block):
+            yield
+    finally:
+        vars(state).update(saved)
+        active.context = outer
+        sys.setrecursionlimit(limit)
+
+
+def trace(
+    function: Any,
+    transform: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    modes: frozenset[str] = frozenset(),
+) -> Traced:
+    """Trace `transform(function, *args, **kwargs)`, touching nothing that it is given."""
+    hints = RetraceHints()
+    while True:
+        context = Context(hints, history)
+        context.outside = Outside(context)
+        with compiling, _fresh_state(context, modes), contextlib.suppress(Restart):
+            state.line = first_line(function)
+            try:
+                return _attempt(context, function, transform, args, kwargs)
+            except Exception as error:
+                context.settle()
+                context.outside.unpack()
+                if context.has_packed_speculatively:
+                    hints = RetraceHints()
+                    hints.speculative_packing = False
+                    continue
+                raise located(error, state.line)  # noqa: B904
+
+
+def first_line(function: Any) -> Line | None:
+    while isinstance(function, Transformed):
+        function = function.function
+    code = getattr(getattr(function, "py_func", function), "__code__", None)
+    return code and Line(code.co_filename, code.co_firstlineno)
+
+
+def _attempt(context: Context, function: Any, transform: Any, args: Any, kwargs: Any) -> Traced:
+    outside = context.outside
+    names = f"tuple(kwargs) == {tuple(kwargs)!r}" if kwargs else "not kwargs"
+    outside.require(f"len(args) == {len(args)} and {names}")
+    args = [outside.lift(x, f"args[{k}]") for k, x in enumerate(args)]
+    kwargs = {key: outside.lift(x, f"kwargs[{key!r}]") for key, x in kwargs.items()}
+    try:
+        result = transform(outside.lift(function, "function"), *args, **kwargs)
+    except TraceError:
+        raise
+    except Exception as error:
+        # What ran before the raise may itself fail, and the message may hold traced values.
+        if not defer(error.args)[0] and not any(op.has_effect for op in context.block.ops):
+            raise
+        emit_raise(located(error, state.line))
+        context.settle()
+        return Exporter(outside).traced(["return None"])  # A call that raises hands nothing back.
+    context.settle()
+    return Exporter(outside).finish(result)
