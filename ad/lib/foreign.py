@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import inspect
 import types
 from typing import Any
 
 import numpy as np
 
 from ad.errors import TraceError
+from ad.lib.declining import call_overload
 from ad.lib.hosted import hosted_call
 from ad.lib.numpy.grids import vectorize
 from ad.lib.python.builtins import on_host
@@ -85,10 +85,10 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return set_plainly(owner, *args) if args else None
     if isinstance(owner, (list, dict, set, frozenset, tuple, str, collections.deque)):
         return call_method(owner, name, *args, **kwargs)
-    if method := lookup(getattr(type(owner), name, None)):
-        return dispatch(method, owner, *args, **kwargs)
-    if method := lookup(type(function).__call__):
-        return dispatch(method, function, *args, **kwargs)
+    if method := lookup(real := getattr(type(owner), name, None)):
+        return call_overload(real, method, (owner, *args), kwargs)
+    if method := lookup(real := type(function).__call__):
+        return call_overload(real, method, (function, *args), kwargs)
     if isinstance(function, np.vectorize):
         settings = function.otypes, None, function.excluded, False, function.signature
         return dispatch(vectorize(function.pyfunc, *settings), *args, **kwargs)
@@ -130,24 +130,19 @@ def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     )
 
 
-def _accepts(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
-
-
-def call_with_other_options(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Have SciPy run a call with options that its overload lacks. None for any other call."""
-    is_scipy = isinstance(function, types.FunctionType) and home_of(function).startswith("scipy.")
-    if not is_scipy or not is_mathematical(function) or _accepts(lookup(function), args, kwargs):
+def call_on_host(function: Any, description: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A call that its overload has declined, as a host op. None if it cannot be one."""
+    owner = getattr(function, "__objclass__", None)
+    if not (owner in (np.ndarray, np.ufunc) or is_mathematical(function)):
         return None
     data, options = _concrete(tuple(args)), {key: _concrete(x) for key, x in kwargs.items()}
-    if not all(map(_can_be_sent, leaves((data, options)))):
+    if not all(isinstance(x, np.ufunc) or _can_be_sent(x) for x in leaves((data, options))):
         return None
-    # An error about the missing derivative should blame the options, not the function.
-    named: Any = functools.partial(function)
-    spelled = ["_"] * len(args) + [f"{key}=_" for key in kwargs]
-    named.__name__ = f"{function.__name__}({', '.join(spelled)})"
-    return hosted_call(named, *data, **options)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if owner is np.ndarray:  # Scalars have the methods of arrays.
+            return getattr(args[0], function.__name__)(*args[1:], **kwargs)
+        return function(*args, **kwargs)
+
+    run.__name__ = description
+    return hosted_call(run, *data, **options)

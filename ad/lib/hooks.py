@@ -1,7 +1,8 @@
 """What the library gives the tracer. `ad.trace.hooks` says what each is for."""
 
 from ad.lib.complex.elementwise import form_of, store
-from ad.lib.foreign import call_foreign, call_with_other_options
+from ad.lib.declining import call_overload
+from ad.lib.foreign import call_foreign, call_on_host
 from ad.lib.numpy.structured import Fields
 from ad.lib.python.builtins import filled
 from ad.lib.python.hash_tables import hashed
@@ -10,7 +11,8 @@ from ad.lib.scipy.sparse import Sparse
 from ad.trace.hooks import hooks
 
 hooks.call_foreign = call_foreign
-hooks.call_with_other_options = call_with_other_options
+hooks.call_on_host = call_on_host
+hooks.call_overload = call_overload
 hooks.complex_form = form_of
 hooks.fill = filled
 hooks.first_item = first_of

@@ -144,8 +144,9 @@ class _Host(Primitive):
         return not self.pure
 
     def jvp(self, op: Op, tangents: list[Any]) -> Any:
+        name = getattr(op.attrs["function"], "__name__", "This call")
         raise TraceError(
-            f"`{getattr(op.attrs['function'], '__name__', 'This call')}` has no derivative rule.",
+            f"{name if '`' in name else f'`{name}`'} has no derivative rule.",
             "Give it one with `ad.custom_jvp`, or wrap its arguments in `ad.stop_gradient`.",
             op.line,
         )

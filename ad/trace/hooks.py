@@ -23,8 +23,10 @@ class Hooks:
 
     #: Call something that has no overload, and whose source is not walked.
     call_foreign: Call
-    #: Run the real function if its overload lacks one of the options given; else return None.
-    call_with_other_options: Call
+    #: Call a function, given first, by its overload, or by itself if the overload declines.
+    call_overload: Callable[[Any, Any, Sequence[Any], dict[str, Any]], Any]
+    #: Have a pure function run at run time, under this description; None if it cannot be.
+    call_on_host: Callable[[Any, str, Sequence[Any], dict[str, Any]], Any]
     #: What replaces an overload that meets a complex value, or None if it needs no replacing.
     complex_form: Callable[[Any], Callable[..., Any] | None]
 

@@ -55,5 +55,5 @@ def test_the_power_at_the_origin_has_a_hessian():
 
 
 def test_a_function_without_a_complex_form_is_refused():
-    with pytest.raises(ad.TraceError, match="median.* is not supported for complex"):
+    with pytest.raises(ad.TraceError, match="median` cannot be compiled with complex"):
         ad.jit(lambda x: np.median(x * 1j))(X)

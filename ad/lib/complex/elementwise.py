@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
 from ad.ir import FLOAT
 from ad.lib.convert import broadcast, broadcast_shape, fresh, to_value
+from ad.lib.declining import decline
 from ad.lib.numpy.ufuncs import operand
 from ad.lib.python.operators import UFUNCS
 from ad.trace.python.calls import involves_complex
@@ -47,10 +47,7 @@ def form_of(overload: Any) -> Any:
         if short in FORMS and name != "ndarray.sort":
             return None if FORMS[short] is as_written else functools.partial(FORMS[short], overload)
     if names and names[0].startswith(("numpy", "ndarray", "scipy", "math.")):
-        raise TraceError(
-            f"`{names[0]}` is not supported for complex values.",
-            "Apply it to the real and imaginary parts.",
-        )
+        decline("complex values")
     return None
 
 

@@ -158,12 +158,12 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         count = last - first if stride.const == 1 else -((first - last) // stride)
     count = select(equal(stride, 0), 0, count)
     size = as_size(maximum(as_value(as_extent(wrap(count, weak=True))), 0))
-    steps = iota_p(size)
+    steps = _first_integers(size)
     return fresh(cast(first + cast(steps, common) * stride, to_dtype(dtype or common)))
 
 
 @intrinsic
-def iota_p(size: Any) -> Value:
+def _first_integers(size: Any) -> Value:
     """0, 1, ... A short one is a constant, so that what is made of it folds too."""
     is_short = isinstance(size, int) and size <= FOLD_LIMIT
     return constant(np.arange(size)) if is_short else indexing.iota([size])

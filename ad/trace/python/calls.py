@@ -88,9 +88,7 @@ def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                     result = function(*args, **kwargs)
                 if getattr(result, "size", 0) <= LARGEST_CONSTANT:
                     return adopt(result)
-        if (found := hooks.call_with_other_options(function, args, kwargs)) is not None:
-            return found
-        function, kind = overload, type(overload)
+        return hooks.call_overload(function, overload, args, kwargs)
     if kind is MethodType and (not is_foreign(function.__func__) or is_record(function.__self__)):
         return call(function.__func__, (function.__self__, *args), kwargs)
     if kind is functools.partial:

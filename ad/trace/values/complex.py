@@ -13,7 +13,7 @@ from ad.trace.context import current_journal
 from ad.trace.hooks import hooks
 from ad.trace.registry import OVERLOADS, dispatch
 from ad.trace.values.objects import Exportable
-from ad.trace.values.tracers import Array, Proxy, Tracer, number_dtype
+from ad.trace.values.tracers import Array, Proxy, Tracer, call_array_method, number_dtype
 
 
 def assembled(real: Any, imag: Any) -> Any:
@@ -41,8 +41,8 @@ class Complex(Proxy, Exportable):
             return np.result_type(number_dtype(self.real), np.complex64)
         if attribute := OVERLOADS.get(f"ndarray@{name}"):
             return dispatch(attribute, self)
-        if method := OVERLOADS.get(f"ndarray.{name}"):
-            return functools.partial(dispatch, method, self)
+        if f"ndarray.{name}" in OVERLOADS:
+            return functools.partial(call_array_method, name, self)
         raise AttributeError(f"{self.stands_for.__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:

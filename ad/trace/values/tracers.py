@@ -49,8 +49,8 @@ class Tracer:
     def __getattr__(self, name: str) -> Any:
         if attribute := OVERLOADS.get(f"ndarray@{name}"):
             return dispatch(attribute, self)
-        if method := OVERLOADS.get(f"ndarray.{name}"):
-            return functools.partial(dispatch, method, self)
+        if f"ndarray.{name}" in OVERLOADS:
+            return functools.partial(call_array_method, name, self)
         if name.startswith("_") or not hasattr(python_type(self), name):
             raise AttributeError(f"{python_type(self).__name__!r} object has no attribute {name!r}")
         raise TraceError(
@@ -89,6 +89,11 @@ class Tracer:
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.sizes) or ''}>"
+
+
+def call_array_method(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    overload = OVERLOADS[f"ndarray.{name}"]
+    return hooks.call_overload(getattr(np.ndarray, name), overload, args, kwargs)
 
 
 def _forward(name: str, function: Any, reflected: bool = False) -> None:

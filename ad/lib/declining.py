@@ -1,0 +1,119 @@
+"""Calling an overload, and what happens to a call that it does not handle.
+
+An overload lists only the options that it handles, under their real names and with their real
+defaults. Given another one, with anything but its default, the call is declined. An overload may
+also call `decline`, before it has had any effect. The real function then gives the value, through
+which no derivative flows.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.trace.hooks import hooks
+from ad.trace.python.calls import involves_complex
+from ad.trace.registry import intrinsic
+
+Parameter = inspect.Parameter
+_POSITIONAL = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
+_NO_VALUE = np._NoValue  # type: ignore[attr-defined]  # NumPy's default for "not given".
+
+
+class Declined(TraceError):
+    """An overload does not handle a call. `cause` completes "cannot be compiled with ..."."""
+
+
+@intrinsic
+def decline(what: str) -> NoReturn:
+    """Leave the call to the real function. `what` names the reason, as in "complex weights"."""
+    raise Declined(what)
+
+
+class _Accepted(NamedTuple):
+    """How many arguments a function takes by position, and which by keyword (None: any)."""
+
+    count: int
+    names: frozenset[str] | None
+
+    def has(self, name: str) -> bool:
+        return self.names is None or name in self.names
+
+
+@functools.lru_cache(maxsize=4096)
+def _signature(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _accepted(overload: Any) -> _Accepted:
+    if (signature := _signature(overload)) is None:
+        return _Accepted(sys.maxsize, None)
+    kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
+    count = sum(kind in _POSITIONAL for kind in kinds.values())
+    by_keyword = Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY
+    names = frozenset(name for name, kind in kinds.items() if kind in by_keyword)
+    return _Accepted(
+        sys.maxsize if Parameter.VAR_POSITIONAL in kinds.values() else count,
+        None if Parameter.VAR_KEYWORD in kinds.values() else names,
+    )
+
+
+def _is_default(x: Any, parameter: Parameter | None) -> bool:
+    if x is _NO_VALUE or parameter is None:
+        return x is _NO_VALUE
+    default = parameter.default
+    return x is default or (type(x) is type(default) in (int, float, str) and x == default)
+
+
+def _fitted(real: Any, overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The arguments of a call to `real`, as `overload` takes them."""
+    accepted = _accepted(overload)
+    count = next((k for k, x in enumerate(args) if x is _NO_VALUE), len(args))
+    if count == len(args) <= accepted.count and all(
+        accepted.has(name) and x is not _NO_VALUE for name, x in kwargs.items()
+    ):
+        return args, kwargs
+    count, parameters = min(count, accepted.count), {}
+    if signature := _signature(real):
+        signature.bind(*args, **kwargs)  # A call that is wrong anyway gets its `TypeError`.
+        parameters = dict(signature.parameters)
+    names = [name for name, parameter in parameters.items() if parameter.kind in _POSITIONAL]
+    if len(args) > max(count, len(names)):
+        decline(f"{len(args)} positional arguments")
+    options = dict(zip(names[count:], args[count:])) | kwargs
+    options = {name: x for name, x in options.items() if not _is_default(x, parameters.get(name))}
+    if unknown := [f"`{name}=`" for name in options if not accepted.has(name)]:
+        decline(" and ".join(unknown))
+    return args[:count], options
+
+
+def call_overload(
+    real: Any, overload: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """`real(*args, **kwargs)` by its overload, or else by itself."""
+    try:
+        given, options = _fitted(real, overload, args, kwargs)
+        if involves_complex((*given, *options.values())):
+            overload = hooks.complex_form(overload) or overload
+            given, options = _fitted(real, overload, given, options)
+        return hooks.call(overload, given, options)
+    except Declined as reason:
+        what = reason.cause
+    name = getattr(real, "__name__", repr(real))
+    # An error about the missing derivative should blame the option, not the function.
+    if (found := hooks.call_on_host(real, f"`{name}` with {what}", args, kwargs)) is not None:
+        return found
+    raise TraceError(
+        f"`{name}` cannot be compiled with {what}.",
+        "Do without that, or make this call through `ad.callback`.",
+    )
