@@ -23,12 +23,28 @@ def convolved(a: Any, v: Any, spans: list[Any]) -> Any:
     return _slid(v, a, spans) if a.size < v.size else _slid(a, v, spans)
 
 
+def _windows(a: Any, shape: Any, spans: list[Any]) -> Any:
+    padded = np.pad(a, [(m - 1, m - 1) for m in shape])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, shape)
+    return windows[tuple([slice(first, first + count) for first, count in spans])]
+
+
 def _slid(a: Any, v: Any, spans: list[Any]) -> Any:
-    padded = np.pad(a, [(m - 1, m - 1) for m in v.shape])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, v.shape)
-    kept = windows[tuple([slice(first, first + count) for first, count in spans])]
-    dtype = np.result_type(a, v)
-    return np.sum(kept * np.flip(v).copy(), axis=tuple(range(-v.ndim, 0)), dtype=dtype)
+    axes, dtype = tuple(range(-v.ndim, 0)), np.result_type(a, v)
+    return np.sum(_windows(a, v.shape, spans) * np.flip(v).copy(), axes, dtype)
+
+
+def _is_finite(x: Any) -> Any:
+    return x.dtype.kind != "f" or np.all(np.isfinite(x))
+
+
+def _overlaps(a: Any, v: Any, mode: str, span: Any) -> Any:
+    """A part of the convolution of vectors, where an inf or NaN does not meet the padding."""
+    if mode == "valid" or (_is_finite(v) if len(v) <= len(a) else _is_finite(a)):
+        return convolved(a, v, [span])
+    is_inside = _windows(np.ones(len(a), bool), v.shape, [span])
+    terms = _windows(a, v.shape, [span]) * v[::-1]
+    return np.sum(np.where(is_inside, terms, terms.dtype.type(0)), -1, terms.dtype)
 
 
 def as_vectors(a: Any, v: Any) -> tuple[Any, Any]:
@@ -44,16 +60,15 @@ def as_vectors(a: Any, v: Any) -> tuple[Any, Any]:
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     a, v = as_vectors(a, v)
     n, m = len(a), len(v)
-    return convolved(
-        a, v, [mode_span(mode, max(n, m), min(n, m)) if mode == "same" else mode_span(mode, n, m)]
-    )
+    return _overlaps(a, v, mode, mode_span(mode, max(n, m), min(n, m)))
 
 
 @implements("numpy.correlate")
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = as_vectors(a, v)
     n, m = len(a), len(v)
+    v = np.conj(v[::-1]) if np.iscomplexobj(v) else v[::-1]
     if mode != "same":
-        return np.convolve(a, np.conj(v[::-1]), mode)
+        return np.convolve(a, v, mode)
     first = (min(n, m) - int(n >= m)) // 2
-    return np.convolve(a, np.conj(v[::-1]))[first : first + max(n, m)]
+    return np.convolve(a, v)[first : first + max(n, m)]
