@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from codegen.entry import python
+from codegen.llvm.target import Target
 from codegen.loopir import Program
 from codegen.runtime import thread_pool, workspace
 from codegen.runtime.canaries import GuardedRuntime
@@ -38,6 +39,13 @@ class Compiled:
         from codegen.jit import numba_bridge
 
         return numba_bridge.assembly(self.source)
+
+
+def host_target() -> Target:
+    """The processor that kernels are compiled for."""
+    from codegen.jit import loader  # Loading LLVM is slow, so it waits until it is needed.
+
+    return loader.host_target()
 
 
 def compile_program(program: Program) -> Compiled:

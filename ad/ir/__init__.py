@@ -20,7 +20,7 @@ from ad.ir.builder import (
     state,
     undefined,
 )
-from ad.ir.control import FOREVER, Cond, Loop, Step, cond, loop
+from ad.ir.control import FOREVER, Cond, Loop, Step, cond, loop, unpack
 from ad.ir.core import BOOL, FLOAT, INT, PRIMITIVES, Block, Op, Shape, Size, Type, Value, walk
 from ad.ir.evaluator import evaluate
 from ad.ir.primitive import MultiPrimitive, Primitive, dim
@@ -33,5 +33,5 @@ __all__ = [
     "Value",
     "as_size", "as_value", "at_line", "bind", "building", "cond", "constant", "dim",
     "eliminate_dead_code", "evaluate", "keeping_line", "loop", "made_by", "parameter", "recording",
-    "show", "state", "undefined", "verify", "walk",
+    "show", "state", "undefined", "unpack", "verify", "walk",
 ]  # fmt: skip

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ad.ir.builder import (
     FALSE,
@@ -23,6 +24,7 @@ from ad.ir.builder import (
 from ad.ir.core import INT, PRIMITIVES, Block, Op, Size, Type, Value
 from ad.ir.primitive import Primitive
 
+T = TypeVar("T")
 FOREVER = 2**63 - 1  # The count of a loop that only its predicate ends.
 LOOP, COND = Primitive("loop"), Primitive("cond")
 
@@ -82,6 +84,11 @@ class Loop(Op):
     @property
     def stacks(self) -> list[Value]:
         return self.results[len(self.args) :]
+
+    @property
+    def ragged(self) -> list[tuple[int, ...]]:
+        """For each carry, the axes that may change size."""
+        return [open_axes(carry) for carry in self.carries]
 
     @property
     def trips(self) -> Value:
@@ -151,6 +158,12 @@ class Cond(Op):
         kept = [result in live for result in self.results]
         for values in (self.results, *(block.results for block in self.blocks)):
             values[:] = [value for value, keep in zip(values, kept) if keep]
+
+
+def unpack(flat: Sequence[T], *lengths: int) -> list[list[T]]:
+    """A flat list of carries or operands as groups of these `lengths`, and then the rest."""
+    ends = [0, *itertools.accumulate(lengths), None]
+    return [list(flat[start:stop]) for start, stop in itertools.pairwise(ends)]
 
 
 def loop_body(count: Value, types: Sequence[Type]) -> Block:

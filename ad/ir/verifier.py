@@ -1,6 +1,8 @@
-"""Checks that a block is well formed: scopes, types and the signatures of regions."""
+"""Checks that a block is well formed: scopes, types, effects and the signatures of regions."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from ad.ir.builder import TRUE, open_axes
 from ad.ir.control import Cond, Loop
@@ -21,6 +23,8 @@ def _agree(a: Value | Type, b: Value | Type) -> bool:
 
 
 def _fault(op: Op) -> str | None:
+    if op.prim.speculatable and op.prim.has_effect(op):
+        return "an op with an effect claims that it may be moved"
     if isinstance(op, Loop):
         if not (_agree(op.count, Type(INT)) and _agree(op.go_on, Type(BOOL))):
             return "the count must be an int64 and the predicate a bool"
@@ -43,26 +47,54 @@ def _fault(op: Op) -> str | None:
 
 
 def verify(top: Block, after: str = "tracing") -> Block:
+    """Return `top`, or raise `InvalidIR` with the offending op marked in its text."""
+    visible: set[Value] = set()
+
     def fail(reason: str, op: Op | None) -> None:
         raise InvalidIR(f"after {after}: {reason}\n{show(top, op)}")
 
-    def check(block: Block, visible: set[Value], parent: Op | None) -> None:
-        visible = visible | set(block.params)
+    def define(values: Sequence[Value], block: Block, op: Op | None) -> None:
+        for value in values:
+            if value in visible:
+                fail("a value is defined twice", op)
+            if value.block is not block or value.op is not op:
+                fail("a value names another block or op than the one that defines it", op)
+            visible.add(value)
+
+    def check(block: Block, parent: Op | None) -> None:
+        define(block.params, block, None)
         for op in block.ops:
             if any(v.const is None and v not in visible for v in op.args):
                 fail("an argument is out of scope", op)
             for nested in op.blocks:
-                check(nested, visible, op)
+                check(nested, op)
+            define(op.results, block, op)
             for result in op.results:
                 opened = open_axes(result)
                 sizes = [n for k, n in enumerate(result.shape) if k not in opened]
-                if any(isinstance(n, Value) and n not in {*op.results} | visible for n in sizes):
+                if any(isinstance(n, Value) and n not in visible for n in sizes):
                     fail("a size is out of scope", op)
-            visible.update(op.results)
             if reason := _fault(op):
                 fail(reason, op)
         if any(v.const is None and v not in visible for v in block.results):
             fail("a result is out of scope", parent)
+        visible.difference_update(block.params, *(op.results for op in block.ops))
 
-    check(top, set(), None)
+    check(top, None)
     return top
+
+
+def ordered_effects(block: Block) -> list[Op]:
+    """The ops whose effect must happen exactly once, in program order."""
+    return [op for op in block.walk() if not op.prim.pure and op.prim.has_effect(op)]
+
+
+def verify_effects(before: Sequence[Op], block: Block, after: str) -> None:
+    """Check that a pass has neither repeated nor reordered the `ordered_effects` of its input.
+
+    It may drop some, with a branch that is never taken.
+    """
+    remaining = iter(before)
+    for op in ordered_effects(block):
+        if not any(old.prim is op.prim and old.attrs == op.attrs for old in remaining):
+            raise InvalidIR(f"after {after}: an effect is new or out of order\n{show(block, op)}")

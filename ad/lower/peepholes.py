@@ -16,6 +16,8 @@ from codegen.loopir import TINY
 
 #: Packing a matrix pays once this many products use it.
 _LEAST_REUSE = 8
+#: A product with fewer columns than this is not vectorised along them.
+_LEAST_WIDTH = 8
 
 
 def prepare(block: Block) -> Block:
@@ -96,7 +98,7 @@ def _pack_weights(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _is_wide(size: object) -> bool:
-    return not isinstance(size, int) or size >= 8
+    return not isinstance(size, int) or size >= _LEAST_WIDTH
 
 
 def _is_reused(x: Value) -> bool:

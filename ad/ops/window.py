@@ -12,6 +12,8 @@ from ad.ir import Shape, Size, Value, as_size, as_value
 from ad.ops.bounds import at_most
 
 Steps = tuple[tuple[int, ...], ...]
+#: What costs take for a length that is only known at run time.
+ASSUMED_LENGTH = 100
 
 
 class Window(NamedTuple):
@@ -122,7 +124,7 @@ def is_static(shape: Iterable[Size]) -> bool:
     return all(isinstance(n, int) for n in shape)
 
 
-def estimate(shape: Iterable[Size], guess: int = 100) -> int:
+def estimate(shape: Iterable[Size], guess: int = ASSUMED_LENGTH) -> int:
     """A number of elements good enough for weighing costs."""
     return math.prod(n if isinstance(n, int) else _likely(n, guess) for n in shape)
 

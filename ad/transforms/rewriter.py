@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ad.ir import Block, Cond, Loop, Op, Shape, Step, Type, Value, as_size, bind, building, state
-from ad.ir.builder import open_axes, parameter
+from ad.ir.builder import parameter
 from ad.ir.control import cond, loop
 from ad.ops.indexing import conform
 
@@ -51,8 +51,7 @@ class Rewriter:
             self.inline(op.body, params)
             return Step(self.all(op.nexts), self.rows(op), self[op.go_on])
 
-        ragged = [open_axes(carry) for carry in op.carries]
-        new = loop(self[op.count], self.all(op.inits), body, ragged, op.reverse)
+        new = loop(self[op.count], self.all(op.inits), body, op.ragged, op.reverse)
         return [new.trips, *new.results[1:]]
 
     def rows(self, op: Loop) -> list[Value]:

@@ -20,8 +20,8 @@ from ad.trace.guards.outputs import Traced
 from ad.trace.registry import dispatch
 from ad.transforms.autodiff.notes import Note, taking_notes
 from ad.transforms.remat.binomial import extra_steps
-from ad.transforms.remat.budget import BOUNDED, bets, hoist_guards, in_words
-from ad.transforms.remat.segments import Segments
+from ad.transforms.remat.budget import BOUNDED, hoist_guards, in_words, speculation_guards
+from ad.transforms.remat.segments import Segmented
 from ad.transforms.tape.footprint import Bytes, Footprint, bytes_of
 
 
@@ -55,8 +55,8 @@ class _Sizes(Evaluator):
         except _Unknown:
             return "a size that depends on the data"
 
-    def loses_a_bet(self, block: Block) -> bool:
-        for op in bets(block.ops):
+    def fails_a_guard(self, block: Block) -> bool:
+        for op in speculation_guards(block.ops):
             with contextlib.suppress(_Unknown):
                 if not self[op.args[1]]:
                     return True
@@ -75,7 +75,7 @@ class Explanation:
             with taking_notes() as notes:
                 self._traced = traced(compiled.transform, modes)
             self._sizes, block = _Sizes(self._traced), self._traced.block
-            if hoist_guards(block) and not self._sizes.loses_a_bet(block):
+            if hoist_guards(block) and not self._sizes.fails_a_guard(block):
                 break
         self._trace_primal = functools.partial(traced, dispatch, modes)
         self._findings: dict[Line | None, list[str]] = defaultdict(list)
@@ -116,7 +116,7 @@ class Explanation:
             size = self._sizes.words(sum(map(bytes_of, values), Counter()))
             yield line, f"each trip tapes {what}: {size}"
 
-    def _schedule(self, segments: Segments) -> str:
+    def _schedule(self, segments: Segmented) -> str:
         try:
             trips = int(self._sizes[segments.op.trips])
             state, trip = self._sizes.of(segments.state_size), self._sizes.of(segments.trip_size)

@@ -7,16 +7,18 @@ What its rule needs of the forward pass is among its arguments, so that the next
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import Op, Primitive, Type, Value, bind
+from ad.ir import Op, Primitive, Type, Value, bind, unpack
 from ad.ops.effects import is_ordered, pure_host
 from ad.ops.elementwise import cos, sin
 from ad.ops.indexing import Samples, zeros_like
 from ad.transforms.autodiff.subroutine import Subroutine, transposed
+
+T = TypeVar("T")
 
 
 class Ruled(Primitive):
@@ -50,10 +52,9 @@ class Rule(NamedTuple):
     def __name__(self) -> str:
         return self.name
 
-    def parts(self, items: Sequence[Any], count: int) -> tuple[Sequence[Any], ...]:
-        middle = count + self.inputs
-        end = middle + self.hidden
-        return items[count:middle], items[middle:end], items[end:]
+    def parts(self, items: Sequence[T], count: int) -> list[list[T]]:
+        """The inputs, hidden values and captures among `items`, one for each argument."""
+        return unpack(items, count, self.inputs, self.hidden)[1:]
 
     @property
     def calls_python(self) -> bool:
@@ -99,8 +100,8 @@ class _Custom(Ruled):
 
     def samples(self, rng: np.random.Generator) -> Samples:
         def sine(x: Value) -> Value:
-            slope = cos(x)
-            return self.attach("sine", Subroutine.of([x], lambda d: [d * slope]), [sin(x)], [x])[0]
+            cosine = cos(x)
+            return self.attach("sine", Subroutine.of([x], lambda d: [d * cosine]), [sin(x)], [x])[0]
 
         yield sine, [rng.normal(size=3)]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import FLOAT, TRUE, Block, Op, Step, Value, bind, building, constant, loop, state
+from ad.ir import FLOAT, TRUE, Block, Op, Step, Value, bind, building, constant, loop, recording
 from ad.ops.effects import marker, require
 from ad.ops.elementwise import absolute, cast, cos, maximum
 from ad.ops.indexing import Samples, conform
@@ -37,21 +37,21 @@ def _derivative_unsettled(steps: int) -> Exception:
 
 
 def solve(
-    step: Subroutine, start: Sequence[Value], tol: Value, limit: Value, has_vjp: bool = False
+    step: Subroutine, start: Sequence[Value], tol: Value, limit: Value, is_linear: bool = False
 ) -> list[Value]:
     """Iterate `step` until it moves nothing by more than `tol * (1 + max(abs(x)))`.
 
-    A derivative has no natural scale, so if `has_vjp` the 1 is left out.
+    A derivative has no natural scale, so if `is_linear` the 1 is left out.
     """
 
-    def trip(index: Value, _: Value, *old: Value) -> Step:
+    def body(index: Value, _: Value, *old: Value) -> Step:
         new = [conform(y, x.shape) for y, x in zip(step.emit(old, step.captured), old)]
-        scale = _largest(new) if has_vjp else _largest(new) + 1
+        scale = _largest(new) if is_linear else _largest(new) + 1
         is_moving = _largest([y - x for y, x in zip(new, old)]) > tol * scale
         return Step([is_moving, *new], (), is_moving)
 
-    is_moving, *point = loop(limit, [TRUE, *start], trip).finals
-    require(~is_moving, _derivative_unsettled if has_vjp else _unsettled, limit)
+    is_moving, *point = loop(limit, [TRUE, *start], body).finals
+    require(~is_moving, _derivative_unsettled if is_linear else _unsettled, limit)
     return bind(fixed, [*point, tol, limit, *step.captured], {"count": len(point), "step": step})
 
 
@@ -73,15 +73,15 @@ class _Fixed(Ruled):
     def _solve(self, op: Op, linear: Any) -> list[Value]:
         tol, limit = op.args[len(op.results) :][:2]
         start = filled([None] * len(op.results), op.results)
-        return solve(Subroutine.of(op.results, linear), start, tol, limit, has_vjp=True)
+        return solve(Subroutine.of(op.results, linear), start, tol, limit, is_linear=True)
 
     def jvp(self, op: Op, tangents: list[Any]) -> list[Value]:
         moves = [d for d in tangents[len(op.results) + 2 :] if d is not None]
 
-        def linear(*slopes: Value) -> list[Value]:
+        def linear(*guess: Value) -> list[Value]:
             with building(Block()) as block:
                 inputs, results = self._stepped(op, [d is not None for d in tangents])
-            return push_forward(block, inputs, [[*slopes, *moves]], results)[0]
+            return push_forward(block, inputs, [[*guess, *moves]], results)[0]
 
         return self._solve(op, linear)
 
@@ -89,10 +89,9 @@ class _Fixed(Ruled):
         return True
 
     def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
-        count, ops = len(op.results), state.stack[-1].ops
-        start = len(ops)
-        inputs, results = self._stepped(op, active)
-        ops, given = ops[start:], filled(cotangents, op.results)
+        with recording() as ops:
+            inputs, results = self._stepped(op, active)
+        count, given = len(op.results), filled(cotangents, op.results)
         around = Pullback(ops, inputs[:count], results)
         total = self._solve(op, lambda *w: [g + term for g, term in zip(given, around(w))])
         terms = iter(Pullback(ops, inputs[count:], results)(total))

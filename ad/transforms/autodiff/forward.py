@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ad.ir import Block, Cond, Loop, Op, Step, Value, cond, loop, state
+from ad.ir import Block, Cond, Loop, Op, Step, Value, cond, keeping_line, loop, state
 from ad.ir.builder import open_axes
 from ad.ops.bounds import form_of, is_index
 from ad.ops.effects import marker
@@ -96,7 +96,7 @@ def push_forward(
 
     `inputs` are results of markers in `block`. Its values stay usable afterwards.
     """
-    line, activity = state.line, Activity(block.ops, outputs)
+    activity = Activity(block.ops, outputs)
     seeds = [
         {
             x: broadcast_scalar(d, x.shape)
@@ -106,8 +106,8 @@ def push_forward(
         for direction in directions
     ]
     forward = _Forward([activity.of(seed) for seed in seeds], seeds)
-    forward.run(block.ops)
-    state.line = line
+    with keeping_line():
+        forward.run(block.ops)
     tangents = [[forward.dense(d, output) for output in outputs] for d in range(len(directions))]
     adopt(block, forward)
     return tangents

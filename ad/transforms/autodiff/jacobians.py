@@ -10,31 +10,22 @@ from ad.ir import Block, Shape, Step, Value, constant, loop
 from ad.ir.builder import splice
 from ad.ops.elementwise import cast, equal
 from ad.ops.indexing import empty, iota, reshape, transpose, write
-from ad.ops.window import Window, elements, estimate, is_static
-from ad.transforms.autodiff.custom_rules import backward_rule, forward_rule, one_way_rules
+from ad.ops.window import Window, elements
 from ad.transforms.autodiff.forward import push_forward
+from ad.transforms.autodiff.modes import Mode, jacobian_mode
 from ad.transforms.autodiff.reverse import Pullback
 from ad.transforms.autodiff.subroutine import Linear, transposed
-
-#: Every direction of one forward pass adds a copy of the derivative's code, so both are limited.
-MOST_DIRECTIONS, MOST_OPS = 16, 8000
-#: Columns cost more than rows when they too must go through a tape.
-COLUMN_COST = 2
 
 
 def jacobians(
     block: Block, inputs: Sequence[Value], outputs: Sequence[Value], memory: int | None
 ) -> list[list[Value]]:
     """Emit `block`. Part `[i][j]` has the axes of `outputs[i]`, then those of `inputs[j]`."""
-    columns, rows = (sum(estimate(x.shape) for x in side) for side in (inputs, outputs))
-    one_way, code = one_way_rules(block.walk()), columns * sum(1 for _ in block.walk())
-    is_cheap = columns <= min(rows, MOST_DIRECTIONS) and code <= MOST_OPS
-    if all(is_static(x.shape) for x in inputs) and backward_rule not in one_way:
-        if is_cheap or forward_rule in one_way:
-            return _in_one_pass(block, inputs, outputs)
+    if (mode := jacobian_mode(block, inputs, outputs)) is Mode.FORWARD:
+        return _in_one_pass(block, inputs, outputs)
     splice(block)
     pullback = Pullback(block.ops, inputs, outputs, memory)
-    if COLUMN_COST * columns >= rows or one_way:
+    if mode is Mode.REVERSE:
         return [_stacked(pullback, outputs, i, inputs) for i in range(len(outputs))]
     forward = transposed(pullback, outputs)
     stacks = [_stacked(forward, inputs, j, outputs) for j in range(len(inputs))]
@@ -59,11 +50,11 @@ def _stacked(linear: Linear, args: Sequence[Value], k: int, like: Sequence[Value
     if not shape:
         return at(constant(1, dtype))
 
-    def trip(index: Value) -> Step:
+    def body(index: Value) -> Step:
         return Step([], at(reshape(cast(equal(iota([count]), index), dtype), shape)))
 
     count = elements(shape)
-    stacks = loop(count, [], trip).stacks
+    stacks = loop(count, [], body).stacks
     return [reshape(stack, (*shape, *x.shape)) for stack, x in zip(stacks, like)]
 
 

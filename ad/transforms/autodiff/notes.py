@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ad.ir import Loop
 
 if TYPE_CHECKING:
-    from ad.transforms.remat.segments import Segments
+    from ad.transforms.remat.segments import Segmented
     from ad.transforms.tape.footprint import Footprint
 
 
@@ -19,7 +19,7 @@ class Note(NamedTuple):
 
     loop: Loop
     footprint: Footprint | None = None
-    segments: Segments | None = None
+    segments: Segmented | None = None
 
 
 _notes: contextvars.ContextVar[list[Note] | None] = contextvars.ContextVar("notes", default=None)

@@ -10,20 +10,34 @@ from collections.abc import Sequence
 from itertools import compress
 
 from ad.errors import backward
-from ad.ir import Block, Cond, Loop, Op, Step, Value, building, cond, loop, parameter, state
+from ad.ir import (
+    Block,
+    Cond,
+    Loop,
+    Op,
+    Step,
+    Value,
+    building,
+    cond,
+    constant,
+    keeping_line,
+    loop,
+    parameter,
+    recording,
+    state,
+)
 from ad.ir.builder import open_axes, splice, type_of
 from ad.ops.effects import marker
-from ad.ops.elementwise import cast, mul0
-from ad.ops.indexing import Scatter, compose, conform, conform_p, read_p, row, window_of, zeros_like
+from ad.ops.indexing import Scatter, compose, conform, read_p, row, window_of, zeros_like
 from ad.transforms.autodiff.activity import Activity, tangents_of
-from ad.transforms.autodiff.notes import Note, note
-from ad.transforms.autodiff.sum_loops import add_slopes, running_total
-from ad.transforms.remat.budget import Budget, allot, outermost_loops
+from ad.transforms.autodiff.loop_plans import Planner, Taped
+from ad.transforms.autodiff.sum_loops import Summed
+from ad.transforms.remat.budget import Budget
 from ad.transforms.remat.checkpoint import bracket, opening, recompute
-from ad.transforms.remat.segments import Segments, keeping
+from ad.transforms.remat.replay import Rerun
+from ad.transforms.remat.segments import Segment, Segmented, keeping
 from ad.transforms.tape.cotangents import Cotangents
-from ad.transforms.tape.footprint import Footprint
-from ad.transforms.tape.residuals import arrays_updated_in_place, is_small
+from ad.transforms.tape.residuals import arrays_updated_in_place
 from ad.transforms.tape.storage import Tape
 
 
@@ -31,10 +45,11 @@ class Pullback:
     """The map from the cotangents of `outputs` to those of `inputs`, emitted at each call.
 
     `ops` are already emitted, and `inputs` are results of markers among them. Their loops and conds
-    gain tapes in place, which stay within `memory` bytes if that is given.
+    gain tapes in place, which stay within `memory` bytes if that is given. A pullback that is part
+    of a larger one is given its `tape`, and its `early` sums as `Planner` describes.
 
-    A primitive supplies its own pullback by saying that it `has_vjp`: its `transpose` may use any
-    argument or result of the op, and emit anything. Any other op has its `jvp` reversed.
+    A primitive that `has_vjp` supplies its own pullback, which may use any argument or result of
+    the op, and emit anything. Any other op has its `jvp` reversed.
     """
 
     def __init__(
@@ -43,45 +58,32 @@ class Pullback:
         inputs: Sequence[Value],
         outputs: Sequence[Value],
         memory: int | Budget | None = None,
+        tape: Tape | None = None,
+        early: Sequence[Value] = (),
     ) -> None:
         self.ops, self.inputs, self.outputs = list(ops), list(inputs), list(outputs)
         self.active = Activity(self.ops, outputs).of(inputs)
         self.budget = Budget(memory, memory) if isinstance(memory, int) else memory
-        self.tape = Tape()
-        self._segments: dict[Loop, Segments] = {}
-        #: For each loop that sums its own slopes: those, and the sums that they started from.
-        self._slopes: dict[Loop, tuple[dict[Value, Value], dict[Value, Value | None]]] = {}
-        #: Sums that exist before `ops` do, so that a loop among them may add to them.
-        self._early: Sequence[Value] = ()
-        self._reserved = 0  # The part of the budget that is lent to the insides of such loops.
+        self.tape = tape or Tape()
+        self.planner = Planner(self.ops, self.active, self.tape, self.budget, early)
 
     def __call__(self, cotangents: Sequence[Value | None]) -> list[Value]:
         if self.budget is None:
             return self._backward(cotangents)
-        # Only a backward pass can tell what it needs, so the first is a trial with plain tapes.
-        line, self._segments = state.line, {}
+        self.planner.start_trial()
         with building(Block()) as trial:
             totals = self._backward(cotangents)
-        footprint = Footprint(self.tape)
-        loops, left = self._loops(), self.budget._replace(share=self.budget.share - self._reserved)
-        for op, share in allot(loops, footprint, left).items():
-            state.line = op.line
-            self._segments[op] = Segments(op, share, footprint, self.active)
-        for op in loops:
-            note(Note(op, footprint, self._segments.get(op)))
-        state.line = line
-        if self._segments:
+        if self.planner.fit_budget():
             return self._backward(cotangents)
         splice(trial)
         return totals
 
     def _backward(self, cotangents: Sequence[Value | None]) -> list[Value]:
-        line, sums = state.line, Cotangents(self.active)
+        sums, inputs = Cotangents(self.active), dict.fromkeys(self.inputs)
         for output, cotangent in zip(self.outputs, cotangents, strict=True):
             sums.add(output, cotangent)
-        inputs = dict.fromkeys(self.inputs)
-        self.sweep([op for op in self.ops if not (op.results and op.result in inputs)], sums)
-        state.line = line
+        with keeping_line():
+            self.sweep([op for op in self.ops if not (op.results and op.result in inputs)], sums)
         totals = {value: sums.take_dense(value) for value in inputs}
         return [totals[value] for value in self.inputs]
 
@@ -92,18 +94,19 @@ class Pullback:
             op = ops[at := at - 1]
             if op.prim is bracket:
                 start = opening(ops, at)
-                recompute(
-                    ops[start + 1 : at], sums, Pullback, None if self.tape.depth else self.budget
-                )
+                self._checkpoint(ops[start + 1 : at], sums)
                 at = start
             if not any(result in sums for result in op.results):
                 continue
             state.line = backward(op.line)
-            if isinstance(op, Loop) and op in self._segments:
-                self._loop_in_segments(op, sums)
-            elif isinstance(op, Loop):
-                if not self._total(op, sums):
-                    self._loop(op, sums)
+            if isinstance(op, Loop):
+                match self.planner.plan_loop(op, sums):
+                    case Summed() as plan:
+                        self._summed_loop(plan, sums)
+                    case Segmented() as plan:
+                        self._segmented_loop(plan, sums)
+                    case Taped():
+                        self._taped_loop(op, sums)
             elif isinstance(op, Cond):
                 self._cond(op, sums)
             elif not _pass_through_view(op, sums):
@@ -116,80 +119,53 @@ class Pullback:
             for arg, term in zip(op.args, op.prim.vjp(op, cotangents, active)):
                 sums.add(arg, term)
             return
-        # Only the part of the rule that does not depend on these stand-ins stays alive.
-        ops = state.stack[-1].ops
-        start = len(ops)
-        probes = [marker(zeros_like(arg)) if on else None for arg, on in zip(op.args, active)]
-        pairs = [(d, g) for d, g in zip(tangents_of(op, probes), cotangents) if d is not None]
-        linear = Pullback(ops[start:], [p for p in probes if p is not None], [d for d, _ in pairs])
-        linear.tape = self.tape
-        terms = linear([g for _, g in pairs])
-        for arg, term in zip((arg for arg, on in zip(op.args, active) if on), terms):
+        # Only the part of the rule that does not depend on these probes stays alive.
+        with recording() as ops:
+            probes = [marker(zeros_like(arg)) if on else None for arg, on in zip(op.args, active)]
+            pairs = [(d, g) for d, g in zip(tangents_of(op, probes), cotangents) if d is not None]
+        inputs = [probe for probe in probes if probe is not None]
+        linear = Pullback(ops, inputs, [d for d, _ in pairs], tape=self.tape)
+        for arg, term in zip(compress(op.args, active), linear([g for _, g in pairs])):
             sums.add(arg, term)
 
     def _captured(self, op: Op) -> list[Value]:
-        used = dict.fromkeys(value for block in op.blocks for value in block.captures())
-        return [value for value in used if value in self.active]
+        return [value for value in op.captures() if value in self.active]
 
-    def _loops(self) -> list[Loop]:
-        return [op for op in outermost_loops(self.ops) if not self.active.isdisjoint(op.results)]
+    def _checkpoint(self, ops: Sequence[Op], sums: Cotangents) -> None:
+        if again := recompute(ops, sums):
+            varying, rerun = again
+            totals = _reversed(rerun, None if self.tape.depth else self.budget)
+            for value, total in zip(varying, totals):
+                sums.add(value, total)
 
-    def _total(self, op: Loop, sums: Cotangents) -> bool:
-        """Reverse `op` with no tape, if it only adds to a total and that is no dearer."""
-        position = running_total(op, self.active)
-        if position is None or (
-            op not in self._slopes and not self._sum_slopes(op, position, sums)
-        ):
-            return False
-        slopes, starts = self._slopes[op]
-        cotangent = sums.take_dense(op.finals[position])
-        sums.add(op.inits[position], cotangent)
-        for value, slope in slopes.items():
-            if starts[value] is not None:
-                del sums.dense[value]
-            sums.add(value, mul0(cast(cotangent, slope.dtype), slope))
-        return True
+    def _summed_loop(self, plan: Summed, sums: Cotangents) -> None:
+        if plan.gradients is None:
+            op, captured = plan.op, list(plan.starts)
+            total, ops = op.nexts[plan.position], list(op.body.ops)
+            tape = Tape(arrays_updated_in_place(op))
 
-    def _sum_slopes(self, op: Loop, position: int, sums: Cotangents) -> bool:
-        cotangent = sums.dense.get(op.finals[position])
-        is_last = not self.tape.depth and cotangent is not None and cotangent.const == 1
-        is_repeated = any(block.is_loop for block in state.stack)
-        starts: dict[Value, Value | None] = {}
-        for value in self._captured(op):
-            so_far = sums.dense.get(value)
-            early = [x for x in self._early if x is so_far and x.block is op.result.block]
-            starts[value] = early[0] if is_last and early else None
-            # A large slope must not be taped, nor cleared and added on each trip of an outer loop.
-            if starts[value] is None and not is_small(value):
-                if self.tape.depth or (is_repeated and so_far is not None):
-                    return False
-        budget, loops = self.budget, self._loops()
-        if any(isinstance(inner, Loop) for inner in op.body.walk()):
-            if self.tape.depth:
-                return False
-            if budget and len(loops) > 1:
-                budget = budget._replace(share=budget.share // 2)
-                self._reserved = budget.share
-        updated_in_place, ops = arrays_updated_in_place(op), list(op.body.ops)
+            def step(*so_far: Value) -> list[Value]:
+                # As outputs, the captures start from their sums so far, and are added to in place.
+                pullback = Pullback(ops, captured, [total, *captured], plan.budget, tape, so_far)
+                return pullback([constant(1, total.dtype), *so_far])
 
-        def reverse(outputs: Sequence[Value], cotangents: Sequence[Value]) -> list[Value]:
-            trip = Pullback(ops, list(starts), outputs, budget)
-            trip.tape.updated_in_place, trip._early = updated_in_place, cotangents[1:]
-            return trip(cotangents)
+            plan.extend(step)
+        plan.backward(sums)
 
-        self._slopes[op] = add_slopes(op, position, starts, reverse), starts
-        return True
-
-    def _loop_in_segments(self, op: Loop, sums: Cotangents) -> None:
-        segments = self._segments[op]
+    def _segmented_loop(self, plan: Segmented, sums: Cotangents) -> None:
+        op = plan.op
         on = [carry in self.active for carry in op.carries]
-        starts = [sums.take_dense(x) for x in (*segments.captured, *compress(op.finals, on))]
+        starts = [sums.take_dense(x) for x in (*plan.captured, *compress(op.finals, on))]
         stacked = [sums.take(stack) for stack in op.stacks if stack in self.active]
-        totals = segments.backward(starts, stacked, Pullback)
-        for value, total in zip([*segments.captured, *compress(op.inits, on)], totals, strict=True):
+
+        def segment(part: Segment, so_far: Sequence[Value]) -> list[Value]:
+            return _reversed(plan.rerun(part, so_far, stacked), part.budget)
+
+        totals = plan.fold_backwards(starts, segment)
+        for value, total in zip([*plan.captured, *compress(op.inits, on)], totals, strict=True):
             sums.add(value, total)
 
-    def _loop(self, op: Loop, sums: Cotangents) -> None:
+    def _taped_loop(self, op: Loop, sums: Cotangents) -> None:
         self.tape.updated_in_place |= arrays_updated_in_place(op)
         on = [carry in self.active for carry in op.carries]
         carries, nexts, inits, finals = (
@@ -219,11 +195,11 @@ class Pullback:
         ragged = [()] * len(captured) + [open_axes(carry) for carry in carries]
         starts = [sums.take_dense(value) for value in captured] + starts
 
-        def trip(index: Value, *params: Value) -> Step:
+        def body(index: Value, *params: Value) -> Step:
             return Step(keeping(self.tape.replay_trip(op, index, draft, params), params, ragged))
 
-        trips = loop(op.trips, starts, trip, ragged, not op.reverse)
-        for value, total in zip(captured + inits, trips.finals):
+        new = loop(op.trips, starts, body, ragged, not op.reverse)
+        for value, total in zip(captured + inits, new.finals):
             sums.add(value, total)
 
     def _cond(self, op: Cond, sums: Cotangents) -> None:
@@ -251,9 +227,13 @@ class Pullback:
             sums.add(value, total)
 
 
+def _reversed(rerun: Rerun, budget: Budget | None) -> list[Value]:
+    return Pullback(rerun.ops, rerun.inputs, rerun.outputs, budget)(rerun.cotangents)
+
+
 def _pass_through_view(op: Op, sums: Cotangents) -> bool:
     """Hand the sparse cotangent of a view to its base, without making it dense."""
-    if op.prim not in (read_p, conform_p, marker) or op.result in sums.dense:
+    if not (op.prim is read_p or op.prim.is_identity) or op.result in sums.dense:
         return False
     if op.prim is read_p and not window_of(op).is_injective:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ad.ir import Block, Value, building, eliminate_dead_code, parameter, state
+from ad.ir import Block, Value, building, eliminate_dead_code, keeping_line, parameter, recording
 from ad.ir.builder import type_of
 from ad.ops.effects import marker
 from ad.ops.indexing import conform, zeros, zeros_like
@@ -17,11 +17,10 @@ Linear = Callable[[Sequence[Any]], list[Value]]
 
 def transposed(linear: Linear, like: Sequence[Value]) -> Linear:
     """The transpose of a linear map whose arguments have the types of `like`."""
-    ops = state.stack[-1].ops
-    start = len(ops)
-    probes = [marker(zeros_like(x)) for x in like]
-    results = linear(probes)
-    return Pullback(ops[start:], probes, results)
+    with recording() as ops:
+        probes = [marker(zeros_like(x)) for x in like]
+        results = linear(probes)
+    return Pullback(ops, probes, results)
 
 
 class Subroutine:
@@ -48,9 +47,9 @@ class Subroutine:
         return [zeros(copy.shape(x.shape), x.dtype) for x in self.block.params]
 
     def emit(self, args: Sequence[Value], captured: Sequence[Value]) -> list[Value]:
-        line, copy = state.line, Rewriter()
+        copy = Rewriter()
         for old, new in zip([*self.captured, *self.block.params], [*captured, *args], strict=True):
             copy.env[old] = conform(new, copy.shape(old.shape))
-        copy.run(self.block.ops)
-        state.line = line
+        with keeping_line():
+            copy.run(self.block.ops)
         return copy.all(self.block.results)

@@ -1,21 +1,25 @@
-"""Loops that only add to a total need no tape: each trip is reversed as soon as it has run.
+"""Loops that only add to a total need no tape: each iteration is reversed as soon as it has run.
 
     for i in range(n):                  for i in range(n):
-        total += f(x, i)        ==>         total += f(x, i)
-                                            slope += the gradient of f(x, i)
+        total += sin(w * x[i])    ==>       total += sin(w * x[i])
+                                            gradient += cos(w * x[i]) * x[i]
+    return log(total)                   dw = (1 / total) * gradient
 
-The backward pass of the loop is then `slope` times the cotangent of the total.
+The total's cotangent, `1 / total` here, is not known while the loop runs. But it is the same for
+every iteration, so the loop takes it to be 1, and the backward pass multiplies by it afterwards.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ad.ir import Cond, Loop, Value, constant
+from ad.ir import Cond, Loop, Value
 from ad.ir.analysis import flow_graph, reachable
 from ad.ir.builder import inserting
-from ad.ops.elementwise import add, subtract
+from ad.ops.elementwise import add, cast, mul0, subtract
 from ad.ops.indexing import zeros_like
+from ad.transforms.remat.budget import Budget
+from ad.transforms.tape.cotangents import Cotangents
 
 
 def running_total(op: Loop, active: set[Value]) -> int | None:
@@ -42,22 +46,33 @@ def running_total(op: Loop, active: set[Value]) -> int | None:
     return varying[0] if is_sum and following in partial else None
 
 
-def add_slopes(
-    op: Loop,
-    position: int,
-    starts: dict[Value, Value | None],
-    reverse: Callable[[Sequence[Value], Sequence[Value]], list[Value]],
-) -> dict[Value, Value]:
-    """Make `op` sum the gradient of its total, with respect to each captured value in `starts`.
+class Summed:
+    """The plan for a loop whose only active carry is the total at `position`.
 
-    `reverse(outputs, cotangents)` emits the backward pass of one trip.
+    `starts` has each active value that the body captures. Its gradient is summed from zero, or from
+    the sum given for it, which is then updated in place. `budget` is for loops in the body.
     """
-    total = op.nexts[position]
-    with inserting(op):
-        inits = [zeros_like(x) if start is None else start for x, start in starts.items()]
 
-    def step(*sums: Value) -> list[Value]:
-        # As outputs, the captures start from their sums so far, and are added to in place.
-        return reverse([total, *starts], [constant(1, total.dtype), *sums])
+    def __init__(
+        self, op: Loop, position: int, starts: dict[Value, Value | None], budget: Budget | None
+    ) -> None:
+        self.op, self.position, self.starts, self.budget = op, position, starts, budget
+        #: The results that the loop has gained, if `extend` has run.
+        self.gradients: dict[Value, Value] | None = None
 
-    return dict(zip(starts, op.add_carries(inits, [()] * len(inits), step)))
+    def extend(self, step: Callable[..., Sequence[Value]]) -> None:
+        """Carry a gradient for each capture. `step(*gradients)` adds those of one iteration."""
+        with inserting(self.op):
+            inits = [zeros_like(x) if start is None else start for x, start in self.starts.items()]
+        finals = self.op.add_carries(inits, [()] * len(inits), step)
+        self.gradients = dict(zip(self.starts, finals))
+
+    def backward(self, sums: Cotangents) -> None:
+        """Take the cotangent of the total to its initial value and to the captures."""
+        assert self.gradients is not None
+        cotangent = sums.take_dense(self.op.finals[self.position])
+        sums.add(self.op.inits[self.position], cotangent)
+        for value, gradient in self.gradients.items():
+            if self.starts[value] is not None:
+                del sums.dense[value]  # The gradient includes it.
+            sums.add(value, mul0(cast(cotangent, gradient.dtype), gradient))

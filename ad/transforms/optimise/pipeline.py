@@ -1,4 +1,4 @@
-"""The passes that run between differentiation and lowering."""
+"""The passes that run between differentiation and lowering, and the reasons for their order."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ad.config import is_verifying
 from ad.ir import Block, Cond, Loop, Op, Primitive, Value, eliminate_dead_code, verify
+from ad.ir.verifier import ordered_effects, verify_effects
 from ad.transforms.optimise.conv_epilogues import fuse_epilogues
 from ad.transforms.optimise.fission.apply import hoist, hoist_nests
 from ad.transforms.optimise.recurrences import shorten_recurrences
@@ -43,15 +44,24 @@ def decompose(block: Block) -> Block:
 
 
 PASSES: list[Pass] = [
+    # Differentiation leaves much dead code, which is not worth copying.
     eliminate_dead_code,
+    # All later passes expect simple ops, and loops that carry their rows instead of stacking them.
     decompose,
+    # The passes below count the users of values, so each needs dead code gone.
     eliminate_dead_code,
+    # This matches whole elementwise ops, before any of them are sliced or batched.
     fuse_epilogues,
     eliminate_dead_code,
+    # A carry that only counts would make independent iterations look like a recurrence.
     shorten_recurrences,
+    # Threads take the loop as it was written, and then each task's loop is split on its own.
     share_loops,
+    # Inner loops shed their own independent work before they are batched as a whole.
     hoist,
     hoist_nests,
+    # These two prepare fusion. They come last because `hoist` has no rule for `padded`, and would
+    # batch each slice on its own.
     slice_early,
     gather_stencils,
 ]
@@ -60,9 +70,10 @@ PASSES: list[Pass] = [
 def run(passes: Iterable[Pass], block: Block) -> Block:
     """Apply passes in order, verifying after each if `AD_VERIFY` is set."""
     for transform in passes:
+        effects = ordered_effects(block) if is_verifying() else None
         block = transform(block)
-        if is_verifying():
-            verify(block, transform.__name__)
+        if effects is not None:
+            verify_effects(effects, verify(block, transform.__name__), transform.__name__)
     return block
 
 

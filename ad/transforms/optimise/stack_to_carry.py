@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ad.ir import TRUE, Loop, Op, Size, Step, Value, as_size, loop
-from ad.ir.builder import open_axes
 from ad.ops.indexing import conform, empty, resize, write
 from ad.ops.window import Window
 from ad.transforms.rewriter import Rewriter
@@ -24,7 +23,7 @@ class RowCarrier(Rewriter):
             return Step(self.all(op.nexts) + stacks, (), self[op.go_on])
 
         blanks = self.blanks(op.rows, 0 if grows else count)
-        ragged = [open_axes(carry) for carry in op.carries] + [(0,) * grows] * len(blanks)
+        ragged = op.ragged + [(0,) * grows] * len(blanks)
         new = loop(count, self.all(op.inits) + blanks, body, ragged, op.reverse)
         stacks = [conform(x, (as_size(new.trips), *x.shape[1:])) for x in new.finals[carried:]]
         return [new.trips, *new.finals[:carried], *stacks]

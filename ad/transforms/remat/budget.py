@@ -1,4 +1,4 @@
-"""Sharing the tape budget among loops, and betting that a tape of unknown size will fit.
+"""Sharing the tape budget among loops, and speculating that a tape of unknown size will fit.
 
 Segments cost compile time, and most tapes are small. So where the size depends on the call, the
 kernel keeps a plain tape and checks it. If the check fails the function is traced again in the mode
@@ -15,13 +15,12 @@ from ad.ir import TRUE, Block, Cond, Loop, Op, Value, dim, state, walk
 from ad.ir.builder import appending, inserting
 from ad.ops.effects import Failure, acts, check, is_ordered, require
 from ad.ops.elementwise import Elementwise
+from ad.transforms.cost import CACHED, MEMORY_TIME, size_in_bytes, time_in_place
 from ad.transforms.remat.snapshots import requirements
 from ad.transforms.tape.footprint import Footprint, emitted, is_constant, split
-from ad.transforms.tape.residuals import size_in_bytes, work_of
+from ad.transforms.tape.residuals import is_redundant_check
 
 BOUNDED = "bounded"
-CACHED = 24 << 20  # A larger tape does not stay in the last level of the cache.
-CHEAP = 20  # Arithmetic on this many bytes takes less time than one byte's trip to memory.
 
 
 def in_words(size: float) -> str:
@@ -78,7 +77,7 @@ def allot(loops: Sequence[Loop], footprint: Footprint, budget: Budget) -> dict[L
         fair = left // (len(loops) - served)
         limit = share = int(min(most[op], fair))
         left -= share
-        # A bet that is only about speed must be one that can be settled on entry.
+        # Speculation that is only about speed must be checked on entry.
         if share > CACHED and (most[op] > share or size_known_on_entry(op, footprint)):
             limit = CACHED if _outruns_memory(op, footprint) else share
         if most[op] <= limit:
@@ -86,7 +85,7 @@ def allot(loops: Sequence[Loop], footprint: Footprint, budget: Budget) -> dict[L
         if BOUNDED in state.modes or is_constant(footprint.of(op)):
             plan[op] = budget._replace(share=share)
         else:
-            _bet(op, footprint, limit)
+            _speculate(op, footprint, limit)
     return plan
 
 
@@ -99,7 +98,8 @@ def _outruns_memory(op: Loop, footprint: Footprint) -> bool:
     taped = sum(size_in_bytes(value) for block in blocks for value in footprint.tape.taped[block])
     _, needed = requirements(op, footprint.tape.wanted, set())
     carried = sum(size_in_bytes(carry) for carry in op.carries if carry in needed)
-    return sum(map(work_of, inside)) <= CHEAP * taped and carried <= 4 * taped
+    time = sum(time_in_place(x) for x in inside if not is_redundant_check(x))
+    return time <= MEMORY_TIME * taped and carried <= 4 * taped
 
 
 def _restart() -> Recompile:
@@ -117,7 +117,7 @@ def size_known_on_entry(op: Loop, footprint: Footprint) -> bool:
     return not any(n.op is op for term in footprint.of(op) for n in term)
 
 
-def _bet(outer: Loop, footprint: Footprint, share: int) -> None:
+def _speculate(outer: Loop, footprint: Footprint, share: int) -> None:
     """Restart before the tape of `outer`, or of any loop in it, passes `share`."""
     for op in [op for op in walk([outer]) if isinstance(op, Loop)]:
         if footprint.ceiling(footprint.of(op)) <= share:
@@ -134,7 +134,8 @@ def _bet(outer: Loop, footprint: Footprint, share: int) -> None:
                 _restart_unless(so_far <= share)
 
 
-def bets(ops: Iterable[Op]) -> list[Op]:
+def speculation_guards(ops: Iterable[Op]) -> list[Op]:
+    """The checks that a plain tape fits."""
     return [op for op in walk(ops) if op.prim is check and op.attrs["failure"].key is _restart]
 
 
@@ -144,7 +145,7 @@ def hoist_guards(function: Block) -> bool:
     has_acted = False
     for outer in function.ops:
         has_acted = has_acted or any(map(acts, walk([outer])))
-        exposed += bets([outer]) if has_acted else []
+        exposed += speculation_guards([outer]) if has_acted else []
     needed, pending = dict.fromkeys(exposed), list(exposed)
     while pending:
         for arg in pending.pop().args:

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from ad.ir import TRUE, Block, Cond, Loop, Op, Step, Value, cond, loop
-from ad.ir.builder import open_axes
 from ad.ops.effects import is_ordered
 from ad.ops.indexing import conform
 from ad.transforms.rewriter import Rewriter
 from ad.transforms.tape.storage import Tape, restored
+
+
+class Rerun(NamedTuple):
+    """Ops that were emitted again, through which `cotangents` go from `outputs` to `inputs`."""
+
+    ops: list[Op]
+    inputs: list[Value]
+    outputs: list[Value]
+    cotangents: list[Value | None]
 
 
 class Replay(Rewriter):
@@ -73,6 +82,5 @@ class Replay(Rewriter):
             self.inline(op.body, params)
             return Step(self.all(op.nexts), self.rows(op), TRUE)
 
-        ragged = [open_axes(carry) for carry in op.carries]
-        new = loop(self._recall(op.trips), self.all(op.inits), body, ragged, op.reverse)
+        new = loop(self._recall(op.trips), self.all(op.inits), body, op.ragged, op.reverse)
         return [new.trips, *new.results[1:]]

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ad.ir import (
     INT,
@@ -30,9 +30,11 @@ from ad.ir import (
     building,
     cond,
     eliminate_dead_code,
+    keeping_line,
     loop,
     parameter,
-    state,
+    recording,
+    unpack,
 )
 from ad.ir.builder import inserting, open_axes, type_of
 from ad.ops.effects import marker
@@ -41,17 +43,26 @@ from ad.ops.indexing import conform, read, row
 from ad.ops.window import Window
 from ad.transforms.remat.binomial import Schedule
 from ad.transforms.remat.budget import Budget, size_known_on_entry
-from ad.transforms.remat.replay import Replay
+from ad.transforms.remat.replay import Replay, Rerun
 from ad.transforms.remat.snapshots import Snapshots, requirements
 from ad.transforms.rewriter import Rewriter
 from ad.transforms.tape.footprint import Bytes, Footprint, emitted, split
 
-#: `reverse.Pullback`, which calls this module in its turn.
-MakePullback = Callable[..., Callable[[Sequence[Value | None]], list[Value]]]
+
+class Segment(NamedTuple):
+    """The iterations from `start` to `end`, which begin with the carries `values`.
+
+    If it has a `budget`, it is one iteration, whose own loops must stay within that.
+    """
+
+    start: Value
+    end: Value
+    values: Sequence[Value]
+    budget: Budget | None
 
 
-class Segments:
-    """Adds snapshots to `op`, whose plain tape `footprint` has measured."""
+class Segmented:
+    """The plan that adds snapshots to `op`, whose plain tape `footprint` has measured."""
 
     def __init__(self, op: Loop, budget: Budget, footprint: Footprint, active: set[Value]) -> None:
         self.op, self.budget, self.active = op, budget, active
@@ -67,7 +78,7 @@ class Segments:
         self.nested = any(footprint.of(x) for x in list(op.body.walk()) if isinstance(x, Loop))
         self.total, self.trip_size = footprint.of(op), footprint.of_block(op.body)
         self.state_size = self.snapshots.size(self.nexts)
-        self.foreseen = (
+        self.size_is_known = (
             size_known_on_entry(op, footprint) and not split(self.state_size, op.body)[1]
         )
         self.template = self._template()
@@ -77,7 +88,7 @@ class Segments:
         """One trip without effects: from the index, captures and carries, to nexts and rows."""
         op = self.op
         replay = Replay([op])
-        with building(Block()) as template:
+        with keeping_line(), building(Block()) as template:
             replay.env[op.index] = parameter(Type(INT))
             for value in self.captured:
                 replay.env[value] = parameter(type_of(value))
@@ -88,7 +99,6 @@ class Segments:
             replay.run(list(op.body.ops))
             rows = [conform(replay[value], replay.shape(value.shape)) for value in self.rows]
             template.results = replay.all(self.nexts) + rows
-        state.line = op.line
         return eliminate_dead_code(template)
 
     def schedule(self, trips: Value, state_size: Value, trip_size: Value) -> Schedule:
@@ -100,7 +110,7 @@ class Segments:
         varying = [k for k, size in enumerate(sizes) if split(size, op.body)[1]]
 
         def due_after(position: Value, held: Value, largest: Sequence[Value]) -> Value:
-            if not self.foreseen:
+            if not self.size_is_known:
                 return position + self.schedule(position, *largest).blind_stride(position, held)
             schedule = self.schedule(op.count, *largest)
             due = position + schedule.stride(op.count - position, held)
@@ -110,7 +120,7 @@ class Segments:
         with inserting(op):
             entry: list[Bytes] = [self.snapshots.size(self.inits), split(sizes[1], op.body)[0]]
             largest = [emitted(size) for size in entry]
-            if self.foreseen:
+            if self.size_is_known:
                 self._demand(*largest)
             # A trip of unknown size is measured before the second snapshot is placed.
             first = as_value(1) if varying else due_after(as_value(0), as_value(1), largest)
@@ -121,8 +131,8 @@ class Segments:
             return [known.get(k, size) for k, size in enumerate(largest)]
 
         def step(due: Value, *rest: Value) -> list[Value]:
-            measured = [maximum(so_far, emitted(sizes[k])) for k, so_far in zip(varying, rest)]
-            columns = rest[len(varying) :]
+            before, columns = unpack(rest, len(varying))
+            measured = [maximum(so_far, emitted(sizes[k])) for k, so_far in zip(varying, before)]
             position = op.count - op.index if op.reverse else op.index + 1
 
             def push() -> list[Value]:
@@ -134,7 +144,8 @@ class Segments:
             return [due, *measured, *pushed]
 
         finals = op.add_carries(inits, [(0,) * bool(x.shape) for x in inits], step)
-        return finals[1 + len(varying) :], replaced(finals[1:])
+        _, measured, columns = unpack(finals, 1, len(varying))
+        return columns, replaced(measured)
 
     def _demand(self, state_size: Value, trip_size: Value) -> None:
         """One snapshot and one trip must fit, unless the plain tape would have."""
@@ -142,14 +153,17 @@ class Segments:
         least = 2 * state_size if self.nested else state_size + trip_size
         self.budget.demand(minimum(least, emitted(self.total)))
 
-    def backward(
-        self, sums: Sequence[Value], stacked: Sequence[Value | None], pullback: MakePullback
+    def fold_backwards(
+        self, sums: Sequence[Value], step: Callable[[Segment, Sequence[Value]], list[Value]]
     ) -> list[Value]:
-        """Take `sums`, the cotangents of the captures and active carries, through the loop."""
+        """Emit `sums = step(segment, sums)` for each segment, from the last to the first.
+
+        The sums are the cotangents of the captures and of the active carries.
+        """
         op, count = self.op, len(self.columns)
         schedule = self.schedule(op.trips, *self.largest)
         held = as_value(self.columns[0].shape[0])
-        if not self.foreseen:
+        if not self.size_is_known:
             self._demand(*self.largest)
             # Snapshots that all lie near the start would only take up slots.
             rest = op.trips - row(self.columns[0], held - 1)
@@ -159,12 +173,12 @@ class Segments:
         ragged += [axes for carry, axes in zip(self.carries, self.ragged) if carry in self.active]
 
         def segment(_: Value, end: Value, held: Value, *rest: Value) -> Step:
-            sums = rest[count:]
-            held = held - cast(row(rest[0], held - 1) >= end, INT)
-            start, held, columns, values = self._approach(schedule, end, held, rest[:count])
+            columns, sums = unpack(rest, count)
+            held = held - cast(row(columns[0], held - 1) >= end, INT)
+            start, held, columns, values = self._approach(schedule, end, held, columns)
 
             def reverse(inner: Budget | None) -> list[Value]:
-                return self._reverse(start, end, values, sums, stacked, pullback, inner)
+                return step(Segment(start, end, values, inner), sums)
 
             inner = self.budget._replace(share=self.budget.share // 2)
             fits = 4 * self.largest[1] <= self.budget.share if self.nested else TRUE
@@ -172,19 +186,18 @@ class Segments:
             return Step([start, held, *columns, *keeping(totals, sums, ragged)], go_on=start > 0)
 
         axes = [(), (), *[(0,)] * count, *ragged]
-        return loop(op.trips, [op.trips, held, *self.columns, *sums], segment, axes).finals[
-            2 + count :
-        ]
+        finals = loop(op.trips, [op.trips, held, *self.columns, *sums], segment, axes).finals
+        return unpack(finals, 2, count)[-1]
 
     def _approach(
         self, schedule: Schedule, end: Value, held: Value, columns: Sequence[Value]
-    ) -> tuple[Value, Value, Sequence[Value], Sequence[Value]]:
+    ) -> tuple[Value, Value, list[Value], list[Value]]:
         """Advance from the last snapshot to the segment that stops at `end`."""
         count = len(columns)
 
         def leg(_: Value, start: Value, held: Value, *rest: Value) -> Step:
-            columns, stride = rest[:count], schedule.stride(end - start, held)
-            values = self._run(start, stride, self.captured, rest[count:]).finals
+            (columns, values), stride = unpack(rest, count), schedule.stride(end - start, held)
+            values = self._run(start, stride, self.captured, values).finals
             start = start + stride
             further = end - start > schedule.length
             held, *pushed = cond(
@@ -197,51 +210,46 @@ class Segments:
         start, values = self.snapshots.top(columns, held)
         axes = [(), (), *[(0,)] * count, *self.ragged]
         legs = (end - start - 1) // schedule.length
-        start, held, *rest = loop(legs, [start, held, *columns, *values], leg, axes).finals
-        return start, held, rest[:count], rest[count:]
+        finals = loop(legs, [start, held, *columns, *values], leg, axes).finals
+        (start, held), columns, values = unpack(finals, 2, count)
+        return start, held, columns, values
 
     def _index(self, position: Value) -> Value:
         return self.op.count - 1 - position if self.op.reverse else position
 
-    def _trip(self, position: Value, captured: Sequence[Value], values: Sequence[Value]) -> Step:
-        results = Rewriter().inline(self.template, [self._index(position), *captured, *values])
-        state.line = self.op.line
-        return Step(results[: len(values)], results[len(values) :])
+    def _step(self, position: Value, captured: Sequence[Value], values: Sequence[Value]) -> Step:
+        with keeping_line():
+            results = Rewriter().inline(self.template, [self._index(position), *captured, *values])
+        nexts, rows = unpack(results, len(values))
+        return Step(nexts, rows)
 
     def _run(
         self, start: Value, count: Value, captured: Sequence[Value], values: Sequence[Value]
     ) -> Loop:
-        def trip(index: Value, *carries: Value) -> Step:
-            return self._trip(start + index, captured, carries)
+        def body(index: Value, *carries: Value) -> Step:
+            return self._step(start + index, captured, carries)
 
-        return loop(count, values, trip, self.ragged)
+        return loop(count, values, body, self.ragged)
 
-    def _reverse(
-        self,
-        start: Value,
-        end: Value,
-        values: Sequence[Value],
-        sums: Sequence[Value],
-        stacked: Sequence[Value | None],
-        pullback: MakePullback,
-        inner: Budget | None,
-    ) -> list[Value]:
-        """Tape one segment and reverse it. Given a budget for `inner` loops, it is one trip."""
-        ops, on = state.stack[-1].ops, [carry in self.active for carry in self.carries]
-        first, index = len(ops), self._index(start)
-        captured = [marker(value) for value in self.captured]
-        values = [marker(value) if varies else value for value, varies in zip(values, on)]
-        if inner:
-            finals, stacks, _ = self._trip(start, captured, values)
-            parts = [None if g is None else row(g, index) for g in stacked]
-        else:
-            run = self._run(start, end - start, captured, values)
-            finals, stacks, sign = run.finals, run.stacks, -1 if self.op.reverse else 1
-            parts = [None if g is None else _rows(g, index, sign, end - start) for g in stacked]
+    def rerun(
+        self, segment: Segment, sums: Sequence[Value], stacked: Sequence[Value | None]
+    ) -> Rerun:
+        """Emit one segment, to be taped. `stacked` are the cotangents of the loop's stacks."""
+        start, end, on = segment.start, segment.end, [x in self.active for x in self.carries]
+        with recording() as ops:
+            index = self._index(start)
+            captured = [marker(value) for value in self.captured]
+            values = [marker(x) if varies else x for x, varies in zip(segment.values, on)]
+            if segment.budget:
+                finals, stacks, _ = self._step(start, captured, values)
+                parts = [None if g is None else row(g, index) for g in stacked]
+            else:
+                run = self._run(start, end - start, captured, values)
+                finals, stacks, sign = run.finals, run.stacks, -1 if self.op.reverse else 1
+                parts = [None if g is None else _rows(g, index, sign, end - start) for g in stacked]
         # As outputs, the captures start from their sums so far, and are added to in place.
         inputs = captured + list(compress(values, on))
-        outputs = [*captured, *compress(finals, on), *stacks]
-        return pullback(ops[first:], inputs, outputs, inner)([*sums, *parts])
+        return Rerun(ops, inputs, [*captured, *compress(finals, on), *stacks], [*sums, *parts])
 
 
 def keeping(news: Sequence[Value], olds: Sequence[Value], ragged: Sequence[Any]) -> list[Value]:

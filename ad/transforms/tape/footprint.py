@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from ad.ir import Block, Cond, Loop, Op, Size, Value, as_value, state
+from ad.ir import Block, Cond, Loop, Op, Size, Value, as_value, at_line
 from ad.ir.builder import appending
 from ad.ops.bounds import ceiling
 from ad.transforms.tape.storage import Tape
@@ -60,13 +60,12 @@ class Footprint:
 
     def of(self, op: Op) -> Bytes:
         if op not in self._totals:
-            line, state.line = state.line, op.line
-            if isinstance(op, Loop):
-                self._totals[op] = self._loop(op)
-            else:
-                arms = op.blocks if isinstance(op, Cond) else ()
-                self._totals[op] = sum((self._arm(op, arm) for arm in arms), Counter())  # type: ignore[arg-type]
-            state.line = line
+            with at_line(op.line):
+                if isinstance(op, Loop):
+                    self._totals[op] = self._loop(op)
+                else:
+                    assert isinstance(op, Cond)
+                    self._totals[op] = sum((self._arm(op, arm) for arm in op.blocks), Counter())
         return self._totals[op]
 
     def ceiling(self, amount: Bytes) -> float:

@@ -11,21 +11,12 @@ import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from ad.ir import Block, Cond, Loop, Op, Value, dim, walk
-from ad.ir.builder import open_axes
-from ad.ops.effects import barrier, check, marker, stop_gradient
-from ad.ops.elementwise import Elementwise
-from ad.ops.indexing import conform_p, iota_p, read_p, reshape_p, resize, window_of, write_p
-from ad.ops.linalg.matmul import matmul
-from ad.ops.reduction import reduction
+from ad.ir import Block, Cond, Loop, Op, Value, walk
+from ad.ops.effects import check
+from ad.ops.indexing import read_p, resize, window_of, write_p
 from ad.ops.window import estimate, is_static
+from ad.transforms.cost import TAPE_TIME, is_cheap_to_copy, is_large, recompute_time, size_in_bytes
 from ad.transforms.mincut import Network
-
-VIEWS = read_p, reshape_p, conform_p, marker, stop_gradient, barrier
-SMALL = 32  # Keeping an array of this many elements is a constant cost.
-LARGE = 256  # Larger arrays that a branch needs are kept only on the trips that take it.
-VECTOR = 64  # Work on fewer bytes than this takes just as long.
-BYTE = 10  # The time to tape one byte, where adding one byte's worth of numbers takes 1.
 
 
 class Residuals(NamedTuple):
@@ -33,18 +24,6 @@ class Residuals(NamedTuple):
 
     taped: list[Value]
     recomputed: list[Op]
-
-
-def size_in_bytes(value: Value) -> int:
-    return estimate(value.shape) * value.dtype.itemsize
-
-
-def is_small(value: Value) -> bool:
-    return is_static(value.shape) and estimate(value.shape) <= SMALL
-
-
-def is_large(value: Value) -> bool:
-    return not is_static(value.shape) or estimate(value.shape) > LARGE
 
 
 def local_sizes(value: Value, block: Block) -> list[Value]:
@@ -60,8 +39,8 @@ def arrays_updated_in_place(loop: Loop) -> set[Value]:
         elif isinstance(op, Cond) or op.prim in (write_p, resize):
             made = op.results
         else:
-            made = op.results if op.prim in VIEWS and op.args[0] in found else []
-        found.update(v for v in made if not is_small(v))
+            made = op.results if op.prim.is_view and op.args[0] in found else []
+        found.update(v for v in made if not is_cheap_to_copy(v))
     return found
 
 
@@ -85,33 +64,14 @@ def is_redundant_check(op: Op) -> bool:
 
 
 def _recompute_cost(value: Value, updated_in_place: Collection[Value]) -> float:
-    op = value.op
-    if op is None or op.blocks or op.prim is dim or len(op.results) > 1 or open_axes(value):
+    if (op := value.op) is None:
         return math.inf
+    # Keeping or copying such an array for a few elements would make a linear program quadratic.
     if op.prim is read_p and op.args[0] in updated_in_place and _reads_little(op):
-        # Keeping the array instead of the elements would make a linear program quadratic.
         return math.inf
-    if op.prim in VIEWS or op.prim is iota_p or is_redundant_check(op):
-        return size_in_bytes(value) if op.prim is read_p and window_of(op).gathers else 0
-    if isinstance(op.prim, Elementwise):
-        return size_in_bytes(value) * math.ceil(op.prim.cost)
-    if op.prim is check or (op.prim is write_p and value not in updated_in_place):
-        return size_in_bytes(value)
-    if op.prim is reduction:
-        return size_in_bytes(op.args[0])
-    if op.prim is matmul:
-        return size_in_bytes(value) * estimate(op.args[0].shape[-1:])
-    return math.inf
-
-
-def work_of(op: Op) -> float:
-    """The time that `op` takes in place, in the units of `BYTE`. Scalars fill no vector."""
-    if op.blocks or op.prim is dim or not op.results:
-        return 0
-    if op.prim is write_p or op.prim is resize:
-        return max(size_in_bytes(op.args[1]), VECTOR)
-    cost = _recompute_cost(op.result, ())
-    return cost and max(cost, cost * VECTOR / max(size_in_bytes(op.result), 1))
+    if op.prim is write_p and value in updated_in_place:
+        return math.inf
+    return 0 if is_redundant_check(op) else recompute_time(op)
 
 
 def choose_residuals(
@@ -131,7 +91,7 @@ def choose_residuals(
         return index is None and value in updated_in_place and is_large(value)
 
     # An arm's tape is written whichever arm runs, whereas it recomputes only when it runs itself.
-    wanted, price = local(wanted), BYTE if block.is_loop else 2 * BYTE
+    wanted, price = local(wanted), TAPE_TIME if block.is_loop else 2 * TAPE_TIME
     network, pending, seen = Network(), list(wanted), dict.fromkeys(wanted)
     while pending:
         value = pending.pop()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ad.ir import (
     Block,
@@ -15,14 +15,16 @@ from ad.ir import (
     as_value,
     constant,
     eliminate_dead_code,
+    keeping_line,
     state,
 )
 from ad.ir.builder import appending, define, inserting
 from ad.ir.control import joined_type
 from ad.ops.indexing import conform, empty, read, reshape, resize, row, write
 from ad.ops.window import Window, elements, is_static
+from ad.transforms.cost import is_large
 from ad.transforms.rewriter import Rewriter
-from ad.transforms.tape.residuals import choose_residuals, is_large, is_redundant_check, local_sizes
+from ad.transforms.tape.residuals import choose_residuals, is_redundant_check, local_sizes
 
 #: Emits a taped value, given the shape that it has in the backward pass.
 Fetch = Callable[[Value, Shape], Value]
@@ -31,8 +33,8 @@ Fetch = Callable[[Value, Shape], Value]
 class Tape:
     """Adds tapes to regions that are already emitted, in place, and never the same one twice."""
 
-    def __init__(self) -> None:
-        self.updated_in_place: set[Value] = set()
+    def __init__(self, updated_in_place: Iterable[Value] = ()) -> None:
+        self.updated_in_place = set(updated_in_place)
         #: How many taped loops are around the region at hand.
         self.depth = 0
         #: Values that take up tape only when their arm runs.
@@ -87,17 +89,16 @@ class Tape:
                     state.line = value.op.line if value.op else line
                     rewriter.env[value] = fetch(value, rewriter.shape(value.shape))
 
-        # A taped array may have a recomputed size, so each is fetched at its first use.
-        for op in recomputed:
-            restore(op.args)
-            if is_redundant_check(op):
-                rewriter.env[op.result] = rewriter[op.args[0]]
-            else:
-                rewriter.run([op])
-        restore(taped)
-        results = rewriter.inline(draft, args)
-        state.line = line
-        return results
+        with keeping_line():
+            # A taped array may have a recomputed size, so each is fetched at its first use.
+            for op in recomputed:
+                restore(op.args)
+                if is_redundant_check(op):
+                    rewriter.env[op.result] = rewriter[op.args[0]]
+                else:
+                    rewriter.run([op])
+            restore(taped)
+            return rewriter.inline(draft, args)
 
     def record(self, op: Loop, value: Value) -> Sequence[Value]:
         """The results of `op` from which `restored` gives a value of its body."""

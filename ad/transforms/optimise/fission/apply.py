@@ -56,8 +56,7 @@ class _Hoister(RowCarrier):
             return Step(self._chunk(fission, start, length, carries))
 
         chunks = (self[op.count] - 1) // size + 1
-        ragged = [open_axes(carry) for carry in op.carries]
-        return [self[op.count], *loop(chunks, inits, body, ragged, op.reverse).finals]
+        return [self[op.count], *loop(chunks, inits, body, op.ragged, op.reverse).finals]
 
     def _chunk(self, f: Fission, start: Value, size: Size, carries: Sequence[Value]) -> list[Value]:
         """Emit `size` trips from `start`, and return the carries after them."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ad.ir import TRUE, Cond, Loop, Op, Shape, Size, Step, Value, bind, loop, state
+from ad.ir import TRUE, Cond, Loop, Op, Primitive, Shape, Size, Step, Value, bind, loop, state
+from ad.ir.control import COND, LOOP
 from ad.ops.bounds import at_most, form_after, is_index
 from ad.ops.effects import check
-from ad.ops.elementwise import Elementwise, add, select
+from ad.ops.elementwise import Elementwise, add, multiply, select
 from ad.ops.indexing import (
     broadcast_scalar,
     conform,
@@ -30,8 +31,6 @@ from ad.ops.reduction import reduce_sum, reduction
 from ad.ops.window import Window, elements
 from ad.transforms.rewriter import Rewriter
 
-_RULES = check, conform_p, matmul, read_p, reduction, reshape_p, write_p
-
 
 def can_batch(op: Op, depth: int) -> bool:
     """Whether `Batcher` handles `op`, in a loop whose body is at `depth`."""
@@ -49,7 +48,7 @@ def can_batch(op: Op, depth: int) -> bool:
     elif isinstance(op, Cond):
         known = all(map(_is_harmless, inner))
     else:
-        known = isinstance(op.prim, Elementwise) or op.prim in _RULES
+        known = isinstance(op.prim, Elementwise) or op.prim in Batcher.RULES
     return known and all(can_batch(each, depth) for each in inner)
 
 
@@ -133,10 +132,7 @@ class Batcher(Rewriter):
             return super().op(op)
         if (first := self._symbolic(op)) is not None:
             return [first]
-        if isinstance(op.prim, Elementwise) or op.prim is check:
-            results = self._map(op)
-        else:
-            results = getattr(self, f"_{op.prim.name}")(op, *op.args)
+        results = self.RULES.get(op.prim, Batcher._map)(self, op, *op.args)
         self._done.add(op)
         self.batched.update(op.results[isinstance(op, Loop) :])
         return results if isinstance(results, list) else [results]
@@ -152,7 +148,7 @@ class Batcher(Rewriter):
         if any(x in self.batched for x in op.args) or form_after(op.prim.name, op.args) is None:
             return None
         steps = [self.steps.get(x, 0) for x in op.args]
-        if op.prim.name == "multiply":
+        if op.prim is multiply:
             factors = [step or x.const for step, x in zip(steps, op.args)]
             if all(steps) or any(factor is None for factor in factors):
                 return None
@@ -160,9 +156,9 @@ class Batcher(Rewriter):
         self.steps[op.result] = int(op.prim.evaluate(*steps))
         return super().op(op)[0]
 
-    def _map(self, op: Op) -> Value:
+    def _map(self, op: Op, *args: Value) -> Value:
         shape = op.result.shape
-        result = bind(op.prim, [self._operand(x, shape) for x in op.args], op.attrs)[0]
+        result = bind(op.prim, [self._operand(x, shape) for x in args], op.attrs)[0]
         return broadcast_scalar(result, self._full(shape))
 
     def _read(self, op: Op, x: Value, *operands: Value) -> Value:
@@ -215,6 +211,19 @@ class Batcher(Rewriter):
             select(self._operand(test, a.shape), self.lift(a), self.lift(b))
             for a, b in zip(*(arm.results for arm in op.blocks))
         ]
+
+    #: The rule for each primitive that is not elementwise.
+    RULES: dict[Primitive, Callable[..., Value | list[Value]]] = {
+        check: _map,
+        read_p: _read,
+        write_p: _write,
+        reshape_p: _reshape,
+        conform_p: _conform,
+        reduction: _reduce,
+        matmul: _matmul,
+        LOOP: _loop,
+        COND: _cond,
+    }
 
     def update(self, target: Value, op: Op) -> Value:
         """Apply to one `target` the sum or the write that `op` makes on every trip."""

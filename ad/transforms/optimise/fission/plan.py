@@ -10,25 +10,36 @@ import math
 from collections import Counter
 from typing import Any
 
-from ad.ir import TRUE, Loop, Op, Value, walk
+from ad.ir import FLOAT, TRUE, Loop, Op, Value, walk
 from ad.ir.analysis import reachable
 from ad.ops.bounds import is_index
 from ad.ops.effects import check
-from ad.ops.indexing import conform_p, read_p, reshape_p, window_of, write_p
+from ad.ops.indexing import read_p, window_of, write_p
 from ad.ops.linalg.matmul import matmul
 from ad.ops.reduction import reduction
 from ad.ops.window import estimate
-from ad.transforms.cost import SMALL, VECTOR_BYTES, duration, is_small, runs, vectors
+from ad.transforms.cost import (
+    L1_BYTES,
+    L2_BYTES,
+    ROOMY_LENGTH,
+    SMALL,
+    duration,
+    is_small,
+    passing_time,
+    runs,
+    size_in_bytes,
+    vector_saving,
+    vectors,
+)
 from ad.transforms.mincut import Network
 from ad.transforms.optimise.carries import Carries
 from ad.transforms.optimise.fission.batch import can_batch, summed_products
 
-_LEAST_SAVING, _LEAST_TRIPS = 4, 8
-_VIEWS = read_p, reshape_p, conform_p
-
-
-def _passing_cost(x: Value) -> float:
-    return 2 if not x.shape else 4 * estimate(x.shape) if is_small(x) else 2 * vectors(x)
+#: A split must save this many instructions an iteration, and this share of its time.
+_LEAST_SAVING, _LEAST_SHARE = 4, 0.02
+_LEAST_TRIPS = 8
+#: The time to read back a value that the loop stores anyway.
+_RELOAD_TIME = 0.5
 
 
 class Fission(Carries):
@@ -104,10 +115,9 @@ class Fission(Carries):
         if not op.results:
             return 0
         x = op.args[1] if op.prim is write_p else op.args[0] if op.prim is reduction else op.result
-        if op.prim in _VIEWS or not is_small(x) or (is_index(x) and op.prim is not check):
+        if op.prim.is_view or not is_small(x) or (is_index(x) and op.prim is not check):
             return 0
-        cost, size = getattr(op.prim, "cost", 1), estimate(x.shape)
-        return 0.8 * cost * (min(size, 3) if cost > 20 else size)
+        return vector_saving(op, x)
 
     def _rearranging(self, op: Op) -> float:
         """What it costs that vectors run across trips, while memory holds rows together."""
@@ -140,7 +150,7 @@ class Fission(Carries):
 
         for op in (op for op in self.body.ops if op in free):
             network.supply[op] = self._saving(op)
-            if not (op in self.links or op.prim in _VIEWS or op.prim is matmul):
+            if not (op in self.links or op.prim.is_view or op.prim is matmul):
                 network.connect(op, stays, sum(vectors(x) for x in op.results if not is_small(x)))
             if op not in self.links or self.op.carries[self.links[op][0]] in self.row_wise:
                 for user in (user for x in op.results for user in self.users[x] if user):
@@ -148,7 +158,8 @@ class Fission(Carries):
             for x in self.terms(op):
                 if not (op in self.early or self._is_early(x)):
                     network.connect(op, x, math.inf)
-                    network.connect(x, node(x.op), 0.5 if x in self.stored else _passing_cost(x))
+                    time = _RELOAD_TIME if x in self.stored else passing_time(x)
+                    network.connect(x, node(x.op), time)
         staying = network.sink_side([stays])
         return {op: None for op in self.body.ops if op in free and op not in staying}
 
@@ -161,7 +172,7 @@ class Fission(Carries):
         for op in self.early:
             network.supply[op] = self._saving(op)
             for x in op.results:
-                network.connect(op, x, _passing_cost(x))
+                network.connect(op, x, passing_time(x))
             for x in self.inputs[op]:
                 network.connect(x, op, math.inf)
         side = network.sink_side(x for x in wanted if x.op in self.early)
@@ -179,9 +190,9 @@ class Fission(Carries):
     @property
     def pays(self) -> bool:
         passed = [x for x in self.passed if x not in self.stored] + self.fetched
-        saving = sum(map(self._saving, self.moved())) - sum(map(_passing_cost, passed))
+        saving = sum(map(self._saving, self.moved())) - sum(map(passing_time, passed))
         saving -= 0 if self.front else sum(map(self._rearranging, self.moved()))
-        least = max(_LEAST_SAVING * bool(self.core), 0.02 * duration(self.body.ops))
+        least = max(_LEAST_SAVING * bool(self.core), _LEAST_SHARE * duration(self.body.ops))
         return saving > least and self.chunk() > 1
 
     def _made(self) -> list[Value]:
@@ -201,16 +212,16 @@ class Fission(Carries):
         """How many trips to run at once, so that their values stay in cache."""
 
         def nbytes(x: Value) -> int:
-            return estimate(x.shape, 1000) * x.dtype.itemsize
+            return size_in_bytes(x, ROOMY_LENGTH)
 
         crossing = {*self.passed, *self.fetched}
         inner = [x for op in walk(self.moved()) if op.blocks for x in op.results]
         largest = max((nbytes(x) for x in self._made() + inner if x not in crossing), default=0)
         products = [op for op in self.moved() if op.prim is matmul]
-        matrices = [vectors(x) * VECTOR_BYTES for op in products for x in (*op.args, op.result)]
+        matrices = [size_in_bytes(x) for op in products for x in (*op.args, op.result)]
         scalars = self.core and not self.front
-        room = 1 << 14 if scalars else max([1 << 17, *(2 * size for size in matrices)])
-        trips = int(room // max(8, sum(map(nbytes, crossing)) + largest))
+        room = L1_BYTES if scalars else max([L2_BYTES, *(2 * size for size in matrices)])
+        trips = int(room // max(FLOAT.itemsize, sum(map(nbytes, crossing)) + largest))
         return trips if trips < 2 * SMALL else trips // SMALL * SMALL
 
 

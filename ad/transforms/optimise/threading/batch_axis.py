@@ -6,11 +6,12 @@ not depend on the loop's state at all.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from ad.ir import Loop, Op, Size, Value
+from ad.ir import Loop, Op, Primitive, Size, Value
 from ad.ops.effects import check
-from ad.ops.elementwise import Elementwise
+from ad.ops.elementwise import Elementwise, add, convert, divide, mul0, multiply, negative, subtract
 from ad.ops.indexing import read_p, reshape_p, window_of, write_p
 from ad.ops.linalg.matmul import matmul
 from ad.ops.reduction import reduction
@@ -61,19 +62,22 @@ def operand_axes(op: Op, axis: int) -> list[int | None] | None:
     return found or None
 
 
+#: Whether an op is linear in the arguments that are sums over slices, which the flags mark.
+_LINEAR: dict[Primitive, Callable[[Op, list[bool]], bool]] = {
+    **dict.fromkeys((add, subtract), lambda op, sums: all(sums)),
+    **dict.fromkeys((multiply, mul0), lambda op, sums: not all(sums)),
+    **dict.fromkeys((negative, reshape_p, read_p), lambda op, sums: sums[0]),
+    divide: lambda op, sums: sums == [True, False],
+    convert: lambda op, sums: op.result.is_float and op.args[0].is_float,
+    reduction: lambda op, sums: op.attrs["kind"] == "add",
+}
+
+
 def summed_axes(op: Op, axes: list[Any]) -> list[int | None] | None:
     """How to slice the arguments of `op` if it sums over their `axes`, or is linear in sums."""
     if SUMMED in axes:
-        sums = [axis == SUMMED for axis in axes]
-        linear = {
-            "add": all(sums), "subtract": all(sums), "negative": True, "reshape": True,
-            "multiply": not all(sums), "mul0": not all(sums), "divide": sums == [True, False],
-            "read": sums[0], "cast": op.result.is_float and op.args[0].is_float,
-            "reduce": op.attrs.get("kind") == "add",
-        }  # fmt: skip
-        return (
-            [None] * len(axes) if linear.get(op.prim.name) and set(axes) <= {SUMMED, None} else None
-        )
+        is_linear = op.prim in _LINEAR and _LINEAR[op.prim](op, [axis == SUMMED for axis in axes])
+        return [None] * len(axes) if is_linear and set(axes) <= {SUMMED, None} else None
     if op.prim is reduction and op.attrs["kind"] == "add" and axes[0] in op.attrs["axes"]:
         return axes
     if op.prim is matmul:

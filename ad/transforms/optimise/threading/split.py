@@ -27,6 +27,7 @@ from ad.ir import (
     undefined,
 )
 from ad.ir.analysis import users_of
+from ad.ops.effects import check
 from ad.ops.elementwise import minimum
 from ad.ops.indexing import (
     broadcast_scalar,
@@ -46,7 +47,7 @@ from ad.ops.indexing import (
 from ad.ops.lowering_hints import task
 from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window, estimate
-from ad.transforms.cost import VECTOR_BYTES, duration, runs, vectors
+from ad.transforms.cost import duration, runs, vector_bytes, vectors
 from ad.transforms.optimise.carries import Carries
 from ad.transforms.optimise.stack_to_carry import RowCarrier
 from ad.transforms.optimise.threading.batch_axis import SUMMED, Entangled, Slicing, operand_axes
@@ -57,8 +58,11 @@ _TASK_WORK = 60_000
 #: Trips with more work than this share out each of their ops well enough.
 _LARGE_TRIP = 2_000_000
 _MOST_TASKS = 8
-#: Fewer rows than the first leave a product waiting for its weights; the second is enough.
-_LEAST_ROWS, _GOOD_ROWS = 4, 16
+#: A task's matrix products wait for their weights unless it has `_LEAST_ROWS` rows of the state,
+#: and run at full speed from `_GOOD_ROWS`. Along the last axis a vector counts as `_VECTOR_ROWS`.
+_LEAST_ROWS, _GOOD_ROWS, _VECTOR_ROWS = 4, 16, 4
+#: The time for a task to clear one vector of a sum of its own, and for that to be added up.
+_SUM_TIME = 100
 
 
 def share_loops(block: Block) -> Block:
@@ -77,11 +81,11 @@ def _plan(op: Loop) -> tuple[Carries, int] | None:
     work = duration([op])
     if op.go_on is not TRUE or work < 2 * _TASK_WORK or work > runs(op) * _LARGE_TRIP:
         return None
-    if any(each.prim.has_effect(each) and each.prim.name != "check" for each in op.body.walk()):
+    if any(each.prim.has_effect(each) and each.prim is not check for each in op.body.walk()):
         return None
     carries = Carries(op)
     sums = sum(vectors(x) for x in op.carries if x not in carries.row_wise)
-    most = int(min(_MOST_TASKS, work // (_TASK_WORK + 100 * sums)))
+    most = int(min(_MOST_TASKS, work // (_TASK_WORK + _SUM_TIME * sums)))
     if not carries.states:
         tasks = int(min(most, runs(op))) // 2 * 2
         return (carries, tasks) if tasks else None
@@ -94,7 +98,8 @@ def _plan(op: Loop) -> tuple[Carries, int] | None:
             slicing = Slicing(op, first)
             rows, state = estimate([slicing.size], 2 * _GOOD_ROWS), slicing.states[0]
             if slicing.axes[state] == state.ndim - 1:
-                rows //= VECTOR_BYTES // state.dtype.itemsize // 4  # Keep to whole vectors.
+                # Keep to whole vectors.
+                rows //= max(vector_bytes() // state.dtype.itemsize // _VECTOR_ROWS, 1)
             if rows >= 2 * _LEAST_ROWS:
                 return slicing, max(2, min(most, rows // _GOOD_ROWS) // 2 * 2)
     return None
