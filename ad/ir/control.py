@@ -30,7 +30,7 @@ LOOP, COND = Primitive("loop"), Primitive("cond")
 
 
 class Step(NamedTuple):
-    """What one trip yields: the next carries, rows to stack, and whether to go on."""
+    """What one iteration yields: the next carries, rows to stack, and whether to go on."""
 
     nexts: Sequence[Value]
     rows: Sequence[Value] = ()
@@ -38,11 +38,11 @@ class Step(NamedTuple):
 
 
 class Loop(Op):
-    """Up to `count` trips, the last being the first whose `go_on` is false.
+    """Up to `count` iterations, the last being the first whose `go_on` is false.
 
     `carries` start as `inits`, move to `nexts` and end as `finals`; their open axes may change
-    size. Trip `index` puts `rows[k]` at `stacks[k][index]`. A `reverse` loop counts down, and never
-    stops early.
+    size. Iteration `index` puts `rows[k]` at `stacks[k][index]`. A `reverse` loop counts down, and
+    never stops early.
     """
 
     def __init__(self, count: Value, inits: Sequence[Value], body: Block, reverse: bool) -> None:
@@ -112,7 +112,7 @@ class Loop(Op):
             values[:] = [value for value, keep in zip(values, kept) if keep]
 
     def add_row(self, row: Value) -> Value:
-        """Stack one more value of the body, whose shape is the same on every trip."""
+        """Stack one more value of the body, whose shape is the same in every iteration."""
         for known, stack in zip(self.rows, self.stacks):
             if known is row:
                 return stack

@@ -175,7 +175,7 @@ class Pullback:
         stacked = [(value, sums.take(stack)) for value, stack in zip(op.rows, op.stacks)]
         captured, inner = self._captured(op), Cotangents(self.active)
         with building(Block()) as draft:
-            # Sums are threaded through the loop, so that each trip adds only what it touches.
+            # Sums are threaded through the loop, so that each iteration adds only what it touches.
             threaded = {value: parameter(type_of(value)) for value in captured}
             inner.dense.update(threaded)
             incoming = [parameter(type_of(carry, open_axes(carry))) for carry in carries]

@@ -23,7 +23,7 @@ from ad.transforms.tape.cotangents import Cotangents
 
 
 def running_total(op: Loop, active: set[Value]) -> int | None:
-    """The position of the only active carry, if it is a scalar to which each trip just adds."""
+    """The position of the only active carry, if it is a scalar to which the body just adds."""
     varying = [k for k, carry in enumerate(op.carries) if carry in active]
     if len(varying) != 1 or op.carries[varying[0]].shape or not active.isdisjoint(op.stacks):
         return None

@@ -13,7 +13,7 @@ from ad.ops.indexing import read_p, window_of, write_p
 
 
 def _step_of(x: Value, op: Loop) -> int | None:
-    """How far an index moves from one trip to the next, if that is constant."""
+    """How far an index moves from one iteration to the next, if that is constant."""
     if not is_index(x):
         return None
     total = 0
@@ -39,12 +39,12 @@ class Carries:
         #: For each op that adds or writes to a carry that is otherwise unused: the carry's
         #: position, and the position among the op's arguments of what it updates.
         self.links: dict[Op, tuple[int, int]] = {}
-        #: The carries of which each trip touches its own row only.
+        #: The carries of which each iteration touches its own row only.
         self.row_wise: set[Value] = set()
         for k in range(len(op.carries)):
             self._follow(k)
         collecting = {k for k, _ in self.links.values()}
-        #: The carries through which one trip affects the next.
+        #: The carries through which one iteration affects the next.
         self.states = [carry for k, carry in enumerate(op.carries) if k not in collecting]
 
     def terms(self, op: Op) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Shortening the chains of dependence that run from one trip of a loop to the next."""
+"""Shortening the chains of dependence that run from one iteration of a loop to the next."""
 
 from __future__ import annotations
 

@@ -17,14 +17,14 @@ SHORT, LONG = 1 << 20, 8 << 20
 
 
 class Schedule(NamedTuple):
-    """Segments are `length` trips long, and up to `slots` snapshots are held at once."""
+    """Segments are `length` iterations long, and up to `slots` snapshots are held at once."""
 
     length: Value
     slots: Value
 
     @staticmethod
     def within(budget: int, trips: Value, state: Value, trip: Value, nested: bool) -> Schedule:
-        """The schedule for snapshots of `state` bytes and a tape of `trip` bytes a trip."""
+        """The schedule for snapshots of `state` bytes and a tape of `trip` bytes an iteration."""
         trip = maximum(minimum(trip, budget // 4) if nested else trip, 1)
         # This length takes the least memory, if every segment has a snapshot.
         frugal = cast(sqrt(cast(trips, FLOAT) * cast(state, FLOAT) / cast(trip, FLOAT)), INT)
@@ -55,7 +55,7 @@ class Schedule(NamedTuple):
         return maximum(minimum(reach, segments - with_one_less), 1) * self.length
 
     def blind_stride(self, position: Value, held: Value) -> Value:
-        """As `stride`, when it is not known how many trips will follow `position`.
+        """As `stride`, when it is not known how many iterations will follow `position`.
 
         Half the slots are left for the backward pass, and strides lengthen as the rest run out.
         """

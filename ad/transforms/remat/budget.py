@@ -90,7 +90,7 @@ def allot(loops: Sequence[Loop], footprint: Footprint, budget: Budget) -> dict[L
 
 
 def _outruns_memory(op: Loop, footprint: Footprint) -> bool:
-    """Whether running a trip again is faster than sending its tape to main memory and back."""
+    """Whether running an iteration again beats sending its tape to main memory and back."""
     inside = list(op.body.walk())
     if any(isinstance(x, Loop) or is_ordered(x) for x in inside):
         return False

@@ -1,12 +1,12 @@
 """The backward pass of a loop whose tape would not fit: snapshot, recompute, tape a segment.
 
     first pass:     the loop itself, which pushes a snapshot now and then
-    backward pass:  end = trips
+    backward pass:  end = iterations
                     while end > 0:
                         start, state = the last snapshot
                         while more than a segment lies between start and end:
                             advance start and state by a stride, and push them
-                        tape the trips from start to end, and reverse them
+                        tape the iterations from start to end, and reverse them
                         end = start
 
 All of it is ordinary IR, so it can be differentiated again.
@@ -85,7 +85,7 @@ class Segmented:
         self.columns, self.largest = self._first_pass()
 
     def _template(self) -> Block:
-        """One trip without effects: from the index, captures and carries, to nexts and rows."""
+        """The body without effects: from the index, captures and carries, to nexts and rows."""
         op = self.op
         replay = Replay([op])
         with keeping_line(), building(Block()) as template:
@@ -105,7 +105,7 @@ class Segmented:
         return Schedule.within(self.budget.share, trips, state_size, trip_size, self.nested)
 
     def _first_pass(self) -> tuple[list[Value], list[Value]]:
-        """Push snapshots as the loop runs. Returns them, and the largest state and trip's tape."""
+        """Push snapshots as the loop runs. Returns them, and the largest state and tape."""
         op, sizes = self.op, (self.state_size, self.trip_size)
         varying = [k for k, size in enumerate(sizes) if split(size, op.body)[1]]
 
@@ -122,7 +122,7 @@ class Segmented:
             largest = [emitted(size) for size in entry]
             if self.size_is_known:
                 self._demand(*largest)
-            # A trip of unknown size is measured before the second snapshot is placed.
+            # An iteration of unknown size is measured before the second snapshot is placed.
             first = as_value(1) if varying else due_after(as_value(0), as_value(1), largest)
             inits = [first, *(largest[k] for k in varying), *self.snapshots.first(self.inits)]
 
@@ -148,7 +148,7 @@ class Segmented:
         return columns, replaced(measured)
 
     def _demand(self, state_size: Value, trip_size: Value) -> None:
-        """One snapshot and one trip must fit, unless the plain tape would have."""
+        """One snapshot and one iteration must fit, unless the plain tape would have."""
         # With inner loops, half of the budget is theirs.
         least = 2 * state_size if self.nested else state_size + trip_size
         self.budget.demand(minimum(least, emitted(self.total)))

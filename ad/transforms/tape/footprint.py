@@ -48,7 +48,7 @@ class Footprint:
 
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
-        #: For a loop whose trips differ in size, the bytes that vary, summed so far.
+        #: For a loop whose iterations differ in size, the bytes that vary, summed so far.
         self.running: dict[Loop, Value] = {}
         self._totals: dict[Op, Bytes] = {}
         self._ceilings: dict[Value, float] = {}

@@ -31,7 +31,7 @@ def local_sizes(value: Value, block: Block) -> list[Value]:
 
 
 def arrays_updated_in_place(loop: Loop) -> set[Value]:
-    """The arrays in `loop` that a trip may produce in less time than it takes to copy them."""
+    """The arrays in `loop` that an iteration may produce faster than it could copy them."""
     found: set[Value] = set()
     for op in walk([loop]):
         if isinstance(op, Loop):
@@ -54,8 +54,8 @@ def _reads_little(op: Op) -> bool:
 def is_redundant_check(op: Op) -> bool:
     """Whether `op` is a check that, having passed once, can be replaced by its value.
 
-    A check also stops what uses it from leaving a loop that may have no trips, unless the value
-    does that itself.
+    A check also stops what uses it from leaving a loop that may have no iterations, unless the
+    value does that itself.
     """
     if op.prim is not check or op.args[0].shape != op.result.shape:
         return False
@@ -87,7 +87,7 @@ def choose_residuals(
         return [v for v in values if (v.block is block and v is not index) or borrowed(v)]
 
     def borrowed(value: Value) -> bool:
-        """An arm keeps these itself: its loop would keep them on every trip."""
+        """An arm keeps these itself: its loop would keep them in every iteration."""
         return index is None and value in updated_in_place and is_large(value)
 
     # An arm's tape is written whichever arm runs, whereas it recomputes only when it runs itself.

@@ -50,7 +50,7 @@ class Tape:
     def replay_trip(
         self, op: Loop, index: Value, draft: Block, args: Sequence[Value]
     ) -> list[Value]:
-        """Emit `draft`, which uses values of the body of `op`, as they were on trip `index`."""
+        """Emit `draft`, which uses values of the body of `op` as they were in iteration `index`."""
 
         def fetch(value: Value, shape: Shape) -> Value:
             return restored(self.record(op, value), index, shape)
@@ -114,7 +114,7 @@ class Tape:
             self.taped[block][value] = None
 
     def _append(self, op: Loop, value: Value) -> Sequence[Value]:
-        """A tape of a value whose shape varies, and where in it each trip's starts."""
+        """A tape of a value whose shape varies, and where in it each iteration's starts."""
         if value not in self._ragged:
             rest = value.shape[1:] if is_static(value.shape[1:]) else ()
             with appending(op.body):
@@ -136,7 +136,7 @@ class Tape:
         return self._ragged[value]
 
     def _cursor(self, op: Loop, length: Size) -> tuple[Value, Value, Value]:
-        """The sum of `length` before a trip, after it, and after the last. Tapes share it."""
+        """The sum of `length` before an iteration, after it, and after the last. Tapes share it."""
         if (op, length) not in self._cursors:
             total = op.add_carry(as_value(0), (), lambda start: start + length)
             self._cursors[op, length] = op.carries[-1], op.nexts[-1], total
@@ -175,7 +175,7 @@ class Tape:
 
 
 def restored(record: Sequence[Value], index: Value, shape: Shape) -> Value:
-    """What trip `index` put in the tape that `Tape.record` made."""
+    """What iteration `index` put in the tape that `Tape.record` made."""
     tape, *offsets = record
     if not offsets:
         return conform(row(tape, index), shape)

@@ -1,6 +1,6 @@
-"""Loop fission: what does not depend on a loop's state runs before or after it, for many trips.
+"""Loop fission: what does not depend on a loop's state runs before or after it, in batches.
 
-    for t in range(n):                       for each chunk of trips:
+    for t in range(n):                       for each chunk of iterations:
         h = tanh(x[t] @ W + h @ U)               drive = x[chunk] @ W
         total += log(h).sum()                    for t in chunk: hs[t] = h = tanh(drive[t] + h @ U)
                                                  total += log(hs).sum()
@@ -59,7 +59,7 @@ class _Hoister(RowCarrier):
         return [self[op.count], *loop(chunks, inits, body, op.ragged, op.reverse).finals]
 
     def _chunk(self, f: Fission, start: Value, size: Size, carries: Sequence[Value]) -> list[Value]:
-        """Emit `size` trips from `start`, and return the carries after them."""
+        """Emit `size` iterations from `start`, and return the carries after them."""
         op, batch = f.op, Batcher(self.env, size, f.front)
         batch.env.update(zip(op.body.params, (start, *carries)))
         batch.steps[op.index] = 1

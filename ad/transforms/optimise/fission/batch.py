@@ -1,4 +1,4 @@
-"""Running the ops of a loop's body for many trips at once, on arrays with one more axis."""
+"""Running the ops of a loop's body for many iterations at once, on arrays with one more axis."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def can_batch(op: Op, depth: int) -> bool:
 
 
 def _is_harmless(op: Op) -> bool:
-    """Whether an op of a branch may run on the trips that do not take the branch."""
+    """Whether an op of a branch may run in the iterations that do not take the branch."""
     if op.prim is read_p or op.prim is write_p:
         window = window_of(op)
         spans = zip(map(window.span, range(len(window.starts))), op.args[0].shape)
@@ -64,9 +64,9 @@ def _is_harmless(op: Op) -> bool:
 
 
 class Batcher(Rewriter):
-    """Emits ops for `size` trips. The new axis comes first if `front`, and otherwise last.
+    """Emits ops for `size` iterations. The new axis comes first if `front`, and otherwise last.
 
-    An index that moves by a fixed step per trip stays symbolic, and so makes slices, not gathers.
+    An index that moves by a fixed step stays symbolic, and so makes slices, not gathers.
     """
 
     def __init__(self, env: dict[Value, Value], size: Size, front: bool) -> None:
@@ -74,7 +74,7 @@ class Batcher(Rewriter):
         self.size, self.front = size, front
         #: The old values whose new ones have the extra axis.
         self.batched: set[Value] = set()
-        #: The step of each symbolic index, whose new value is that of the first trip.
+        #: The step of each symbolic index, whose new value is that of the first iteration.
         self.steps: dict[Value, int] = {}
         self._done: set[Op] = set()
 
@@ -226,7 +226,7 @@ class Batcher(Rewriter):
     }
 
     def update(self, target: Value, op: Op) -> Value:
-        """Apply to one `target` the sum or the write that `op` makes on every trip."""
+        """Apply to one `target` the sum or the write that `op` makes in every iteration."""
         state.line = op.line
         window, part = window_of(op), op.args[1]
         if op.attrs["mode"] == "add" and not any(map(self.varies, window.starts)):
@@ -236,7 +236,7 @@ class Batcher(Rewriter):
         return write(target, self.window(window), part, op.attrs["mode"])
 
     def total(self, x: Value) -> Value:
-        """The sum of `x` over the trips. A sum of products is one product."""
+        """The sum of `x` over the iterations. A sum of products is one product."""
         op: Any = x.op
         if op in self._done and self.front and summed_products(x):
             if op.prim is matmul:

@@ -1,4 +1,4 @@
-"""Deciding which ops of a loop are better run for many trips at once, before or after the rest.
+"""Deciding which ops of a loop are better run in batches, before or after the rest.
 
 *Early* ops depend on no carried state. *Late* ops feed nothing but sums and writes that the loop
 never reads. What moves is a minimum cut between the time saved and the cost of passing values.
@@ -101,7 +101,7 @@ class Fission(Carries):
     # What it is worth
 
     def _saving(self, op: Op) -> float:
-        """The time per trip that batching an op saves."""
+        """The time per iteration that batching an op saves."""
         if op.blocks:
             return runs(op) * sum(self._saving(each) for block in op.blocks for each in block.ops)
         if op.prim is matmul:
@@ -120,7 +120,7 @@ class Fission(Carries):
         return vector_saving(op, x)
 
     def _rearranging(self, op: Op) -> float:
-        """What it costs that vectors run across trips, while memory holds rows together."""
+        """What it costs that vectors run across iterations, while memory holds rows together."""
         if op.prim is matmul:
             return estimate(op.args[0].shape) * estimate(op.result.shape[-1:])
         if (op.prim is read_p and op.args[0].block is not self.body) or op in self.links:
@@ -196,20 +196,20 @@ class Fission(Carries):
         return saving > least and self.chunk() > 1
 
     def _made(self) -> list[Value]:
-        """The values that exist for a whole chunk of trips at once."""
+        """The values that exist for a whole chunk of iterations at once."""
         ops = [op for op in self.moved() if op not in self._summed and op not in self.links]
         return [*self.passed, *(x for op in ops for x in op.results)]
 
     @property
     def front(self) -> bool:
-        """Whether to put the trips' axis first. Small arrays vectorise only if it is last."""
+        """Whether to put the iterations' axis first. Small arrays vectorise only if it is last."""
         products = [op for op in walk(self.moved()) if op.prim is matmul]
         values = self._made() + [x for op in products for x in (*op.args, op.result)]
         loops = any(isinstance(op, Loop) for op in self.moved())
         return not (all(map(is_small, values)) or (loops and not products))
 
     def chunk(self) -> int:
-        """How many trips to run at once, so that their values stay in cache."""
+        """How many iterations to run at once, so that their values stay in cache."""
 
         def nbytes(x: Value) -> int:
             return size_in_bytes(x, ROOMY_LENGTH)

@@ -1,4 +1,4 @@
-"""Sharing whole loops among threads: by their trips, or by slices of their state.
+"""Sharing whole loops among threads: by their iterations, or by slices of their state.
 
 Either way the result is a loop over a few `task`s. They write disjoint parts of the same arrays,
 and each keeps sums of its own, which are added up in order. How many there are depends on sizes
@@ -55,7 +55,7 @@ from ad.transforms.rewriter import Rewriter
 
 #: The least work, in simple instructions, that is worth a task.
 _TASK_WORK = 60_000
-#: Trips with more work than this share out each of their ops well enough.
+#: Iterations with more work than this share out each of their ops well enough.
 _LARGE_TRIP = 2_000_000
 _MOST_TASKS = 8
 #: A task's matrix products wait for their weights unless it has `_LEAST_ROWS` rows of the state,
@@ -178,7 +178,7 @@ def _joined(slices: Value, axis: int, total: Size) -> Value:
 
 
 class _Part(Rewriter):
-    """Emits one task: `size` trips from `start`, or that slice of every trip."""
+    """Emits one task: `size` iterations from `start`, or that slice of every iteration."""
 
     def __init__(self, sharer: _Sharer, total: Size, tasks: int, number: Value) -> None:
         super().__init__(sharer.env)
