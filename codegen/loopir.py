@@ -7,7 +7,8 @@ strides count elements, not bytes. Booleans take one byte in memory.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -291,3 +292,31 @@ class Program:
     params: list[ScalarPort | ArrayPort]
     body: list[Statement]
     results: list[ScalarPort | None]
+
+
+def bodies(statement: Statement) -> list[list[Any]]:
+    """The lists of statements that are directly inside a statement."""
+    if isinstance(statement, If):
+        return [statement.then.body, statement.otherwise.body]
+    return [statement.body] if isinstance(statement, Nest | Loop | Parallel) else []
+
+
+def walk(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement at any depth, each before those inside it."""
+    pending = list(body)[::-1]
+    while pending:
+        yield (statement := pending.pop())
+        for inner in reversed(bodies(statement)):
+            pending += reversed(inner)
+
+
+def mentioned(node: Any) -> Iterator[Var | Buffer]:
+    """The variables and buffers that a statement, or a list of them, defines or uses."""
+    pending = [node]
+    while pending:
+        if isinstance(node := pending.pop(), Var | Buffer):
+            yield node
+        elif isinstance(node, list | tuple):
+            pending += reversed(node)
+        elif is_dataclass(node):
+            pending += reversed(vars(node).values())

@@ -109,7 +109,7 @@ class _Serial(Runtime):
 
 class _Body(Statements):
     def __init__(self, scope: Scope, kernel: RawKernel, words: Pointer, allocator: Pointer) -> None:
-        super().__init__(scope, words)
+        super().__init__(kernel.program, scope, words)
         self.kernel, self.allocator = kernel, allocator
 
     def _output(self, output: ir.Output) -> None:

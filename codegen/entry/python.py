@@ -43,7 +43,7 @@ def _entry(e: Runtime, program: ir.Program, arguments: Value) -> Value:
     e.jump_if(results.eq(0), done, likely=False)
     # While it has empty slots, other threads must not find it through the garbage collector.
     e.run("PyObject_GC_UnTrack", results)
-    _run(Statements(scope, cpython.tuple_items(results)), program, items, failed)
+    _run(Statements(program, scope, cpython.tuple_items(results)), program, items, failed)
     answer.set(results)
     e.jump(done)
     e.enter(failed)

@@ -143,10 +143,12 @@ def _unrolled(p: _Product) -> None:
     m, n, k = p.sizes
     totals = {}
     for i, j in product(range(m), range(n)):
-        total = None if p.c is None else p.c.at(i, j).load()
+        total = None
         for step in range(k):
             x, y = p.a.at(i, step).load(), p.b.at(step, j).load()
-            total = x * y if total is None else p.e.fma(x, y, total)
+            total = x.binary("fmul", y) if total is None else p.e.fma(x, y, total)
+        if p.c is not None:  # Last, so that equal products round alike whatever is added to them.
+            total = p.c.at(i, j).load() + (0 if total is None else total)
         totals[i, j] = 0 if total is None else total
     for (i, j), value in totals.items():
         p.out.at(i, j).store(value)

@@ -38,6 +38,7 @@ from codegen.llvm.target import Target
 ENTRY = "ad_entry"
 THOROUGH = '"ad-thorough"'
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512"'
+_PURE = "nounwind willreturn memory(none)"
 _UNLIKELY, _LIKELY, _LOOP_HINTS = ", !prof !0", ", !prof !1", "!2, !3"
 _METADATA = (
     '!{!"branch_weights", i32 1, i32 4000}',
@@ -192,7 +193,7 @@ class Emitter:
         """
         if isinstance(size, int):
             return size
-        return self.assign(f'call i64 asm "", "=r,0"({size}) nounwind memory(none)', I64)
+        return self.assign(f'call i64 asm "", "=r,0"({size}) {_PURE}', I64)
 
     def intrinsic(self, name: str, *operands: Operand) -> Value:
         """An LLVM intrinsic whose operands and result share a type, such as `sqrt`."""
@@ -306,6 +307,19 @@ class Emitter:
         self.enter(end)
         return [cell.get() for cell in cells]
 
+    def rarely(self, test: Value, instead: Callable[[], Value], usual: Value) -> Value:
+        """`instead()` if `test` holds, and otherwise `usual`.
+
+        On a recurrence a select would add its latency to every step, while a branch is predicted.
+        """
+        cell = self.cell(usual)
+        with self.when(test, unlikely=True):
+            # Hidden, so that LLVM makes no select of it, but can drop it if it is unused.
+            cell.set(self.opaque(instead().cast(F64).view(I64)).view(F64).cast(usual.dtype))
+        result = cell.get()
+        result.depth = usual.depth
+        return result
+
     @contextmanager
     def loop(self, stop: Size, start: Size = 0, step: Size = 1) -> Iterator[Any]:
         """Run the block for each index of `range(start, stop, step)`, where `step` is positive.
@@ -361,7 +375,7 @@ class Emitter:
     def declare_pure(self, name: str, args: Sequence[Value]) -> None:
         """Declare a function of its operands alone, whose result has their type."""
         signature = f"{args[0].type} @{name}({', '.join(x.type for x in args)})"
-        self._globals[name] = f"declare {signature} nounwind willreturn memory(none)"
+        self._globals[name] = f"declare {signature} {_PURE}"
 
     def run(self, callee: str | Value, *args: Operand) -> None:
         """Call a function that returns nothing."""

@@ -40,7 +40,7 @@ class Value:
 
     #: The number in every lane, if it is known.
     constant: Any = None
-    #: The factors, if this is a product; and whether it is one by the rule of `mul0`.
+    #: The factors of a product that may be fused, and whether it follows the rule of `mul0`.
     factors: tuple[Value, Value] | None = None
     absorbs = False
     #: Grows along the dependence chain from a loop's carried values; 0 off that chain.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -55,13 +56,24 @@ def _unless_zero(a: Value, b: Value, result: Value, instead: Value | float) -> V
     e = a.e
     if result.lanes > 1 or not (a.depth or b.depth):
         return e.select(_either_zero(a, b), instead, result)
-    # On a recurrence a select would add its latency to every step, while a branch is predicted.
     # Only a NaN can be wrong.
-    cell = e.cell(result)
-    with e.when(result.ne(result), unlikely=True):
-        e.emit('call void asm sideeffect "", ""()')  # Keeps LLVM from making a select after all.
-        cell.set(e.select(_either_zero(a, b), instead, result))
-    return cell.get()
+    return e.rarely(
+        result.ne(result), lambda: e.select(_either_zero(a, b), instead, result), result
+    )
+
+
+def fusable_product(a: Value, b: Value) -> Value:
+    """A product that need not be rounded before it is added to something."""
+    product = a * b
+    product.depth = max(a.depth, b.depth) + 1
+    return product
+
+
+def _multiply(a: Value, b: Value) -> Value:
+    """Rounded before it is added to anything, unless a power of two makes it exact."""
+    if any(x.constant is not None and abs(math.frexp(x.constant)[0]) == 0.5 for x in (a, b)):
+        return a * b
+    return a.binary("fmul", b)
 
 
 def _mul0(a: Value, b: Value) -> Value:
@@ -187,6 +199,7 @@ _INTEGER: _Rules = {
 _FLOAT: _Rules = {
     "add": _add,
     "subtract": _subtract,
+    "multiply": _multiply,
     "mul0": _mul0,
     "divide": operator.truediv,
     "floor_divide": lambda a, b: _float_divmod(a, b)[0],

@@ -13,8 +13,10 @@ from codegen import loopir as ir
 from codegen.kernels.table import KERNELS
 from codegen.llvm import cpython
 from codegen.llvm.registers import BOOL, I32, I64, PTR, Pointer, Size, Value
+from codegen.maths import operations
 from codegen.runtime import failures
 from codegen.runtime.frame import POLL_WORK, THREAD_WORK
+from codegen.statements import contraction
 from codegen.statements.nest import emit_scalar
 from codegen.statements.nest_threads import emit_shared
 from codegen.statements.scope import Scope
@@ -32,11 +34,11 @@ def _is_scalar(body: list[ir.Statement]) -> bool:
 class Statements(Scope):
     """Emits a program's body. `results` has a slot for each result object."""
 
-    def __init__(self, arguments: Scope, results: Pointer) -> None:
+    def __init__(self, program: ir.Program, arguments: Scope, results: Pointer) -> None:
         super().__init__(arguments.e)
         self.bound, self.roots = arguments.bound, arguments.roots
         self.results = results
-        self._loops = 0
+        self._loops, self._contractions = 0, contraction.Contractions(program)
 
     def emit(self, body: Iterable[ir.Statement]) -> None:
         for statement in body:
@@ -50,6 +52,11 @@ class Statements(Scope):
     def _statement(self, statement: ir.Statement) -> None:
         e = self.e
         match statement:
+            case ir.Let(result, _, args) if result in self._contractions.products:
+                self[result] = operations.fusable_product(*map(self.value, args))
+            case ir.Let(result) if result in self._contractions.steps:
+                self.let(statement)
+                contraction.emit_step(self._contractions.steps[result], self)
             case ir.Let() | ir.Load() | ir.Store() | ir.Check():
                 emit_scalar(statement, self)
             case ir.Advance(result, pointer, dtype, offset):

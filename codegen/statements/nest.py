@@ -93,6 +93,8 @@ class _Accumulator:
     dtype: np.dtype
     #: Whether the lanes share one address.
     horizontal: bool
+    #: Whether it is known to take many terms.
+    is_long: bool
     cell: Cell | None = None
 
 
@@ -141,10 +143,10 @@ class _Loops:
             return None
         extents = [axis.extent for axis in self.axes[level:]]
         known = [extent for extent in extents if isinstance(extent, int)]
-        long = len(known) < len(extents) or math.prod(known) > _SHORT_SUM * self.lanes
-        if long and dtype == F32 and statement.mode == "add":
+        is_long = math.prod(known) > _SHORT_SUM * self.lanes
+        if (is_long or len(known) < len(extents)) and dtype == F32 and statement.mode == "add":
             dtype = F64
-        return _Accumulator(statement, level, dtype, horizontal)
+        return _Accumulator(statement, level, dtype, horizontal, is_long)
 
     def emit(self) -> None:
         self._level(0)
@@ -234,7 +236,7 @@ class _Loops:
         accumulator = self.accumulators.get(id(statement))
         if accumulator is not None and accumulator.cell is not None:
             old = accumulator.cell.get()
-            new = combine(mode, old, value.cast(old.dtype))
+            new = self._collect(accumulator, old, value.cast(old.dtype))
             accumulator.cell.set(new if mask is None else e.select(mask, new, old))
             return
         pointer, stride = self._pointer(statement)
@@ -246,6 +248,17 @@ class _Loops:
             pointer += e.iota(self.lanes) * e.value(stride)
         with e.loop(self.lanes) as k, e.when(True if mask is None else mask.lane(k)):
             store(pointer.address.lane(k).to(pointer.dtype), value.lane(k), mode, None)
+
+    def _collect(self, accumulator: _Accumulator, old: Value, term: Value) -> Value:
+        """A long sum has another order than NumPy's anyway, so it fuses with its products."""
+        statement = accumulator.store
+        if accumulator.is_long and statement.mode == "add" and statement.target.dtype == F64:
+            for let in self.levels[-1]:
+                if isinstance(let, ir.Let) and let.result is statement.value:
+                    if let.operation == "multiply":
+                        a, b = map(self.scope.value, let.args)
+                        return self.e.fma(a, b, old)
+        return combine(statement.mode, old, term)
 
     def _flush(self, accumulator: _Accumulator) -> None:
         assert accumulator.cell is not None

@@ -115,7 +115,9 @@ def raise_index_error(index, *args):
 def in_new_process(code, **environment):
     """What `code` prints, in a fresh interpreter that can import these helpers."""
     here = Path(__file__).parent
-    paths = os.pathsep.join(map(str, (here.parents[1], here.parent, here.parent / "codegen")))
+    paths = os.pathsep.join(
+        map(str, (here.parents[1], here.parent, *here.parent.glob("codegen/*/")))
+    )
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
         env={**os.environ, "PYTHONPATH": paths, **{k: str(v) for k, v in environment.items()}},

@@ -20,12 +20,12 @@ def test_registers(triple, features, expected):
 
 def test_a_processor_without_wide_vectors_or_masks():
     script = """
-        import test_math, test_matmul, test_nest
+        import test_matmul, test_nest, test_operations
         for seed in range(10):
             test_matmul.test_random_products(seed)
             test_nest.test_random_nests(seed)
         for name in ("tanh", "log", "sin"):
-            test_math.test_accuracy(name, test_math.F32)
+            test_operations.test_accuracy(name, test_operations.F32)
         print("passed")
     """
     assert in_new_process(script, NUMBA_CPU_NAME="generic") == "passed"
