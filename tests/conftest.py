@@ -7,6 +7,16 @@ import pytest
 # Tests, and the processes that they start, never touch the user's own kernel cache.
 _cache = tempfile.TemporaryDirectory(prefix="jitgrad-tests-")
 os.environ["AD_CACHE_DIR"] = _cache.name
+os.environ["AD_VERIFY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--compile-all", action="store_true", help="run real kernels in every test")
+
+
+def pytest_configure(config):
+    if config.getoption("--compile-all"):
+        os.environ["COMPILE_ALL"] = "1"
 
 
 @pytest.fixture

@@ -19,10 +19,10 @@ import pytest
 import scipy
 
 import ad
-from ad.driver.backends import evaluator
+from ad.driver.backends import BACKENDS
 from ad.trace.context import History
 from ad.trace.values.trees import leaves
-from helpers.support import assert_same
+from helpers.support import assert_same, quick_backend
 
 TABLES = Path(__file__).parents[1] / "lib" / "cases"
 
@@ -116,13 +116,13 @@ def read_cases(*families):
 
 
 def prepared(compiled, backend, open_sizes):
-    compiled.backend = backend
+    compiled.backend = backend or BACKENDS[quick_backend()]
     compiled.history = History(generic=False)
     compiled.history.MAX_SPECIALISATIONS = 0 if open_sizes else History.MAX_SPECIALISATIONS
     return compiled
 
 
-def check_value(case, backend=evaluator, open_sizes=False, dtype=np.float64):
+def check_value(case, backend=None, open_sizes=False, dtype=np.float64):
     given = inputs(dtype)
     mine, theirs = case.arguments(given), case.arguments(given)
     compiled = prepared(ad.jit(case.function), backend, open_sizes)
@@ -140,7 +140,7 @@ def check_value(case, backend=evaluator, open_sizes=False, dtype=np.float64):
     assert_same(mine, theirs, tolerance)
 
 
-def check_derivative(case, backend=evaluator, open_sizes=False, step=1e-6):
+def check_derivative(case, backend=None, open_sizes=False, step=1e-6):
     """The gradient agrees with central differences of NumPy's own results."""
     if not case.varied:
         return
@@ -157,8 +157,9 @@ def check_derivative(case, backend=evaluator, open_sizes=False, step=1e-6):
     np.testing.assert_allclose(slope, (at(step) - at(-step)) / (2 * step), rtol=1e-5, atol=1e-6)
 
 
-def check_case(case, backend=evaluator):
+def check_case(case, backend=None):
     """Values, dtypes and derivatives, with sizes that are constant and sizes that are not."""
     check_value(case, backend, dtype=np.float32)
     check_value(case, backend, open_sizes=True)
-    check_derivative(case, backend, open_sizes=len(case.text) % 2 == 0)
+    for open_sizes in (False, True):
+        check_derivative(case, backend, open_sizes)

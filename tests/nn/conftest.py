@@ -1,4 +1,5 @@
 import pytest
+from helpers.support import quick_backend
 
 from ad import nn
 
@@ -6,7 +7,7 @@ from ad import nn
 @pytest.fixture(autouse=True)
 def seeded_and_interpreted(monkeypatch):
     nn.manual_seed(0)
-    monkeypatch.setenv("AD_BACKEND", "evaluator")
+    monkeypatch.setenv("AD_BACKEND", quick_backend())
 
 
 @pytest.fixture
