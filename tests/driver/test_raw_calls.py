@@ -50,7 +50,8 @@ def test_any_size_and_layout_in_a_loop_and_on_threads(rng):
         xs = rng.normal(size=(2, n))
         values, grads = rows(np.tile(xs, (500, 1)))
         for k in (0, 999):
-            assert_same((values[k], grads[k]), reference(xs[k % 2]))
+            value, grad = reference(xs[k % 2])
+            assert_same((values[k], grads[k]), (np.float64(value), grad))
     assert_same(call(gradient, xs[0, ::-2]), reference(xs[0, ::-2]))
 
 
@@ -165,7 +166,7 @@ def test_a_cached_caller_never_keeps_an_old_kernel(tmp_path):
 def test_c_callback_in_quad():
     slope = ad.c_callback(ad.grad(lambda x: np.exp(np.sin(x))), 0.0)
     integral, _ = scipy.integrate.quad(scipy.LowLevelCallable(slope), 0, 1)
-    assert_same(integral, np.exp(np.sin(1)) - 1)
+    assert_same(integral, float(np.exp(np.sin(1)) - 1))
 
 
 def test_c_callback_with_pointers_and_a_status(monkeypatch):

@@ -17,22 +17,6 @@ os.environ.update(AD_VERIFY="1", AD_CANARIES="1")
 
 from fuzz import grammar, oracle  # noqa: E402
 
-from ad import TraceError  # noqa: E402
-
-
-def verdict(program, backends):
-    """The outcome, its reason, and the error."""
-    try:
-        oracle.check(program, backends)
-    except oracle.Unstable:
-        return "unstable", "", None
-    except TraceError as error:
-        return "refused", re.sub(r"`\w+`|\(.*?\)|\d+", "_", error.cause.splitlines()[0]), error
-    except Exception as error:
-        frame = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
-        return "FAULT", f"{type(error).__name__} in {frame.name}: {error!s:.36}", error
-    return "agreed", "", None
-
 
 def show(seed, program, backends, found, shrink):
     def fails(candidate):
@@ -41,11 +25,11 @@ def show(seed, program, backends, found, shrink):
                 return False
         except Exception:
             return False
-        return verdict(candidate, backends)[:2] == found[:2]
+        return oracle.verdict(candidate, backends)[:2] == found[:2]
 
     if shrink:
         program = oracle.shrink(program, fails)
-        found = verdict(program, backends)
+        found = oracle.verdict(program, backends)
     shapes = program.arguments()[2].shape, program.arguments()[4].shape
     print(f"--- {seed}: {found[0]} {found[1]}; {shapes}, generic={program.generic}")
     print(program.source.partition("o):\n")[2], end="")
@@ -69,7 +53,7 @@ def main():
             program = grammar.generate(random.Random(seed))
             compiles = options.kernel_every and seed % options.kernel_every == 0
             backends = oracle.ALL_BACKENDS if compiles else oracle.EVALUATORS
-            found = verdict(program, backends)
+            found = oracle.verdict(program, backends)
             tally[backends[-1].__name__, found[0]] += 1
             if found[1]:
                 reasons[reason := " ".join(found[:2])].append(seed)

@@ -13,7 +13,6 @@ import dataclasses
 import re
 
 import numpy as np
-from hypothesis import strategies as st
 
 HEADER = """\
 import math
@@ -259,7 +258,7 @@ class _Writer:
 
     def function(self):
         lines = self.block(self.random.randint(2, 4), 0, False)
-        lines.append(self.fill("total = {s}"))
+        lines.append(self.fill("total = 0.0 + {s}"))
         for kind, names in self.scope.items():
             seen = [name for name in names if self.chance(0.6)]
             lines += [f"total += {_SUMMARIES[kind].format(name)}" for name in seen]
@@ -270,6 +269,3 @@ class _Writer:
 def generate(random):
     """The program that the choices of `random`, a `random.Random`, describe."""
     return Program(_Writer(random).function(), random.randrange(2**16), random.randrange(4) == 3)
-
-
-programs = st.randoms(use_true_random=False).map(generate)

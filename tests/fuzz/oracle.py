@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import linecache
 import re
+import traceback
 import warnings
 
 import numpy as np
@@ -33,11 +34,18 @@ def load(source):
     return namespace["f"]
 
 
+def as_numpy(x):
+    """A number that is Python's on one path and NumPy's on another comes out as NumPy's."""
+    if type(x) is tuple:
+        return tuple(map(as_numpy, x))
+    return np.array(x)[()] if type(x) in (bool, int, float) else x
+
+
 def outcome(function, args):
     """What a call returns and leaves in its arguments, or the type of the error that it raises."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return function(*args), args
+            return as_numpy(function(*args)), args
     except (IndexError, AssertionError, ValueError) as error:
         # The compiler's own asserts must not pass for the program's.
         where = error.__traceback__
@@ -167,6 +175,20 @@ def check(program, backends=EVALUATORS):
     if extra == 0:
         trial.check_values()
     trial.check_derivatives(forward=extra == 1, budget=extra == 2)
+
+
+def verdict(program, backends):
+    """The outcome, its reason, and the error."""
+    try:
+        check(program, backends)
+    except Unstable:
+        return "unstable", "", None
+    except ad.TraceError as error:
+        return "refused", re.sub(r"`\w+`|\(.*?\)|\d+", "_", error.cause.splitlines()[0]), error
+    except Exception as error:
+        frame = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
+        return "FAULT", f"{type(error).__name__} in {frame.name}: {error!s:.36}", error
+    return "agreed", "", None
 
 
 def _simpler(source):

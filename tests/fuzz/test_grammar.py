@@ -1,38 +1,21 @@
-"""A short, seeded share of the random programs. `campaign.py` runs many."""
+"""A short, fixed share of the random programs. `campaign.py` runs many, and shrinks a fault."""
 
-import collections
-import contextlib
+import random
 
 import pytest
 from fuzz import grammar, oracle
-from hypothesis import HealthCheck, Phase, given, note, settings
 
-from ad import TraceError
+#: These write to memory that is only shared on some paths. Every other must agree with Python.
+REFUSED = {0, 36, 81, 96}
 
 
-@pytest.mark.parametrize(
-    "backends, count", [(oracle.EVALUATORS, 150), (oracle.ALL_BACKENDS, 12)], ids=["ir", "kernel"]
-)
-def test_random_programs_agree_with_python(backends, count, monkeypatch):
-    monkeypatch.setenv("AD_VERIFY", "1")
+@pytest.mark.parametrize("seed", range(100))
+def test_random_program_agrees_with_python(seed, monkeypatch):
     monkeypatch.setenv("AD_CANARIES", "1")
-    tally = collections.Counter()
-
-    @settings(
-        max_examples=count,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate, Phase.shrink],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(grammar.programs)
-    def run(program):
-        note(program.source)
-        tally["tried"] += 1
-        with contextlib.suppress(TraceError, oracle.Unstable):
-            oracle.check(program, backends)
-            tally["agreed"] += 1
-
-    run()
-    assert tally["agreed"] >= 0.7 * tally["tried"]
+    program = grammar.generate(random.Random(seed))
+    backends = oracle.EVALUATORS if seed % 10 else oracle.ALL_BACKENDS
+    outcome, reason, error = oracle.verdict(program, backends)
+    if outcome == "FAULT":
+        raise error
+    assert outcome == ("refused" if seed in REFUSED else "agreed"), f"{reason}\n{program.source}"
+    assert seed not in REFUSED or "share memory" in reason

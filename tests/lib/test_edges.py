@@ -70,15 +70,16 @@ def test_a_function_without_a_stand_in_runs_on_plain_data(rng):
         lambda x: np.shares_memory(x, x),
         lambda x: np.real_if_close(x),
         lambda x: np.array2string(x),
-        lambda x: special.ellipk(x, out=x),
         lambda x: stats.permutation_test((x,), np.mean, permutation_type="samples"),
     ],
 )
 def test_the_host_is_not_asked_what_it_would_get_wrong(f):
-    try:
-        check_value(f, np.linspace(0, 0.5, 4))
-    except ad.TraceError as error:
-        assert "ad.callback" in str(error)
+    with pytest.raises(ad.TraceError, match="ad.callback"):
+        interpreted(ad.jit(f))(np.linspace(0, 0.5, 4))
+
+
+def test_a_special_function_writes_to_its_out_argument():
+    check_value(lambda x: special.ellipk(x, out=x), np.linspace(0, 0.5, 4))
 
 
 def test_a_host_result_of_another_type_is_refused():

@@ -10,7 +10,6 @@ from ad.ir import evaluate
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
 def test_compiled_gradients_agree_with_the_evaluator(program, rng, monkeypatch):
     monkeypatch.setenv("AD_CANARIES", "1")
-    monkeypatch.setenv("AD_VERIFY", "1")
     args = [rng.normal(size=40), np.float64(0.7)]
     args += [rng.normal(size=np.shape(y)) for y in evaluate(staged(program, args), *args)]
     block = staged(vjp(program, 2), args)

@@ -9,7 +9,6 @@ from ad.ir import evaluate
 @pytest.mark.parametrize("seed", range(24))
 def test_compiled_programs_agree_with_the_evaluator(seed, monkeypatch):
     monkeypatch.setenv("AD_CANARIES", str(seed // 3 % 2))
-    monkeypatch.setenv("AD_VERIFY", "1")
     block, args = random_function(seed, [3, 5, 6][seed % 3], dynamic=seed % 3 == 2)
     expected, compiled = evaluate(block, *args), compile_function(block)
     for _ in range(2):

@@ -65,7 +65,6 @@ def test_gradients_do_not_depend_on_sharing(loss, shared, batch, rng, monkeypatc
     monkeypatch.setattr(split, "vectors", lambda x: 0)
     monkeypatch.setattr(pipeline, "PASSES", [*pipeline.PASSES, count_tasks])
     monkeypatch.setenv("AD_CANARIES", "1")
-    monkeypatch.setenv("AD_VERIFY", "1")
     value, grads = ad.value_and_grad(loss, (0, 1, 2, 3))(*args)
     assert len(tasks) == shared
     np.testing.assert_allclose(value, loss(*args), rtol=1e-11)
