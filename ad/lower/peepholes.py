@@ -34,7 +34,9 @@ class _Preparer(RowCarrier):
         if op.prim is add:
             simpler = self._add_to_product(op)
         elif op.prim is matmul:
-            simpler = matmul(*_pack_weights(*self.all(op.args[:2])), *self.all(op.args[2:]))
+            simpler = matmul(
+                *_pack_weights(*self.all(op.args[:2])), *self.all(op.args[2:]), **op.attrs
+            )
         elif op.prim is read_p:
             simpler = self._transposed_product(op)
         elif op.prim is write_p and op.attrs["mode"] == "set":
@@ -48,7 +50,7 @@ class _Preparer(RowCarrier):
                 product, addend = made_by(self[term], matmul), self[other]
                 if product and len(product.args) == 2 and uniform(addend).shape:
                     if all(map(is_intact, product.args)):
-                        return matmul(*product.args, addend)
+                        return matmul(*product.args, addend, **product.attrs)
         return None
 
     def _transposed_product(self, op: Op) -> Value | None:
@@ -60,7 +62,9 @@ class _Preparer(RowCarrier):
         if 1 in x.shape or window_of(op) != Window.along([1, 0], x.shape[::-1]):
             return None
         a, b = product.args
-        return swap_last(b) @ swap_last(a) if is_intact(a) and is_intact(b) else None
+        if not (is_intact(a) and is_intact(b)):
+            return None
+        return matmul(swap_last(b), swap_last(a), **product.attrs)
 
     def _assemble_in_place(self, op: Op) -> Value | None:
         """An array that is put together from pieces, and then stored, is put together there."""

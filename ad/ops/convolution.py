@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from ad.ir import Op, Type, Value, as_size
+from ad.ops.elementwise import mul0
 from ad.ops.indexing import Samples
-from ad.ops.linalg.matmul import Bilinear
+from ad.ops.linalg.matmul import Bilinear, with_zero_rule
 
 Ints = tuple[int, ...]
 
@@ -41,6 +42,11 @@ def joins(
 def _split(array: np.ndarray, axis: int, groups: int) -> np.ndarray:
     shape = array.shape
     return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
+
+
+def _aligned(array: np.ndarray, labels: str, every: str) -> np.ndarray:
+    """`array` with an axis for each of `every` label, of which it has some, in the same order."""
+    return array[tuple(slice(None) if label in labels else None for label in every)]
 
 
 class _Convolution(Bilinear):
@@ -71,6 +77,7 @@ class _Convolution(Bilinear):
         *rest: Any,
         groups: int,
         rectify: bool = False,
+        zero_rule: bool = False,
         **steps: Ints,
     ) -> np.ndarray:
         rank = a.ndim - 2
@@ -84,7 +91,12 @@ class _Convolution(Bilinear):
         for indices in joins(image, taps, output, **steps):
             parts = [array[index] for array, index in zip(grouped, indices)]
             total = parts.pop(self.role)
-            total += np.einsum(f"{labels[0]},{labels[1]}->{wanted}", *parts)
+            term = np.einsum(f"{labels[0]},{labels[1]}->{wanted}", *parts)
+            if zero_rule and np.isnan(term).any():
+                every = "ngfc" + where
+                factors = (_aligned(*pair, every) for pair in zip(parts, labels))
+                term = np.einsum(f"{every}->{wanted}", mul0.evaluate(*factors))
+            total += term
         for bias in rest[rank:]:
             result += bias.reshape(-1, *[1] * rank)
         return np.maximum(result, 0) if rectify else result
@@ -95,7 +107,7 @@ class _Convolution(Bilinear):
 
         def gradient(role: int) -> Value:
             others = arrays[:role] + arrays[role + 1 :]
-            return _BY_ROLE[role](*others, *arrays[role].shape[2:], **op.attrs)
+            return _BY_ROLE[role](*others, *arrays[role].shape[2:], **with_zero_rule(op))
 
         roles = [role for role in range(3) if role != self.role]
         return [gradient(role) if on else None for role, on in zip(roles, active)]

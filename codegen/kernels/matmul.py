@@ -7,11 +7,14 @@ row of `a`, and a ragged last column is masked.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
+from codegen.kernels import zero_rule
 from codegen.llvm.builder import ceil_divide
 from codegen.llvm.registers import Array, Pointer, Size, Value
 from codegen.loopir import TINY
@@ -44,6 +47,8 @@ class _Product:
     a: Array
     b: Array
     c: Array | None
+    #: Whether a zero factor wins over an infinite or NaN one.
+    zero_rule: bool
 
     @property
     def sizes(self) -> tuple[Any, Any, Any]:
@@ -66,14 +71,17 @@ class _Product:
 
         out, c = rest(self.out), self.c and rest(self.c)
         a = Array(self.a.at(i), (m - i, k), self.a.strides)
-        return _Product(self.e, out, a, Array(self.b.at(0, j), (k, n - j), self.b.strides), c)
+        b = Array(self.b.at(0, j), (k, n - j), self.b.strides)
+        return replace(self, out=out, a=a, b=b, c=c)
 
     @property
     def T(self) -> _Product:
-        return _Product(self.e, self.out.T, self.b.T, self.a.T, self.c and self.c.T)
+        return replace(self, out=self.out.T, a=self.b.T, b=self.a.T, c=self.c and self.c.T)
 
 
-def matmul(e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array]) -> None:
+def matmul(
+    e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array], zero_rule: bool = False
+) -> None:
     """Products over any equal leading dimensions. `c` may be the memory of `out`."""
     *batch, m, n = outputs[0].shape
     if any(size == 0 for size in outputs[0].shape):
@@ -86,7 +94,7 @@ def matmul(e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array]) -> Non
             number //= size
         position = [number, *indices[::-1]][: len(batch)]
         out, a, b, *c = (array.part(*position) for array in (*outputs, *inputs))
-        _multiply(_Product(e, out, a, b, c[0] if c else None))
+        _multiply(_Product(e, out, a, b, c[0] if c else None, zero_rule))
 
     count: Any = math.prod(batch)
     if isinstance(count, int) and count < _PIECES and count % 2:
@@ -129,7 +137,7 @@ def _by_slices(p: _Product, emit: Callable[[_Product], None]) -> None:
         steps = depth if _divides(_PIECES, k) else e.minimum(depth, k - front)
         a = Array(p.a.at(0, front), (m, steps), p.a.strides)
         b = Array(p.b.at(front), (steps, n), p.b.strides)
-        emit(_Product(e, partials.part(number), a, b, None))
+        emit(replace(p, out=partials.part(number), a=a, b=b, c=None))
 
     e.parallel(_PIECES, p.work, multiply_slice)
     with e.loop(m) as i, e.loop(n, step=lanes) as j:
@@ -150,8 +158,28 @@ def _unrolled(p: _Product) -> None:
         if p.c is not None:  # Last, so that equal products round alike whatever is added to them.
             total = p.c.at(i, j).load() + (0 if total is None else total)
         totals[i, j] = 0 if total is None else total
-    for (i, j), value in totals.items():
-        p.out.at(i, j).store(value)
+    with _unless_redone(p, list(totals.values()), (m, n), True) if k else nullcontext():
+        for (i, j), value in totals.items():
+            p.out.at(i, j).store(value)
+
+
+@contextmanager
+def _unless_redone(
+    p: _Product, sums: list[Any], tile: tuple[int, int], first: Value | bool
+) -> Iterator[None]:
+    """Run the block, which stores a tile of `sums`, unless they are redone by the zero rule."""
+    e = p.e
+    if not p.zero_rule:
+        yield
+        return
+    end = e.fresh("stored")
+    with e.when(zero_rule.is_suspect(sums, len(sums) // tile[0]), unlikely=True):
+        out = replace(p.out, shape=tuple(map(e.minimum, p.out.shape, tile)))
+        redo = partial(zero_rule.multiply, e, out, p.a, p.b)
+        e.choose(first, lambda: redo(p.c), lambda: redo(out))
+        e.jump(end)
+    yield
+    e.enter(end)
 
 
 def _clamped(e: Runtime, count: int, size: Size, left: Size) -> list[Size]:
@@ -231,7 +259,10 @@ def _by_outer_products(p: _Product) -> None:
                 panel_masks = [None] * vectors if packs else masks
                 sums = _tile(starts, p.a.strides[1], panel, lanes, panel_masks)
                 places = [(row, v * lanes, masks[v]) for row in down for v in range(vectors)]
-                _finish(part, sums, places, front.eq(0) if isinstance(front, Value) else True)
+                first = front.eq(0) if isinstance(front, Value) else True
+                block = replace(part, a=replace(part.a, pointer=start), b=panel)
+                with _unless_redone(block, sums, (rows, width), first):
+                    _finish(part, sums, places, first)
 
     e.parallel(ceil_divide(m, height) * panels, p.work, multiply_block)
 
@@ -368,6 +399,8 @@ def _by_dot_products(p: _Product) -> None:
             for total, cell in zip(totals, cells):
                 total.set(total.get() + cell.get())
         places = [(row, column, None) for row, column in product(down, across)]
-        _finish(part, [total.get().sum() for total in totals], places, True)
+        sums = [total.get().sum() for total in totals]
+        with _unless_redone(part, sums, (rows, columns), True):
+            _finish(part, sums, places, True)
 
     e.parallel(ceil_divide(m, rows) * per_row, p.work, multiply_tile)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from codegen.kernels import zero_rule
 from codegen.kernels.conv.forward import convolve, convolve_transposed
 from codegen.kernels.conv.weights import convolve_weights
 from codegen.kernels.matmul import matmul
@@ -17,9 +18,9 @@ from codegen.kernels.random_fill import fill
 KERNELS: dict[str, Callable[..., None]] = {
     "matmul": matmul,
     "fill": fill,
-    "convolve": convolve,
-    "convolve_transposed": convolve_transposed,
-    "convolve_weights": convolve_weights,
+    "convolve": zero_rule.convolution(convolve, 2),
+    "convolve_transposed": zero_rule.convolution(convolve_transposed, 0),
+    "convolve_weights": zero_rule.convolution(convolve_weights, 1),
     "max_pool": max_pool,
     "pool_pick": pool_pick,
     "pool_place": pool_place,

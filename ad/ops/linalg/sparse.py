@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ad.ir import Op, Primitive, Type, Value, constant
+from ad.ops.elementwise import mul0
 from ad.ops.indexing import Samples, read, spread, write, zeros_like
 from ad.ops.linalg.triangular import rows_at
 
@@ -27,7 +28,7 @@ class _SparseSolve(Primitive):
         (data, b, row, col), (moves, db) = op.args, tangents[:2]
         if moves is not None:
             shape = (*data.shape, b.shape[1])
-            terms = spread(moves, [1], shape) * read(op.result, rows_at(col, shape))
+            terms = mul0(spread(moves, [1], shape), read(op.result, rows_at(col, shape)))
             moved = write(zeros_like(b), rows_at(row, shape), -terms, "add")
             db = moved if db is None else db + moved
         return self(data, db, row, col)

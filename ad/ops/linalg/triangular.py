@@ -44,7 +44,7 @@ from ad.ops.linalg.common import (
     sweep,
     triangle,
 )
-from ad.ops.linalg.matmul import swap_last
+from ad.ops.linalg.matmul import matmul0, scalar_product, swap_last, with_zero_rule
 from ad.ops.reduction import reduce_sum, reduction
 from ad.ops.window import Window
 
@@ -54,7 +54,10 @@ def _regular(rng: np.random.Generator) -> np.ndarray:
 
 
 class _Solver(Primitive):
-    """`x` such that `A @ x = b`, or `A.T @ x = b`, where `A` is the part of `a` that is `used`."""
+    """`x` such that `A @ x = b`, or `A.T @ x = b`, where `A` is the part of `a` that is `used`.
+
+    In a derivative it has the attribute `zero_rule`, as a matrix product does.
+    """
 
     def used(self, a: Value, **attrs: Any) -> Value:
         return a
@@ -66,15 +69,15 @@ class _Solver(Primitive):
         (a, _, *factors), (da, db) = op.args, tangents[:2]
         if da is not None:
             da = self.used(da, **op.attrs)
-            moved = (swap_last(da) if op.attrs["transposed"] else da) @ op.result
+            moved = matmul0(swap_last(da) if op.attrs["transposed"] else da, op.result)
             db = -moved if db is None else db - moved
-        return self(a, db, *factors, **op.attrs)
+        return self(a, db, *factors, **with_zero_rule(op))
 
     def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return not active[0]
 
     def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
-        attrs = op.attrs | {"transposed": not op.attrs["transposed"]}
+        attrs = with_zero_rule(op) | {"transposed": not op.attrs["transposed"]}
         return [None, self(op.args[0], cotangents[0], *op.args[2:], **attrs)]
 
 
@@ -82,9 +85,21 @@ class _Substitute(_Solver, Dense):
     def used(self, a: Value, **attrs: Any) -> Value:
         return triangle(a, attrs["lower"], attrs["unit"])
 
-    def evaluate(self, a: Any, b: Any, lower: bool, unit: bool, transposed: bool, **_: Any) -> Any:
-        if not b.size:
-            return b
+    def evaluate(
+        self, a: Any, b: Any, lower: bool, unit: bool, transposed: bool, zero_rule: bool, **_: Any
+    ) -> Any:
+        x = self._by_blas(a, b, lower, unit, transposed) if b.size else b
+        if not (zero_rule and np.isnan(x).any()):
+            return x
+        a, x, n, forward = a.T if transposed else a, np.array(b), len(a), lower != transposed
+        with np.errstate(all="ignore"):
+            for i in range(n) if forward else reversed(range(n)):
+                done = slice(i) if forward else slice(i + 1, n)
+                x[i] -= mul0.evaluate(a[i, done, None], x[done]).sum(0)
+                x[i] = x[i] if unit else mul0.evaluate(x[i], 1 / a[i, i])
+        return x
+
+    def _by_blas(self, a: Any, b: Any, lower: bool, unit: bool, transposed: bool) -> Any:
         # BLAS sees our rows as columns, so it is given the transpose of the whole equation.
         if b.shape[1] == 1:
             trsv = routine("blas", "trsv", a)
@@ -92,7 +107,10 @@ class _Substitute(_Solver, Dense):
         trsm = routine("blas", "trsm", a)
         return trsm(1.0, a.T, b.T, side=1, lower=not lower, trans_a=transposed, diag=unit).T
 
-    def inline(self, a: Value, b: Value, lower: bool, unit: bool, transposed: bool) -> list[Value]:
+    def inline(
+        self, a: Value, b: Value, lower: bool, unit: bool, transposed: bool, zero_rule: bool
+    ) -> list[Value]:
+        times = scalar_product(zero_rule)
         a, n, forward = swap_last(a) if transposed else a, a.shape[0], lower != transposed
 
         def step(k: Size, x: Value) -> list[Value]:
@@ -100,8 +118,9 @@ class _Substitute(_Solver, Dense):
             done, rest = (0, i) if forward else (i + 1, n), part(x, i)
             if k != 0:
                 known = part(x, done)
-                rest = rest - reduce_sum(spread(part(a, i, done), [1], known.shape) * known, [0])
-            return [put(x, (i,), rest if unit else rest * (1 / part(a, i, i)))]
+                weights = spread(part(a, i, done), [1], known.shape)
+                rest = rest - reduce_sum(times(weights, known), [0])
+            return [put(x, (i,), rest if unit else times(rest, 1 / part(a, i, i)))]
 
         return sweep(0, n, step, b)
 
@@ -114,10 +133,18 @@ _substitute = _Substitute("substitute")
 
 
 def substitute(
-    a: Value, b: Value, lower: bool, unit: bool = False, transposed: bool = False
+    a: Value,
+    b: Value,
+    lower: bool,
+    unit: bool = False,
+    transposed: bool = False,
+    zero_rule: bool = False,
 ) -> Value:
     """Solve with one triangle of `a`, whose diagonal is taken for ones if `unit`."""
-    return _substitute(a, b, lower=lower, unit=unit, transposed=transposed)
+    return _substitute(a, b, lower=lower, unit=unit, transposed=transposed, zero_rule=zero_rule)
+
+
+substitute0 = functools.partial(substitute, zero_rule=True)
 
 
 HALVED = 200  # Above this order, the derivative of a Cholesky factor is found by blocks.
@@ -130,14 +157,15 @@ def _factor_tangent(factor: Value, d: Value, may_split: bool = True) -> Value:
     """
     n, depth = d.shape[0], below_diagonal(d.shape)
     if not (may_split and isinstance(n, int) and n > HALVED):
-        half = substitute(factor, select(depth >= 0, d, swap_last(d)), lower=True)
-        inner = substitute(factor, swap_last(half), lower=True)
-        return factor @ select(depth > 0, inner, select(depth < 0, 0, inner / 2))
+        half = substitute0(factor, select(depth >= 0, d, swap_last(d)), lower=True)
+        inner = substitute0(factor, swap_last(half), lower=True)
+        return matmul0(factor, select(depth > 0, inner, select(depth < 0, 0, inner / 2)))
     top, rest = (0, n // 2), (n // 2, n)
     corner, below = part(factor, top, top), part(factor, rest, top)
     first = _factor_tangent(corner, part(d, top, top), may_split=False)
-    side = substitute(corner, swap_last(part(d, rest, top)) - first @ swap_last(below), lower=True)
-    moved = below @ side
+    beside = swap_last(part(d, rest, top)) - matmul0(first, swap_last(below))
+    side = substitute0(corner, beside, lower=True)
+    moved = matmul0(below, side)
     remaining = part(d, rest, rest) - moved - swap_last(moved)
     last = _factor_tangent(part(factor, rest, rest), remaining, may_split=False)
     whole = put(put(zeros_like(d), (top, top), first), (rest, top), swap_last(side))
@@ -230,11 +258,11 @@ class _LU(MultiPrimitive, Dense):
 
     def jvp(self, op: Op, tangents: list[Any]) -> Value:
         (factors, order, _), (d,) = op.results, tangents
-        half = substitute(factors, read(d, rows_at(order, d.shape)), lower=True, unit=True)
-        inner = swap_last(substitute(factors, swap_last(half), lower=False, transposed=True))
+        half = substitute0(factors, read(d, rows_at(order, d.shape)), lower=True, unit=True)
+        inner = swap_last(substitute0(factors, swap_last(half), lower=False, transposed=True))
         lower = triangle(factors, True, strict=True) + identity(d)
         upper = triangle(factors, False)
-        return lower @ triangle(inner, True, strict=True) + triangle(inner, False) @ upper
+        return matmul0(lower, triangle(inner, True, True)) + matmul0(triangle(inner, False), upper)
 
     def samples(self, rng: np.random.Generator) -> Samples:
         yield self, [_regular(rng)[::-1]]
@@ -247,24 +275,26 @@ def factored(a: Value) -> list[Value]:
     return lu(stop_gradient(a))
 
 
-def solve_factored(factors: Value, order: Value, b: Value, transposed: bool = False) -> Value:
+def solve_factored(
+    factors: Value, order: Value, b: Value, transposed: bool = False, zero_rule: bool = False
+) -> Value:
     rows = rows_at(order, b.shape)
+    divide = functools.partial(substitute, factors, transposed=transposed, zero_rule=zero_rule)
     if not transposed:
-        return substitute(factors, substitute(factors, read(b, rows), True, unit=True), False)
-    half = substitute(factors, b, False, transposed=True)
-    return write(empty(b.shape, b.dtype), rows, substitute(factors, half, True, True, True))
+        return divide(divide(read(b, rows), True, True), False)
+    return write(empty(b.shape, b.dtype), rows, divide(divide(b, False), True, True))
 
 
 class _Solve(_Solver):
-    def evaluate(self, a: Any, b: Any, factors: Any, order: Any, transposed: bool) -> Any:
-        divide = functools.partial(_substitute.evaluate, factors, transposed=transposed)
-        if transposed:
+    def evaluate(self, a: Any, b: Any, factors: Any, order: Any, **attrs: bool) -> Any:
+        divide = functools.partial(_substitute.evaluate, factors, **attrs)
+        if attrs["transposed"]:
             return divide(divide(b, False, False), True, True)[np.argsort(order)]
         return divide(divide(b[order], True, True), False, False)
 
-    def decompose(self, a: Value, b: Value, factors: Value, order: Value, transposed: bool) -> Any:
+    def decompose(self, a: Value, b: Value, factors: Value, order: Value, **attrs: bool) -> Any:
         is_large = isinstance(n := a.shape[0], int) and n > INLINED
-        return None if is_large else solve_factored(factors, order, b, transposed)
+        return None if is_large else solve_factored(factors, order, b, **attrs)
 
     def samples(self, rng: np.random.Generator) -> Samples:
         yield solve, [_regular(rng)[::-1], rng.normal(size=(3, 2))]
@@ -274,7 +304,7 @@ _solve = _Solve("solve")
 
 
 def solve(a: Value, b: Value) -> Value:
-    return _solve(a, b, *factored(a)[:2], transposed=False)
+    return _solve(a, b, *factored(a)[:2], transposed=False, zero_rule=False)
 
 
 def inverse(a: Value, *factors: Value) -> Value:
@@ -321,7 +351,7 @@ def _laplace(a: Value, columns: tuple[int, ...]) -> Value:
     return total
 
 
-_inverse = Derived("inverse", lambda d, x, a: -(x @ d @ x), inverse)
+_inverse = Derived("inverse", lambda d, x, a: -matmul0(x, d, x), inverse)
 _log_determinant = Derived(
     "log_determinant",
     lambda d, y, a, *factors: reduce_sum(mul0(d, swap_last(inverse(a, *factors)))),

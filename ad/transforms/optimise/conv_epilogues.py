@@ -49,7 +49,8 @@ def _rectifies(op: Op | None, z: Value) -> bool:
 
 
 def _is_plain(op: Op) -> bool:
-    return op.prim in (convolve, convolve_transposed) and "rectify" not in op.attrs
+    is_special = "rectify" in op.attrs or "zero_rule" in op.attrs
+    return op.prim in (convolve, convolve_transposed) and not is_special
 
 
 def _per_channel(x: Value) -> Value | None:

@@ -26,7 +26,7 @@ from ad.ops.indexing import (
     write,
     write_p,
 )
-from ad.ops.linalg.matmul import matmul, swap_last
+from ad.ops.linalg.matmul import matmul, scalar_product, swap_last
 from ad.ops.reduction import reduce_sum, reduction
 from ad.ops.window import Window, elements
 from ad.transforms.rewriter import Rewriter
@@ -186,13 +186,13 @@ class Batcher(Rewriter):
     def _matmul(self, op: Op, a: Value, b: Value) -> Value:
         if not self.front:
             shape, k = self._full((*a.shape, b.shape[-1])), a.ndim - 1
-            terms = spread(self.lift(a), [k + 1], shape) * spread(self.lift(b), [k - 1], shape)
-            return reduce_sum(terms, [k])
+            factors = spread(self.lift(a), [k + 1], shape), spread(self.lift(b), [k - 1], shape)
+            return reduce_sum(scalar_product(**op.attrs)(*factors), [k])
         if a.ndim == 2 and not self.varies(b):
-            return _rows_times(self[a], self[b])
+            return _rows_times(op, self[a], self[b])
         if a.ndim == 2 and not self.varies(a):
-            return swap_last(_rows_times(swap_last(self[b]), swap_last(self[a])))
-        return self.lift(a) @ self.lift(b)
+            return swap_last(_rows_times(op, swap_last(self[b]), swap_last(self[a])))
+        return matmul(self.lift(a), self.lift(b), **op.attrs)
 
     def _loop(self, op: Loop, count: Value, *inits: Value) -> list[Value]:
         self.batched.update(op.carries)
@@ -243,7 +243,7 @@ class Batcher(Rewriter):
                 left, right = (
                     _rows(m) for m in (swap_last(self.lift(op.args[0])), self.lift(op.args[1]))
                 )
-                return swap_last(left) @ right
+                return matmul(swap_last(left), right, **op.attrs)
             summed = 2 if op.prim is add else 1
             if not any(map(self.varies, op.args[summed:])):
                 args = [*map(self.total, op.args[:summed]), *self.all(op.args[summed:])]
@@ -269,5 +269,5 @@ def _rows(x: Value) -> Value:
     return reshape(x, (elements(x.shape[:2]), x.shape[2]))
 
 
-def _rows_times(a: Value, b: Value) -> Value:
-    return reshape(_rows(a) @ b, (*a.shape[:2], b.shape[1]))
+def _rows_times(op: Op, a: Value, b: Value) -> Value:
+    return reshape(matmul(_rows(a), b, **op.attrs), (*a.shape[:2], b.shape[1]))

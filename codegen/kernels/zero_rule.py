@@ -1,0 +1,121 @@
+"""Sums of products in which a zero factor wins over an infinite or NaN one, as in `mul0`.
+
+The tuned kernels multiply in the ordinary way, and come here only if that gave something that is
+not finite. So these routines are out of line and general, to keep the usual path short.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from codegen.llvm.builder import Emitter
+from codegen.llvm.registers import Array, Value
+from codegen.runtime.frame import Runtime
+
+
+def is_suspect(sums: Sequence[Value], width: int) -> Value:
+    """Whether a tile of sums, given in rows of `width`, may have met a factor that is not finite.
+
+    Such a factor spoils a whole row or column, so one entry of each is enough to look at.
+    """
+    height = len(sums) // width
+    diagonal = [sums[k % height * width + k % width] for k in range(max(height, width))]
+    return (~(abs(functools.reduce(Value.__add__, diagonal)) < math.inf)).any()
+
+
+def _product(x: Value, y: Value) -> Any:
+    return x.e.select(x.eq(0) | y.eq(0), 0, x * y)
+
+
+def _out_of_line(e: Emitter, body: Callable[..., None], arrays: Sequence[Array], key: Any) -> None:
+    """Call `body(*arrays)`, written once for each `key`, whatever the sizes and strides."""
+    dtype, rank = arrays[0].dtype, len(arrays[0].shape)
+
+    def zero_rule(*fields: Value) -> None:
+        groups = (fields[at : at + 1 + 2 * rank] for at in range(0, len(fields), 1 + 2 * rank))
+        body(*(Array(x[0].to(dtype), x[1 : 1 + rank], x[1 + rank :]) for x in groups))
+
+    operands = [field for x in arrays for field in (x.pointer.address, *x.shape, *x.strides)]
+    e.helper(zero_rule, *operands, key=(body.__code__, dtype, key), attributes="noinline cold")
+
+
+def multiply(e: Emitter, out: Array, a: Array, b: Array, c: Array | None) -> None:
+    """`out = a @ b + c`, for as many rows and columns as `out` has."""
+    is_dense = b.strides[1] == 1 == out.strides[1] and (c is None or c.strides[1] == 1)
+    lanes = e.target.lanes(out.dtype) if is_dense and out.shape[1] != 1 else 1
+
+    def loops(out: Array, a: Array, b: Array, c: Array) -> None:
+        with e.loop(out.shape[0]) as i, e.loop(out.shape[1], step=lanes) as j:
+            mask = e.mask(out.shape[1] - j, lanes) if lanes > 1 else None
+            total = e.cell(c.at(i, j).load(lanes, mask))
+            with e.loop(b.shape[0]) as k:
+                term = _product(a.at(i, k).load().splat(lanes), b.at(k, j).load(lanes, mask))
+                total.set(total.get() + term)
+            out.at(i, j).store(total.get(), mask)
+
+    nothing = Array(e.table(np.zeros(lanes, out.dtype)), out.shape, (0, 0))
+    _out_of_line(e, loops, [out, a, b, c or nothing], lanes)
+
+
+def convolution(tuned: Callable[..., None], role: int) -> Callable[..., None]:
+    """The kernel `tuned`, for one of image, weight and output, with the option `zero_rule`."""
+
+    def kernel(
+        e: Runtime,
+        outputs: Sequence[Array],
+        inputs: Sequence[Array],
+        zero_rule: bool = False,
+        **settings: Any,
+    ) -> None:
+        tuned(e, outputs, inputs, **settings)
+        if zero_rule:
+            _mend(e, [*inputs[:role], outputs[0], *inputs[role:2]], role, **settings)
+
+    return kernel
+
+
+def _mend(
+    e: Runtime,
+    arrays: Sequence[Array],
+    role: int,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> None:
+    """Compute `arrays[role]`, which is in C order, again if it holds a NaN."""
+    result = arrays[role]
+    size, lanes = math.prod(result.shape), e.target.lanes(result.dtype)
+    spoilt = e.cell(e.constant(False, np.dtype(bool), lanes))
+    with e.loop(size // lanes * lanes, step=lanes) as k:
+        vector = (result.pointer + k).load(lanes)
+        spoilt.set(spoilt.get() | vector.ne(vector))
+    with e.loop(size, size // lanes * lanes) as k:
+        spoilt.set(spoilt.get() | result.pointer[k].ne(result.pointer[k]))
+
+    def loops(image: Array, weight: Array, output: Array) -> None:
+        batch, filters, *places = output.shape
+        _, channels, *taps = weight.shape
+        with ExitStack() as nest:
+            counts = batch, filters, channels, *taps, *places
+            n, f, c, *rest = (nest.enter_context(e.loop(count)) for count in counts)
+            tap, place = rest[: len(taps)], rest[len(taps) :]
+            axes = zip(place, stride, tap, dilation, padding, image.shape[2:])
+            sources = [(p * step + k * gap - before, end) for p, step, k, gap, before, end in axes]
+            inside = [(at >= 0) & (at < end) for at, end in sources]
+            with e.when(functools.reduce(Value.__and__, inside)):
+                channel = f // (filters // groups) * channels + c
+                pixel = image.at(n, channel, *(at for at, _ in sources))
+                joined = [pixel, weight.at(f, c, *tap), output.at(n, f, *place)]
+                target = joined.pop(role)
+                target.store(target.load() + _product(*(x.load() for x in joined)))
+
+    with e.when(spoilt.get().any(), unlikely=True):
+        e.fill(result.pointer.address, size * result.dtype.itemsize)
+        _out_of_line(e, loops, arrays, (role, stride, padding, dilation, groups))
