@@ -2,6 +2,9 @@
 
 import copy
 import os
+import random
+import sys
+import types
 
 import dask
 import numpy as np
@@ -12,6 +15,8 @@ from fuzz.oracle import load
 from helpers.support import assert_same
 
 import ad
+from ad import nn
+from ad.distributed.worker import slot
 from codegen.runtime.thread_pool import thread_count
 
 # As in a notebook, the workers can import neither the function nor the class of its parameters.
@@ -44,7 +49,7 @@ def client():
 
 def compilations(objective):
     counts = objective.client.run(
-        lambda token: ad.distributed._slot(token)[0].compilations, objective._token
+        lambda token: slot(token)[0].compiled.compilations, objective._token
     )
     return list(counts.values())
 
@@ -131,6 +136,92 @@ def test_errors_on_a_worker_reach_the_caller(client):
         ad.distributed.value_and_grad(loss, [])
 
 
+def test_the_functions_own_os_error_is_not_taken_for_a_lost_worker(client):
+    def reader(w, shard):
+        if w[0] > 0:
+            raise FileNotFoundError("no such table")
+        return w.sum()
+
+    with pytest.raises(FileNotFoundError, match="no such table"):
+        ad.distributed.value_and_grad(reader, [0])(np.ones(2))
+
+
+def test_a_shard_may_hold_delayed_values_and_futures(client):
+    shards = [(dask.delayed(np.array)(rows), client.submit(np.array, ys)) for rows, ys in SHARDS]
+    assert_same(ad.distributed.value_and_grad(loss, shards)(START), whole(START, (X, y)))
+
+
+def test_buffers_come_back_as_their_mean_and_an_unreached_head_stays_still(client):
+    def size(model, shard):
+        model.last = (shard[0][0].copy(),)
+        return (model["used"](model["norm"](shard[0])) ** 2).sum()
+
+    layers = {"norm": nn.BatchNorm1d(3), "used": nn.Linear(3, 1), "idle": nn.Linear(3, 1)}
+    model = nn.ModuleDict(layers).double()
+    model.register_buffer("last", (first := np.zeros(3),))
+    opt = ad.optim.AdamW([{"params": model["idle"]}, {"params": model["used"]}])
+    opt.step(ad.distributed.value_and_grad(size, SHARDS)(model)[1])
+    assert_same(model["norm"].running_mean, 0.1 * X.mean(axis=0))
+    assert_same(model.last, (X[::50].mean(axis=0),))
+    assert model["norm"].num_batches_tracked == 1 and not first.any()
+    assert opt.state["steps"].tolist() == [0, 0, 1, 1]
+
+
+def test_other_writes_are_refused(client):
+    total = np.zeros(1)
+
+    def writer(params, shard, notes, how):
+        if how == "params.w":
+            params["w"] *= 2
+        elif how == "params.b":
+            params["b"] = 1.0
+        elif how == "rest.0":
+            notes.append(1.0)
+        else:
+            total[0] += 1
+        return params["w"].sum()
+
+    objective = ad.distributed.value_and_grad(writer, [0])
+    for how in ("params.w", "params.b", "rest.0", "captured variable"):
+        with pytest.raises(ad.TraceError, match=f"changes .*{how}"):
+            objective({"w": np.ones(2), "b": 0.0}, [], how)
+
+
+def test_each_shard_has_its_own_stream_wherever_it_runs(client):
+    rng, given = np.random.default_rng(), np.random.default_rng()
+
+    def noisy(w, k, layer, other):
+        masks = layer(np.ones(40)) @ np.sqrt(np.arange(40))
+        draws = rng.normal(), other.normal(), np.random.rand(), random.random(), masks
+        return w[k] @ np.array(draws)
+
+    def two_calls(shards):
+        for generator in (rng, given):
+            generator.bit_generator.state = np.random.PCG64(0).state
+        nn.manual_seed(0), np.random.seed(0), random.seed(0)
+        objective = ad.distributed.value_and_grad(noisy, shards)
+        return np.array([objective(np.ones((4, 5)), nn.Dropout(), given)[1] for _ in range(2)])
+
+    spread = two_calls(range(4))
+    assert len(np.unique(spread)) == spread.size
+    together = client.scatter([0, 1, 2, 3], workers=min(client.nthreads()), hash=False)
+    assert np.array_equal(two_calls(together), spread)
+
+
+def test_the_workers_see_captured_variables_as_they_are_at_each_call(client, monkeypatch):
+    scale = np.ones(1)
+    objective = ad.distributed.value_and_grad(lambda w, shard: scale[0] * w, [0, 0])
+    for scale[0] in (1.0, 3.0):
+        assert objective(1.0) == (2 * scale[0], 2 * scale[0])
+
+    monkeypatch.setitem(sys.modules, "settings", settings := types.ModuleType("settings"))
+    settings.SCALE = 1.0
+    objective = ad.distributed.value_and_grad(lambda w, shard: settings.SCALE * w, [0])
+    settings.SCALE = 2.0
+    with pytest.raises(ad.TraceError, match="SCALE` has changed"):
+        objective(1.0)
+
+
 @pytest.mark.parametrize("wrap", [tuple, dask.delayed(tuple)], ids=["local", "delayed"])
 def test_a_worker_that_dies_in_a_step_changes_nothing(client, wrap):
     objective = ad.distributed.value_and_grad(loss, map(wrap, SHARDS))
@@ -138,7 +229,7 @@ def test_a_worker_that_dies_in_a_step_changes_nothing(client, wrap):
     (victim, *_) = client.who_has(objective.futures)[objective.futures[0].key]
 
     def die_in_the_next_step(token):
-        ad.distributed._slot(token)[0] = lambda *args: os._exit(1)
+        slot(token)[0] = lambda *args: os._exit(1)
 
     client.run(die_in_the_next_step, objective._token, workers=[victim])
     after = objective(START)

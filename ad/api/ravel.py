@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ad.api.arguments.flatten import is_numeric
-from ad.api.arguments.module_protocol import held_constant
+from ad.api.arguments.parameters import held_constant
 from ad.trace.context import active
 from ad.trace.registry import dispatch
 from ad.trace.values.functions import Transformed

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ad.api.arguments.flatten import Flat, is_numeric, unpacked
-from ad.api.arguments.module_protocol import is_setting
+from ad.api.arguments.parameters import is_setting
 from ad.api.grad import with_options
 from ad.driver.compiled import Compiled
 from ad.errors import TraceError

@@ -6,7 +6,8 @@ import functools
 import gc
 import linecache
 import sys
-from types import FunctionType, MethodType
+from collections.abc import Iterator
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ad.trace.python.calls import names_in
@@ -40,22 +41,28 @@ def restore_name(function: Any) -> None:
         function.__qualname__ += path
 
 
-def sources_within(root: Any) -> dict[str, str]:
-    """By file name, the text of the functions that `root` reaches and no import would supply."""
-    texts, seen, pending = {}, {}, [root]
+def objects_within(root: Any, imported: bool = True) -> Iterator[Any]:
+    """What `root` reaches through containers, attributes, closures and the globals that it names.
+
+    Without `imported`, functions and classes that an import would supply are left out.
+    """
+    seen, pending = {}, [root]
     while pending:
         x = pending.pop()
         if id(x) in seen:
             continue
         seen[id(x)] = x
-        if isinstance(x, (FunctionType, type)) and (is_foreign(x) or is_importable(x)):
-            continue
+        if isinstance(x, (FunctionType, type)):
+            if is_foreign(x) or (is_importable(x) and (is_ours(x) or not imported)):
+                continue
+        yield x
         if isinstance(x, FunctionType):
             pending += [x.__defaults__, x.__kwdefaults__, *gc.get_referents(*x.__closure__ or ())]
             if not is_ours(x):
-                file, _ = source_of(x)
-                texts[file] = "".join(linecache.getlines(file))
-                pending += map(x.__globals__.get, names_in(x.__code__))
+                named = list(map(x.__globals__.get, names := list(names_in(x.__code__))))
+                pending += named
+                for module in filter(_is_users_module, named if imported else ()):
+                    pending += map(vars(module).get, names)
         elif isinstance(x, type):
             pending += [x.__bases__, *vars(x).values()]
         elif isinstance(x, Transformed):
@@ -64,4 +71,14 @@ def sources_within(root: Any) -> dict[str, str]:
             pending += gc.get_referents(x)
         elif hasattr(type(x), "_numba_type_"):
             pending.append(getattr(x, "py_func", None))
-    return texts
+
+
+def _is_users_module(x: Any) -> bool:
+    return isinstance(x, ModuleType) and not (is_foreign(x) or is_ours(x))
+
+
+def sources_within(root: Any) -> dict[str, str]:
+    """By file name, the text of the functions that `root` reaches and no import would supply."""
+    found = objects_within(root, imported=False)
+    files = {source_of(x)[0]: None for x in found if type(x) is FunctionType and not is_ours(x)}
+    return {file: "".join(linecache.getlines(file)) for file in files}

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from ad.api.arguments.parameters import entries, is_array, refuse_loose_floats
 from ad.nn import random
-from ad.nn.state import check_state, copy_state, state_of
-from ad.nn.structure import is_array, refuse_loose_floats, walk
+from ad.optim.state import check_state, copy_state, state_of
 from ad.trace.values.objects import is_holder
 
 FORMAT_VERSION = 1
@@ -27,7 +27,14 @@ FilePath = str | os.PathLike[str]
 
 def _generators(model: Any, rng: Any) -> dict[str, np.random.Generator]:
     everything = {"default": random.default, "model": model, "rng": rng}
-    return {name: x for name, x, _ in walk(everything) if isinstance(x, np.random.Generator)}
+    return {name: x for name, x, _ in entries(everything) if isinstance(x, np.random.Generator)}
+
+
+def _default_layers(model: Any) -> dict[str, random.Stochastic]:
+    """The layers that were given no `rng`, by the name that a generator of theirs has."""
+    found = ((name, x) for name, x, _ in entries({"model": model}))
+    layers = ((name, x) for name, x in found if isinstance(x, random.Stochastic))
+    return {f"{name}.rng": x for name, x in layers if x._follows_default()}
 
 
 def _model_state(model: Any) -> dict[str, np.ndarray]:
@@ -149,7 +156,9 @@ def load(
     A damaged or mismatched file raises ValueError, naming the key, and changes nothing.
     """
     targets, parts = _model_state(model), _parts(optimizer, scheduler)
-    generators = _generators(model, rng) if optimizer is not None or rng is not None else {}
+    is_resuming = optimizer is not None or rng is not None
+    generators = _generators(model, rng) if is_resuming else {}
+    layers = _default_layers(model) if is_resuming else {}
     with _reading(f"cannot load {os.fspath(path)}"):
         tensors, metadata = _read(path)
         check_state(targets, weights := _weights(targets, tensors))
@@ -159,9 +168,16 @@ def load(
                 raise ValueError(f"{key!r} is {metadata.get(key, 'missing')}, not {kind}")
             saved = _section(section, tensors)
             check_state(_under(section, part.state_dict()), _under(section, saved))
+        # Release 0.1.0 gave every layer a stream of its own.
+        generators = {name: x for name, x in generators.items() if name not in layers}
+        generators |= {
+            name: np.random.default_rng() for name in layers if f"random/{name}" in tensors
+        }
         states = [_generator_state(f"random/{n}", x, tensors) for n, x in generators.items()]
     copy_state(targets, weights)
     for section, part in parts.items():
         part.load_state_dict(_section(section, tensors))
     for generator, state in zip(generators.values(), states):
         generator.bit_generator.state = state
+    for name, layer in layers.items():
+        layer._resume(generators.get(name))

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 from ad.lib.convert import to_axis
 from ad.nn.functional import basic
 from ad.nn.functional.checks import check_fraction
-from ad.nn.module import Module
-from ad.nn.random import Seed, float_dtype, generator, own_generator, uniform
+from ad.nn.module import Module, float_dtype
+from ad.nn.random import Seed, Stochastic, generator, own_generator, uniform
 
 
 class Identity(Module):
@@ -143,7 +143,7 @@ class BatchNorm3d(BatchNorm):
     ranks = (5,)
 
 
-class Dropout(Module):
+class Dropout(Stochastic):
     def __init__(self, p: float = 0.5, *, rng: Seed = None) -> None:
         super().__init__()
         check_fraction(p, "a dropout probability")

@@ -9,26 +9,33 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ad.nn.random import float_dtype
-from ad.nn.state import copy_state, state_of
-from ad.nn.structure import (
+from ad.api.arguments.parameters import (
     BUFFER,
     FROZEN,
     SCRATCH,
     TRAINED,
     arrays,
+    attributes,
+    entries,
     is_array,
-    members,
+    nodes,
     role_of,
-    walk,
 )
-from ad.trace.registry import dispatch, intrinsic
+from ad.optim.state import copy_state, state_of
+from ad.trace.registry import intrinsic
 from ad.trace.values.trees import Trainable
 
 
 class IncompatibleKeys(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
+
+
+def float_dtype(dtype: DTypeLike | None) -> np.dtype:
+    found = np.dtype(np.float32 if dtype is None else dtype)
+    if found not in (np.float32, np.float64):
+        raise TypeError(f"parameters are float32 or float64, not {found}")
+    return found
 
 
 def Parameter(data: ArrayLike) -> np.ndarray:
@@ -48,7 +55,6 @@ class Module(Trainable):
     """
 
     training = True
-    _roles: tuple[tuple[str, str], ...] = ()
 
     def __init__(self) -> None:
         self.training, self._roles = True, ()
@@ -81,7 +87,7 @@ class Module(Trainable):
 
     @intrinsic
     def named_children(self) -> tuple[tuple[str, Module], ...]:
-        return tuple((name, x) for name, x in members(self) if isinstance(x, Module))
+        return tuple((name, x) for name, x in attributes(self) if isinstance(x, Module))
 
     def children(self) -> tuple[Module, ...]:
         return tuple(child for _, child in self.named_children())
@@ -89,7 +95,7 @@ class Module(Trainable):
     @intrinsic
     def named_modules(self) -> tuple[tuple[str, Module], ...]:
         found: dict[int, tuple[str, Module]] = {}
-        for name, x, _ in walk(self):
+        for name, x, _ in entries(self):
             if isinstance(x, Module):
                 found.setdefault(id(x), (name, x))
         return tuple(found.values())
@@ -145,7 +151,7 @@ class Module(Trainable):
             raise KeyError(f"there is no parameter {unknown[0]!r}")
         chosen, found = {id(parameters[name]) for name in names or parameters}, []
         for module in self.modules():
-            for key, x in members(module):
+            for key, x in attributes(module):
                 held = _own_arrays(x) if role_of(module, key) in (TRAINED, FROZEN) else set()
                 if held & chosen and held - chosen:
                     raise ValueError(f"the arrays in {key!r} can only be frozen or thawed together")
@@ -174,9 +180,12 @@ class Module(Trainable):
                 return tuple.__new__(type(x), map(convert, x))
             return x
 
-        for holder in {id(x): x for _, x, _ in walk(self) if not isinstance(x, tuple)}.values():
-            for key, x in members(holder):
-                (holder if isinstance(holder, (list, dict)) else vars(holder))[key] = convert(x)
+        for node in list(nodes(self)):
+            if isinstance(holder := node.value, list):
+                holder[:] = map(convert, holder)
+            elif node.keys and not isinstance(holder, tuple):
+                items = holder if isinstance(holder, dict) else vars(holder)
+                items.update({key: convert(x) for key, x in items.items()})
         return self
 
     def float(self) -> Self:
@@ -188,28 +197,17 @@ class Module(Trainable):
     def __repr__(self) -> str:
         settings = [
             f"{key}={x!r}"
-            for key, x in members(self)
+            for key, x in attributes(self)
             if isinstance(x, (int, float, str, tuple)) and key != "training" and key[0] != "_"
         ]
         children = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
         inside = ", ".join(settings) + textwrap.indent(children, "  ") + "\n" * bool(children)
         return f"{type(self).__name__}({inside})"
 
-    # Transforms ask these what to differentiate, and what a gradient holds elsewhere.
-
-    def is_variable(self, key: str, leaf: Any) -> bool:
-        return is_array(leaf) and leaf.dtype.kind == "f" and role_of(self, key) == TRAINED
-
-    def is_frozen(self, key: str) -> bool:
-        return role_of(self, key) == FROZEN
-
-    def not_variable(self, leaf: Any) -> Any:
-        return dispatch(np.zeros_like, leaf) if is_array(leaf) else leaf
-
 
 @intrinsic
 def _own_arrays(attribute: Any) -> set[int]:
     """The ids of the float arrays in an attribute, other than those of modules in it."""
-    modules = [x for _, x, _ in walk(attribute) if isinstance(x, Module)]
+    modules = [x for _, x, _ in entries(attribute) if isinstance(x, Module)]
     inner = {id(x) for _, x in arrays(modules, TRAINED)}
     return {id(x) for _, x in arrays(attribute, TRAINED)} - inner

@@ -13,14 +13,15 @@ from ad.api.jvp_vjp import stop_gradient
 from ad.nn.cells import Elman, Gated, LongShortTerm, Recurrent, State
 from ad.nn.functional import basic
 from ad.nn.functional.checks import check_fraction, checked_lengths
-from ad.nn.random import Seed, float_dtype, generator, own_generator
+from ad.nn.module import float_dtype
+from ad.nn.random import Seed, Stochastic, generator, own_generator
 from ad.trace.registry import intrinsic
 from ad.trace.values.specialise import static
 
 _STARTS = "h0", "c0"
 
 
-class _Layers(Recurrent):
+class _Layers(Recurrent, Stochastic):
     def __init__(
         self,
         input_size: int,
@@ -46,15 +47,15 @@ class _Layers(Recurrent):
             raise ValueError("proj_size is for an LSTM, and must be less than hidden_size")
         self.num_layers, self.batch_first, self.proj_size = num_layers, batch_first, proj_size
         # An int is a constant to the compiler, so no dropout costs nothing.
-        self.dropout, self.bidirectional, rng = dropout or 0, bidirectional, generator(rng)
+        self.dropout, self.bidirectional, source = dropout or 0, bidirectional, generator(rng)
         for layer, suffixes in enumerate(_suffixes(num_layers, bidirectional)):
             inputs = (proj_size or hidden_size) * (1 + bidirectional) if layer else input_size
             for suffix in suffixes:
-                self._add_weights(suffix, inputs, proj_size, dtype, rng)
+                self._add_weights(suffix, inputs, proj_size, dtype, source)
         if learn_initial_state:
             for name, shape in zip(_STARTS, self._state_shapes(())):
                 setattr(self, name, np.zeros(shape, float_dtype(dtype)))
-        self.rng = own_generator(rng) if num_layers > 1 else None
+        self.rng = own_generator(source) if num_layers > 1 else None
 
     def _state_shapes(self, batch: tuple[int, ...]) -> tuple[Any, ...]:
         rows = self.num_layers * (1 + self.bidirectional)

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from ad.api.arguments.parameters import BUFFER, FROZEN, SCRATCH, TRAINED, arrays, entries
 from ad.api.grad import jit, value_and_grad
 from ad.nn.module import Module
 from ad.nn.random import Seed, generator
-from ad.nn.structure import BUFFER, FROZEN, SCRATCH, TRAINED, arrays, walk
 from ad.optim.clipping import clip_grad_norm_, total_norm
 
 
 def _step(
     model: Any, loss: Any, optimizer: Any, max_norm: Any, epoch: int, step: int, *batch: Any
 ) -> Any:
-    buffers = tuple((x, x.copy()) for _, x in arrays(model, BUFFER, SCRATCH, once=True))
+    buffers = tuple((x, x.copy()) for _, x in arrays(model, TRAINED, BUFFER, SCRATCH, once=True))
     value, grads = value_and_grad(loss)(model, *batch)
     norm = total_norm(grads) if max_norm is None else clip_grad_norm_(grads, max_norm)
     if not (math.isfinite(value) and math.isfinite(norm)):
@@ -44,9 +44,8 @@ def _columns(data: Any, name: str) -> tuple[np.ndarray, ...]:
 def _check_wiring(model: Any, optimizer: Any, scheduler: Any) -> None:
     """With the wrong object in hand, training would run and do nothing."""
     mine = {id(x) for _, x in arrays(model, TRAINED, FROZEN)}
-    for name, x in arrays(optimizer.params, TRAINED, FROZEN):
-        if id(x) not in mine:
-            raise ValueError(f"the optimiser's parameter {name!r} is not in the model")
+    if not any(id(x) in mine for _, x in arrays(optimizer.params, TRAINED, FROZEN)):
+        raise ValueError("the optimiser's parameters are not in the model")
     if getattr(scheduler, "optimizer", optimizer) is not optimizer:
         raise ValueError("the scheduler belongs to another optimiser")
 
@@ -64,7 +63,7 @@ def _shuffled(count: int, rng: Seed, optimizer: Any) -> np.ndarray:
 
 @contextlib.contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
-    modes = [(x, x.training) for _, x, _ in walk(model) if isinstance(x, Module)]
+    modes = [(x, x.training) for _, x, _ in entries(model) if isinstance(x, Module)]
     try:
         for module, _ in modes:
             module.training = False

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 from typing import Any, ClassVar
 
+from ad.api.arguments.parameters import is_array
 from ad.nn.functional import activations, checks, ctc, losses
 from ad.nn.module import Module
-from ad.nn.structure import is_array
 
 
 class _Wrapper(Module):

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ad.nn.structure import FROZEN, TRAINED, arrays, loose_floats
+from ad.api.arguments.gradient_notes import trained
+from ad.api.arguments.parameters import FROZEN, TRAINED, arrays, loose_floats
 
 
 def _clippable(grads: Any) -> tuple[Any, ...]:
@@ -17,7 +18,7 @@ def _clippable(grads: Any) -> tuple[Any, ...]:
             raise TypeError(f"{name!r} is a number, which cannot be clipped in place: use an array")
     if not arrays(grads, TRAINED, FROZEN):
         raise TypeError("the gradients must be a module or a container of float arrays")
-    return arrays(grads, TRAINED, once=True)
+    return trained(grads)
 
 
 def total_norm(grads: Any, norm_type: float = 2) -> float:
@@ -25,7 +26,7 @@ def total_norm(grads: Any, norm_type: float = 2) -> float:
     if not norm_type > 0:
         raise ValueError(f"norm_type must be positive, not {norm_type}")
     total = np.float64(0)
-    for _, grad in arrays(grads, TRAINED, once=True):
+    for grad in trained(grads):
         sizes = np.abs(grad.astype(np.float64))
         if norm_type == math.inf:
             total = np.maximum(total, np.max(sizes, initial=0.0))
@@ -40,7 +41,7 @@ def clip_grad_norm_(grads: Any, max_norm: float, norm_type: float = 2) -> float:
         raise ValueError(f"max_norm must not be negative, but is {max_norm}")
     found, norm = _clippable(grads), total_norm(grads, norm_type)
     scale = min(max_norm / (norm + 1e-6), 1.0)
-    for _, grad in found:
+    for grad in found:
         grad *= scale
     return norm
 
@@ -49,5 +50,5 @@ def clip_grad_value_(grads: Any, clip_value: float) -> None:
     """Bring every element of `grads` to within `clip_value` of zero."""
     if not clip_value >= 0:
         raise ValueError(f"clip_value must not be negative, but is {clip_value}")
-    for _, grad in _clippable(grads):
+    for grad in _clippable(grads):
         grad[...] = np.clip(grad, -clip_value, clip_value)

@@ -110,8 +110,8 @@ def test_training_refuses_objects_that_do_not_belong_together():
         nn.fit(model, output, X, other)
     with pytest.raises(ValueError, match="another optimiser"):
         nn.fit(model, output, X, optim.SGD(model), scheduler=optim.lr_scheduler.StepLR(other, 1))
-    with pytest.raises(TypeError, match="groups"):
-        optim.Adam([{"params": model.parameters(), "weight_decay": 0}])
+    with pytest.raises(ValueError, match="more than one group"):
+        optim.Adam([{"params": model.parameters(), "weight_decay": 0}, {"params": model}])
     stale = optim.SGD(model.parameters())
     with pytest.raises(ValueError, match="has now"):
         stale.step(ad.grad(output)(model.double()))

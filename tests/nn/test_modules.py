@@ -1,4 +1,3 @@
-import copy
 import pickle
 
 import numpy as np
@@ -142,7 +141,7 @@ def test_float32_survives_every_loss_and_normalisation(rng):
 @pytest.mark.parametrize("p", [0.0, 0.3, 1.0])
 def test_dropout_draws_the_same_masks_inside_and_outside_jit(p):
     layer, x = nn.Dropout(p, rng=1), np.ones(4000)
-    twin, gradient = copy.deepcopy(layer), ad.grad(lambda x: layer(x).sum())
+    twin, gradient = nn.Dropout(p, rng=1), ad.grad(lambda x: layer(x).sum())
     for _ in range(2):
         assert_same(gradient(x), mask := twin(x))
     assert np.mean(mask == 0) == pytest.approx(p, abs=0.03)

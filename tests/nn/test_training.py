@@ -104,7 +104,7 @@ def test_validation_is_in_evaluation_mode_and_drives_a_plateau_schedule(data):
     model = network()
     model[1].eval()
     opt = optim.SGD(model, lr=1e-12)
-    scheduler = optim.lr_scheduler.ReduceLROnPlateau(opt, patience=0, factor=0.5)
+    scheduler = optim.lr_scheduler.ReduceLROnPlateau(opt, patience=0, factor=0.5, eps=0)
     history = nn.fit(model, mse, data, opt, epochs=3, validation=data, scheduler=scheduler)
     assert [layer.training for layer in model] == [True, False, True, True]
     assert history["val_loss"][-1] == pytest.approx(mse(model.eval(), *data), rel=1e-5)
@@ -125,7 +125,9 @@ def test_fit_stops_before_a_step_that_is_not_finite(loss, poison, data, compiled
     twin, options = copy.deepcopy(model), {"batch_size": 5, "shuffle": False}
     y[12], opt, other = poison, optim.Adam(model), optim.Adam(twin)
     with pytest.raises(FloatingPointError, match=r"step 3 \(epoch 1\)"):
+        nn.manual_seed(1)
         nn.fit(model, loss, data, opt, **options)
+    nn.manual_seed(1)
     nn.fit(twin, loss, (x[:10], y[:10]), other, **options)
     assert_identical(snapshot(model, opt), snapshot(twin, other))
 
@@ -192,7 +194,7 @@ def flip_a_bit(path):
         (lambda path: nn.save(path, network().append(nn.Linear(1, 1))), "unexpected key '4.bias'"),
         (rewritten(lambda t, _: t.pop("1.running_var")), "missing key '1.running_var'"),
         (rewritten(lambda t, _: t.pop("optimizer/steps")), "missing key 'optimizer/steps'"),
-        (rewritten(lambda t, _: t.pop("random/model.2.rng")), "missing key 'random/model.2.rng'"),
+        (rewritten(lambda t, _: t.pop("random/default")), "missing key 'random/default'"),
         (rewritten(lambda _, m: m.update({"jitgrad.format_version": "2"})), "version' is 2"),
         (rewritten(lambda _, m: m.update({"jitgrad.checksums": "{"})), "checksums' is damaged"),
     ],

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.arguments.module_protocol import is_setting
+from ad.api.arguments.parameters import is_setting
 from ad.ir import Value
 from ad.lib.convert import to_value
 from ad.ops.effects import fit
@@ -28,7 +28,7 @@ from ad.trace.values.tracers import (
     number_value,
     wrap,
 )
-from ad.trace.values.trees import any_journal, leaves, map_leaves, refill
+from ad.trace.values.trees import Node, any_journal, leaves, map_leaves, refill, walk
 
 
 def is_numeric(x: Any) -> bool:
@@ -103,41 +103,39 @@ def _in_words(value: Value) -> str:
     return describe(value) if value.shape else "a number"
 
 
-def aligned(template: Any, tree: Any, what: str, seen: set[int] | None = None) -> Iterator[Any]:
+def aligned(template: Any, tree: Any, what: str) -> Iterator[Any]:
     """For each leaf of `template` what `tree` has there, whatever the order of its keys."""
-    template, tree = force(template, keep_none=True), force(tree, keep_none=True)
-    is_absent, seen = tree is None or tree is MISSING, set() if seen is None else seen
-    if not isinstance(template, tuple):
-        if not is_holder(template) or isinstance(template, set):
-            yield tree
-            return
-        if id(template) in seen:
-            return
-        seen.add(id(template))
-    if isinstance(template, (tuple, *SEQUENCES)):
-        items = (
-            template if isinstance(template, tuple) else force(any_journal().load(template, WHOLE))
-        )
-        if isinstance(items, Rows):
-            is_packed = lists.is_packed(tree) and len(items.columns) > 1
-            columns = map(wrap, lists.contents(tree).read()) if is_packed else [tree]
-            yield from [tree] * len(items.columns) if is_absent else columns
-            return
-        if not (is_absent or isinstance(tree, (tuple, Array, np.ndarray, *SEQUENCES))):
-            raise TypeError(f"{what} must be a sequence of {len(items)}, not {describe(tree)}")
-        parts = [tree] * len(items) if is_absent else _items(tree, len(items))
-        if len(parts) != len(items):
-            raise TypeError(f"{what} must have {len(items)} items, not {len(parts)}")
-    else:
-        if not (is_absent or is_holder(tree)) or isinstance(tree, SEQUENCES):
-            raise TypeError(f"{what} must be {describe(template)}, not {describe(tree)}")
-        keys = any_journal().keys(template)
-        if isinstance(tree, dict) and (extra := [k for k in tree if k not in keys]):
-            raise TypeError(f"{what} has the unexpected key {extra[0]!r}")
-        items = [any_journal().load(template, key) for key in keys]
-        parts = [tree if is_absent else any_journal().load(tree, key) for key in keys]
-    for item, part in zip(items, parts):
-        yield from aligned(item, part, what, seen)
+    parts: dict[Node, Any] = {}
+    for node in walk(force(template, keep_none=True)):
+        x = force(parts[node.parent][node.key] if node.parent else tree, keep_none=True)
+        is_absent = x is None or x is MISSING
+        if isinstance(node.value, Rows):
+            count = len(node.value.columns)
+            if lists.is_packed(x) and count > 1:
+                yield from map(wrap, lists.contents(x).read())
+            else:
+                yield from [x] * (count if is_absent else 1)
+        elif node.keys is None:
+            yield x
+        elif is_absent or isinstance(node.value, SEQUENCES):
+            parts[node] = dict.fromkeys(node.keys, x)
+        elif node.keys or not is_holder(node.value):
+            parts[node] = _parts(node.value, node.keys, x, what)
+
+
+def _parts(template: Any, keys: Sequence[Any], x: Any, what: str) -> Any:
+    """What `x` has at the `keys` of a tuple, dict or object."""
+    if isinstance(template, tuple):
+        if not isinstance(x, (tuple, Array, np.ndarray, *SEQUENCES)):
+            raise TypeError(f"{what} must be a sequence of {len(keys)}, not {describe(x)}")
+        if len(items := _items(x, len(keys))) != len(keys):
+            raise TypeError(f"{what} must have {len(keys)} items, not {len(items)}")
+        return items
+    if not is_holder(x) or isinstance(x, SEQUENCES):
+        raise TypeError(f"{what} must be {describe(template)}, not {describe(x)}")
+    if isinstance(x, dict) and (extra := [key for key in x if key not in keys]):
+        raise TypeError(f"{what} has the unexpected key {extra[0]!r}")
+    return {key: any_journal().load(x, key) for key in keys}
 
 
 def _items(sequence: Any, count: int) -> list[Any]:

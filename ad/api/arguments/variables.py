@@ -5,19 +5,25 @@ from __future__ import annotations
 import contextlib
 import numbers
 import operator
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from ad.api.arguments.flatten import holding, matching
-from ad.api.arguments.module_protocol import held_constant
+from ad.api.arguments.gradient_notes import Notes
+from ad.api.arguments.parameters import held_constant, is_array
 from ad.errors import TraceError
 from ad.ir import FLOAT, Block, Value, building
 from ad.ir.builder import splice
 from ad.ops.effects import marker
 from ad.ops.elementwise import cast
+from ad.ops.window import is_static
 from ad.trace.context import current, current_journal
 from ad.trace.journal import MISSING, WHOLE, Poison
+from ad.trace.registry import dispatch
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.lists import is_packed
 from ad.trace.values.tracers import (
@@ -47,13 +53,14 @@ class Variables:
         self._arrays: list[tuple[Array, Array, Any]] = []
         self._holders: list[tuple[Any, Any, dict[Any, Any]]] = []
         self._marked: list[bool] = []
-        self.trees = [self._copy(tree) for tree in trees]
+        self._arguments = list(map(force, trees))
+        self.trees = [self._copy(tree) for tree in self._arguments]
         # The function may rebind parts of its copies, so the gradient takes its shape from these.
         self._templates = [map_leaves(lambda leaf, _: leaf, tree) for tree in self.trees]
 
     def _copy(self, tree: Any) -> Any:
         tied: dict[int, Any] = {}  # An array that modules share is one variable, as in PyTorch.
-        is_constant = held_constant(tree := force(tree))
+        is_constant = held_constant(tree)
 
         def mark(x: Any, place: Any) -> Any:
             if is_constant(x, place) or (in_module(place) and id(x) in tied):
@@ -65,7 +72,9 @@ class Variables:
                 tied[id(x)] = made
             return x if made is None else made
 
-        return map_leaves(mark, tree, self._observe)
+        copy = map_leaves(mark, tree, self._observe)
+        _require_untied(tied)
+        return copy
 
     def _variable(self, x: Any, place: Any) -> Any:
         if isinstance(x, Poison):
@@ -141,12 +150,31 @@ class Variables:
             if isinstance(leaf, Array) and id(leaf) in made:
                 return made[id(leaf)]
             if in_module(place):
-                return place[0].not_variable(leaf)
+                return dispatch(np.zeros_like, leaf) if is_array(leaf) else leaf
             if not is_number(leaf):
                 return leaf
             return False if number_dtype(leaf).kind == "b" else 0.0
 
         return [map_leaves(fill, template) for template in self._templates]
+
+    def notes(self, block: Block, output: Value) -> list[Notes]:
+        """For each tree, what an optimiser must know of the call `block` that gives `output`."""
+        entry = {id(copy): value for _, copy, (_, value) in self._arrays}
+        versions = zip(self._arguments, self._templates, self.trees)
+        return [Notes(*trees, entry, block, output) for trees in versions]
+
+
+def _require_untied(variables: dict[int, Any]) -> None:
+    """Guard that the outside arrays with these ids stay apart: tied, they would be one variable."""
+    outside, alike = current().outside, defaultdict(list)
+    for key, x in variables.items():
+        if key in outside.sources:
+            alike[x.dtype, x.sizes if is_static(x.sizes) else None].append(outside.sources[key])
+    for names in alike.values():
+        if len(names) == 2:
+            outside.require(" is not ".join(names))
+        elif len(names) > 2:
+            outside.require(f"len({{{', '.join(f'id({x})' for x in names)}}}) == {len(names)}")
 
 
 def _is_column(place: Any) -> bool:

@@ -15,11 +15,10 @@ from ad.api.arguments.variables import Argnums, positions, replaced
 from ad.api.grad import MEMORY, Gradient, as_bytes
 from ad.api.ravel import Layout
 from ad.driver.compiled import Compiled
-from ad.trace.journal import attribute_names, peek
+from ad.trace.journal import WHOLE
 from ad.trace.registry import dispatch
 from ad.trace.values.functions import Transformed
-from ad.trace.values.objects import is_holder
-from ad.trace.values.trees import map_leaves
+from ad.trace.values.trees import map_leaves, walk
 
 #: So many elements are tested one by one. More go in groups, and the worst group is split again.
 GROUPS = 128
@@ -38,22 +37,18 @@ def _widened(leaf: Any, _: Any) -> Any:
     return leaf.astype(float) if is_single else copy.copy(leaf) if hasattr(leaf, "dtype") else leaf
 
 
-def _named(tree: Any, name: str, seen: set[int]) -> Iterator[str]:
-    """A name for each leaf, in the order of `map_leaves`."""
-    if not isinstance(tree, tuple):
-        if not is_holder(tree) or isinstance(tree, set):
-            yield name
-            return
-        if id(tree) in seen:
-            return
-        seen.add(id(tree))
-    if isinstance(tree, dict) or hasattr(type(tree), "index"):
-        items = tree.items() if isinstance(tree, dict) else enumerate(tree)
-        children = [(f"{name}[{key!r}]", item) for key, item in items]
-    else:
-        children = [(f"{name}.{key}", peek(tree, key)) for key in attribute_names(tree)]
-    for label, child in children:
-        yield from _named(child, label, seen)
+def _named(trees: Sequence[Any], names: Sequence[str]) -> Iterator[str]:
+    """An expression for each leaf of the trees that are called `names`."""
+
+    def step(node: Any) -> str:
+        if node.key is WHOLE:
+            return ""
+        return f"[{node.key!r}]" if isinstance(node.parent.value, (dict, tuple)) else f".{node.key}"
+
+    for node in walk(tuple(trees)):
+        if node.keys is None:
+            first, *rest = node.path()
+            yield names[first.key] + "".join(map(step, rest))
 
 
 def _parameter_names(function: Any, count: int) -> list[str]:
@@ -135,8 +130,8 @@ class _Check:
                 )
 
     def name(self, position: int) -> str:
-        names, seen = _parameter_names(self.function, len(self.args)), set[int]()
-        labels = (label for k in self.where for label in _named(self.args[k], names[k], seen))
+        names = _parameter_names(self.function, len(self.args))
+        labels = _named([self.args[k] for k in self.where], [names[k] for k in self.where])
         k = int(np.searchsorted(self.layout.ends, position, "right"))
         label = list(itertools.compress(labels, self.layout.chosen))[k]
         shape = np.shape(self.layout.parts[k])

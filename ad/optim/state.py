@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.nn.structure import BUFFER, FROZEN, TRAINED, arrays
+from ad.api.arguments.parameters import BUFFER, FROZEN, TRAINED, arrays
 
 
 def state_of(tree: Any) -> dict[str, Any]:
