@@ -11,6 +11,7 @@ import numpy as np
 from ad.config import backend_name
 from ad.ir import Block, eliminate_dead_code, evaluate, verify
 from ad.trace.guards.outputs import Traced
+from ad.trace.values.big_ints import is_big
 from ad.trace.values.tracers import PYTHON_TYPES
 
 
@@ -61,7 +62,8 @@ def evaluator(traced: Traced, evaluate: Callable[..., list[Any]] = evaluate) -> 
     def fits(x: Any, given: Any) -> bool:
         dtype, shape = given.value.dtype, given.value.shape
         if given.box is None and not shape:
-            return type(x) is (PYTHON_TYPES[dtype] if given.is_python else dtype.type)
+            kind = PYTHON_TYPES[dtype] if given.is_python else dtype.type
+            return type(x) is kind and not is_big(x)
         if type(x) is not np.ndarray or x.dtype != dtype or x.ndim != len(shape):
             return False
         return all(m == n for m, n in zip(x.shape, shape) if isinstance(n, int))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,20 +17,24 @@ from ad.ir import FLOAT, INT, Shape, Size, Value, as_size, as_value, constant, s
 from ad.ops import indexing
 from ad.ops.bounds import at_most
 from ad.ops.effects import Failure, check, fit, require, stop_gradient, unequal
-from ad.ops.elementwise import cast, equal, maximum, select
+from ad.ops.elementwise import cast, equal, maximum, select, trunc
 from ad.ops.reduction import reduction
 from ad.ops.sorting import lane_window
 from ad.ops.window import Window
+from ad.trace.control.branches import raise_if_caught
 from ad.trace.control.iteration import Series, items_of, to_list
 from ad.trace.registry import intrinsic
 from ad.trace.values import lists
-from ad.trace.values.merge_types import Listed, Maybe, Padded, Pair, Record, Rows, Same
+from ad.trace.values.big_ints import is_big
+from ad.trace.values.intervals import is_within, range_of
+from ad.trace.values.merge_types import Big, Listed, Maybe, Number, Padded, Pair, Record, Rows, Same
 from ad.trace.values.objects import describe
 from ad.trace.values.specialise import as_extent, static
 from ad.trace.values.tracers import (
     Array,
     Box,
     MaybeAbsent,
+    Scalar,
     Tracer,
     force,
     is_number,
@@ -58,17 +62,22 @@ def _stack(parts: list[Value], axis: int = 0) -> Value:
     return indexing.transpose(stacked, [*order[:axis], 0, *order[axis:]])
 
 
-def _columns_as_array(element: Any, columns: Any, depth: int) -> Value:
+def _columns_as_array(element: Any, columns: Any, depth: int, dtype: np.dtype | None) -> Value:
+    if isinstance(element, Big):
+        items = element.lift(columns)
+        return items.value if dtype is None else to_value(items, dtype)
+    if isinstance(element, Number) and element.weak and dtype is not None and dtype.kind in "iu":
+        return _in_range(next(columns), dtype)
     if isinstance(element, Listed):
-        return _columns_as_array(element.element, columns, depth + 1)
+        return _columns_as_array(element.element, columns, depth + 1, dtype)
     if isinstance(element, Record):
-        parts = [_columns_as_array(part, columns, depth) for part in element.parts]
+        parts = [_columns_as_array(part, columns, depth, dtype) for part in element.parts]
         return _stack(parts, depth) if element.keys is None else parts[0]
     if isinstance(element, Maybe):
         flags = next(columns)
         complete = reduction(flags, kind="minimum", axes=tuple(range(flags.ndim)))
         require(complete, MaybeAbsent(complete, None, element.other).error)
-        return _columns_as_array(element.inner, columns, depth)
+        return _columns_as_array(element.inner, columns, depth, dtype)
     if isinstance(element, Padded):
         data, lengths = next(columns), next(columns)
         axes = tuple(range(depth))
@@ -85,15 +94,15 @@ def _columns_as_array(element: Any, columns: Any, depth: int) -> Value:
 @intrinsic
 def to_value(x: Any, dtype: Any = None) -> Value:
     """What `np.asarray(x, dtype)` holds."""
-    x = force(x)
-    if isinstance(x, Tracer):
-        value = x.value
-    elif is_number(x):
-        value = number_value(x) if dtype is None else constant(x, dtype)
+    x, dtype = force(x), None if dtype is None else to_dtype(dtype)
+    if isinstance(x, Scalar) and x.weak and dtype is not None and dtype.kind in "iu":
+        value = fitted(x, dtype)
+    elif isinstance(x, Tracer) or is_number(x):
+        value = number_value(x, dtype)
     elif isinstance(x, (list, tuple, deque)):
         items = lists.contents(x)
         if isinstance(items, Rows):
-            value = _columns_as_array(items.element, iter(items.read()), 1)
+            value = _columns_as_array(items.element, iter(items.read()), 1, dtype)
         else:
             value = _stack([to_value(i, dtype) for i in items]) if items else constant([], FLOAT)
     elif isinstance(x, (np.ndarray, range)) and is_supported(np.asarray(x).dtype):
@@ -105,7 +114,49 @@ def to_value(x: Any, dtype: Any = None) -> Value:
             f"Expected a real number or array, but got {describe(x)}.",
             "Only bool, integer, float32 and float64 data can be compiled here.",
         )
-    return value if dtype is None else cast(value, to_dtype(dtype))
+    return value if dtype is None else cast(value, dtype)
+
+
+@intrinsic
+def raise_unless(test: Value, make: Callable[[], Exception]) -> None:
+    """As `require`, but a handler of the program's can catch the error."""
+    if state.caught:
+        raise_if_caught(~test, make())
+    require(test, make)
+
+
+def _not_a_number() -> Exception:
+    return ValueError("cannot convert float NaN to integer")
+
+
+def not_finite(x: float) -> Exception:
+    return _not_a_number() if x != x else OverflowError("cannot convert float infinity to integer")
+
+
+@functools.cache
+def _out_of_range(dtype: np.dtype) -> Callable[[Any], Exception]:
+    return lambda x: (
+        _not_a_number() if x != x else OverflowError(f"Python number {x} out of bounds for {dtype}")
+    )
+
+
+def _in_range(value: Value, dtype: np.dtype) -> Value:
+    """`value` as an integer `dtype`, which must hold it."""
+    low, high, _ = range_of(dtype)
+    if value.is_float:
+        whole = trunc(value)
+        require((whole >= low) & (whole < high + 1), _out_of_range(dtype), value)
+    elif not (np.can_cast(value.dtype, dtype) or is_within(value, range_of(dtype))):
+        own = range_of(value.dtype)
+        fits = (value >= max(low, own.low)) & (value <= min(high, own.high))
+        require(fits, _out_of_range(dtype), value)
+    return cast(value, dtype)
+
+
+@intrinsic
+def fitted(x: Scalar, dtype: np.dtype) -> Value:
+    """A number as an integer `dtype`. As NumPy does with Python's numbers, this never wraps."""
+    return x.converted(dtype) if is_big(x) and dtype == np.uint64 else _in_range(x.value, dtype)
 
 
 @intrinsic
@@ -170,21 +221,21 @@ def to_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     return tuple(np.lib.array_utils.normalize_axis_tuple(static(axes, "An axis"), ndim))
 
 
-def _stretches(m: Size, n: Size) -> bool:
-    """Whether an axis of `m` repeats along one of `n`. That of `x[:1]` does, whatever `x` is."""
+def _broadcasts(m: Size, n: Size) -> bool:
+    """Whether an axis of length `m` broadcasts to `n`. That of `x[:1]` does, whatever `x` is."""
     return m == 1 or (m is not n and at_most(m, 1) and m != 0 and not at_most(n, 1))
 
 
-def _may_stretch(m: Size, n: Size) -> bool:
-    """Asking at run time costs a gather, so it is only done once a call has shown the need."""
+def _may_broadcast(m: Size, n: Size) -> bool:
+    """Whether to decide at run time. That costs a gather, so a call must have shown the need."""
     return RuntimeBroadcast.mode in state.modes and isinstance(m, Value) and m is not n
 
 
-def _must_stretch(m: int, n: int) -> Exception:
+def _unexpected_broadcast(m: int, n: int) -> Exception:
     return unequal(m, n, RuntimeBroadcast)
 
 
-def _stretched(x: Value, axis: int, n: Size) -> Value:
+def _broadcast_if_one(x: Value, axis: int, n: Size) -> Value:
     m, shape = as_value(x.shape[axis]), [n if k == axis else s for k, s in enumerate(x.shape)]
     fits = equal(m, 1) | equal(m, n)
     step = check(cast(~equal(m, 1), INT), fits, m, n, failure=Failure(_no_broadcast))
@@ -201,9 +252,9 @@ def broadcast_shape(*shapes: Shape) -> Shape:
         if isinstance(a, int) and isinstance(b, int) and 1 not in (a, b) and a != b:
             listed = " ".join(map(show_shape, shapes))
             raise ValueError(f"operands could not be broadcast together with shapes {listed}")
-        if _may_stretch(a, b) and isinstance(b, Value):
+        if _may_broadcast(a, b) and isinstance(b, Value):
             return as_size(select(equal(as_value(a), 1), b, a))
-        return b if _stretches(a, b) or (isinstance(b, int) and b != 1) else a
+        return b if _broadcasts(a, b) or (isinstance(b, int) and b != 1) else a
 
     rank = max(map(len, shapes), default=0)
     return tuple(
@@ -214,7 +265,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 @intrinsic
 def broadcast(x: Value, shape: Shape) -> Value:
-    """`x` stretched to `shape`. Sizes that are not known to agree are checked at run time."""
+    """`x` broadcast to `shape`. Sizes that are not known to agree are checked at run time."""
     if x.shape == shape or not x.shape:
         return indexing.broadcast_scalar(x, shape)
     lead = len(shape) - x.ndim
@@ -227,9 +278,9 @@ def broadcast(x: Value, shape: Shape) -> Value:
             f"into shape {show_shape(shape)}"
         )
     for axis, (m, n) in enumerate(pairs):
-        x = _stretched(x, axis, n) if _may_stretch(m, n) else x
-    sizes = [1 if _stretches(m, n) else n for m, n in zip(x.shape, shape[lead:])]
-    x = fit(x, sizes, unequal if RuntimeBroadcast.mode in state.modes else _must_stretch)
+        x = _broadcast_if_one(x, axis, n) if _may_broadcast(m, n) else x
+    sizes = [1 if _broadcasts(m, n) else n for m, n in zip(x.shape, shape[lead:])]
+    x = fit(x, sizes, unequal if RuntimeBroadcast.mode in state.modes else _unexpected_broadcast)
     return indexing.read(
         x, Window.along([None if m == 1 else lead + k for k, m in enumerate(x.shape)], shape)
     )

@@ -46,7 +46,16 @@ def form_after(name: str, args: Iterable[Value]) -> Form | None:
         result = combine((fixed[0].get(None, 0), forms[forms[0] is fixed[0]]))
     else:
         return None
-    return result if len(result) <= 6 and all(abs(c) < 2**40 for c in result.values()) else None
+    if len(result) > 6 or any(abs(c) >= 2**40 for c in result.values()):
+        return None
+    return None if name == "multiply" and _may_wrap(result) else result
+
+
+def _may_wrap(form: Form) -> bool:
+    """Whether to expect overflow, as in a hash. What is proved of a form holds only without it."""
+    scale = max((abs(c) for atom, c in form.items() if atom is not None), default=0)
+    reach = [abs(_extreme(form, upper, 3)) for upper in (False, True)]
+    return any(scale >= 2**24 if x == math.inf else x >= 2**63 for x in reach)
 
 
 def _bounds(atom: Value, upper: bool) -> tuple[Callable[..., bool], list[Form]]:

@@ -72,6 +72,8 @@ class Context:
         self.block = Block()
         self.frames: list[Any] = []
         self.loops: dict[Block, Any] = {}  # The kept loops, by body.
+        self.intervals: dict[Any, Any] = {}  # The bounds found so far for ints.
+        self.lengths: set[Any] = set()  # Ints that are the length of an array on every path.
         self.calls = 0
         self.memos: dict[Any, dict] = {}  # What `functools.cache` has kept in this trace.
         self.catchers: list[Any] = []

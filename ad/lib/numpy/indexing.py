@@ -6,7 +6,7 @@ from typing import Any
 
 from ad.errors import TraceError
 from ad.ir import BOOL, INT, Shape, Size, Value, as_size, as_value
-from ad.lib.convert import broadcast, broadcast_shape, to_value
+from ad.lib.convert import broadcast, broadcast_shape, fitted, to_value
 from ad.ops import indexing
 from ad.ops.bounds import at_most
 from ad.ops.effects import checked_index, fit
@@ -15,7 +15,7 @@ from ad.ops.sorting import true_positions
 from ad.ops.window import Window, elements
 from ad.trace.registry import intrinsic
 from ad.trace.values.specialise import as_extent, as_index, keep_integers, static
-from ad.trace.values.tracers import Array, Tracer, force, is_number, wrap
+from ad.trace.values.tracers import Array, Scalar, Tracer, force, is_number, wrap
 
 
 class Flat(Array):
@@ -171,7 +171,9 @@ def set_item(x: Array, index: Any, new: Any, mode: str = "set") -> None:
     target = x.view(_window(parts, x.sizes))
     if isinstance(new, Array) and new.box is x.box and new.path == target.path and mode == "set":
         return None  # The second half of `x[a:b] += y`.
-    value = to_value(new, x.dtype)
+    # Of NumPy's own scalars, only those stored in a signed type by basic indexing must fit.
+    must_fit = isinstance(new, Scalar) and x.dtype.kind == "i" and mode == "set" and not others
+    value = fitted(new, x.dtype) if must_fit else to_value(new, x.dtype)
     if not target.sizes and value.shape:
         raise ValueError("setting an array element with a sequence.")
     while value.ndim > len(target.sizes) and value.shape[0] == 1:

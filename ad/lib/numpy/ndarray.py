@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, FLOAT, INT
 from ad.lib.convert import to_array, to_value
 from ad.lib.numpy.indexing import Flat
 from ad.ops.window import elements
-from ad.trace.registry import implements, intrinsic
-from ad.trace.values.tracers import Array, Tracer, is_number, python_type, wrap, wrap_size
+from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values.tracers import (
+    Array,
+    Tracer,
+    is_number,
+    number_dtype,
+    python_type,
+    wrap,
+    wrap_size,
+)
 
 
 def _sizes(x: Any) -> Any:
@@ -55,8 +62,7 @@ def flat(a: Any) -> Any:
 
 @intrinsic
 def _python_number(x: Any) -> Any:
-    value = to_value(x)
-    return wrap(to_value(x, {"b": BOOL, "f": FLOAT}.get(value.dtype.kind, INT)), weak=True)
+    return dispatch({"b": bool, "f": float}.get(number_dtype(x).kind, int), x)
 
 
 @implements("ndarray.item")

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, FOREVER, INT, PRIMITIVES, Step, Value, constant, loop
+from ad.ir import BOOL, FLOAT, FOREVER, INT, PRIMITIVES, Step, Value, constant, loop
 from ad.lib.convert import broadcast, broadcast_together, to_array, to_dtype, to_value
 from ad.ops import elementwise as e
 from ad.ops.effects import Failure, check, stop_gradient
 from ad.ops.indexing import broadcast_scalar
 from ad.ops.reduction import reduction
 from ad.trace.registry import implements, intrinsic
+from ad.trace.values.big_ints import BigInt, is_big
 from ad.trace.values.tracers import Array, force, is_number, is_weak, promoted, python_type, wrap
 
 #: By dotted name, the meaning of a ufunc on IR values of its loop's dtypes and of one shape.
@@ -35,6 +36,19 @@ def _signature(x: Any, any_strong: bool) -> Any:
     return promoted(x)
 
 
+_COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
+
+
+def _compare_by_value(formula: Any, *operands: Any) -> Value:
+    """Integers of any sizes and signs, for which no one dtype may do."""
+    if not any(is_big(x) or promoted(x) == np.uint64 for x in operands):
+        return formula(*broadcast_together(*(to_value(x, INT) for x in operands)))
+    x, y = broadcast_together(*(to_value(x, FLOAT) for x in operands))
+    bits = (BigInt.of(x).low if is_big(x) else to_value(x, INT) for x in operands)
+    gap = e.subtract(*broadcast_together(*bits))
+    return e.select(e.absolute(x - y) < 2.0**62, formula(gap, constant(0)), formula(x, y))
+
+
 def compute(ufunc: np.ufunc, formula: Any, args: Any, dtype: Any = None) -> list[Value]:
     operands = [operand(x) for x in args]
     any_strong = not all(map(is_weak, operands))
@@ -45,18 +59,13 @@ def compute(ufunc: np.ufunc, formula: Any, args: Any, dtype: Any = None) -> list
         else {"signature": (None,) * ufunc.nin + (to_dtype(dtype),) * ufunc.nout}
     )
     dtypes = [np.dtype("f4") if d == "f2" else d for d in ufunc.resolve_dtypes(kinds, **wanted)]  # type: ignore[arg-type]
-    if (
-        dtypes[-1] == BOOL
-        and ufunc.nin == 2
-        and dtypes[0].kind in "iu"
-        and any(map(is_weak, operands))
-    ):
-        dtypes[:2] = [
-            np.dtype(np.int64)
-        ] * 2  # A Python int is compared by value, whatever its size.
-    results = formula(*broadcast_together(*map(to_value, operands, dtypes)))
+    if ufunc in _COMPARISONS and {dtypes[0].kind, dtypes[1].kind} <= set("iu"):
+        if dtypes[0] != dtypes[1] or any(map(is_weak, operands)):
+            return [_compare_by_value(formula, *operands)]
+    values = broadcast_together(*map(to_value, operands, dtypes))
+    results = formula(*values)
     results = results if isinstance(results, tuple) else (results,)
-    shape = next((r.shape for r in broadcast_together(*map(to_value, operands)) if r.shape), ())
+    shape = next((value.shape for value in values if value.shape), ())
     return [broadcast(e.cast(r, d), shape) for r, d in zip(results, dtypes[ufunc.nin :])]
 
 

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import builtins
 import collections
 import copy
 import dataclasses
 import warnings
 from typing import Any
 
-import numpy as np
-
 from ad.errors import TraceError
-from ad.ir import FLOAT, INT
-from ad.lib.convert import to_value
 from ad.lib.python.containers import call_method, special
-from ad.ops import elementwise as e
 from ad.ops import indexing
-from ad.ops.effects import fit, host, ordered_host, require
+from ad.ops.effects import fit, host, ordered_host
 from ad.trace.context import current_journal
 from ad.trace.control.branches import branch, truth
 from ad.trace.control.iteration import Cursor, Series, items_of, negation, to_list
@@ -28,7 +22,7 @@ from ad.trace.values import lists
 from ad.trace.values.deferred import defer, text
 from ad.trace.values.keys import made_keyed
 from ad.trace.values.objects import empty_like, is_holder
-from ad.trace.values.specialise import as_index, static
+from ad.trace.values.specialise import static
 from ad.trace.values.tracers import (
     Array,
     Box,
@@ -36,7 +30,6 @@ from ad.trace.values.tracers import (
     Scalar,
     Tracer,
     force,
-    is_weak,
     python_type,
     wrap,
     wrap_size,
@@ -55,7 +48,7 @@ def bool_(x: Any = False) -> Any:
         return branch(wrap(x.flag), lambda: truth(x.value), lambda: False)
     if isinstance(x := force(x), Tracer):
         message = "The truth value of an array is ambiguous. Use a.any() or a.all()"
-        return truth(Scalar(_single(x, message)))
+        return truth(x if isinstance(x, Scalar) else Scalar(_single(x, message)))
     if method := special(x, "bool") or special(x, "len"):
         return truth(dispatch(method, x))
     if isinstance(x, (list, collections.deque, dict)) or type(x) is Series:
@@ -80,62 +73,6 @@ def len_(x: Any) -> Any:
     if isinstance(x, Tracer):
         raise TypeError(f"object of type {python_type(x).__name__!r} has no len()")
     return len(call_method(x, "keys") if isinstance(x, dict) else x)
-
-
-def _number(x: Tracer) -> Any:
-    if x.sizes:
-        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-    return x.value
-
-
-@implements("builtins.float")
-@intrinsic
-def float_(x: Any = 0.0) -> Any:
-    if method := special(x, "float"):
-        return dispatch(method, x)
-    return wrap(e.cast(_number(x), FLOAT), weak=True) if isinstance(x, Tracer) else float(x)
-
-
-def _not_an_integer(x: float) -> Exception:
-    if x != x:
-        return ValueError("cannot convert float NaN to integer")
-    return OverflowError(f"cannot convert float {x} to a 64-bit integer")
-
-
-@implements("builtins.int")
-@intrinsic
-def int_(x: Any = 0, *base: Any) -> Any:
-    if method := special(x, "int"):
-        return dispatch(method, x)
-    if not isinstance(x, Tracer):
-        return int(x, *base)
-    if (value := _number(x)).is_float:
-        require(e.absolute(value) < 2.0**63, _not_an_integer, value)
-    return wrap(e.cast(value, INT), weak=True)
-
-
-@implements("builtins.round")
-@intrinsic
-def round_(number: Any, ndigits: Any = None) -> Any:
-    if not isinstance(number, Tracer) and not isinstance(ndigits, Tracer):
-        return round(number, ndigits)
-    if ndigits is None:
-        return int_(wrap(e.rint(value)) if (value := to_value(number)).is_float else number)
-    return wrap(to_value(dispatch(np.round, number, ndigits)), is_weak(number))
-
-
-@implements("builtins.divmod")
-def divmod_(x: Any, y: Any) -> Any:
-    return x // y, x % y
-
-
-@implements("builtins.pow")
-def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
-    return base**exp if mod is None else native_pow(static(base), static(exp), static(mod))
-
-
-native_pow = intrinsic(lambda *args: builtins.pow(*args))
-implements("operator.index")(intrinsic(lambda x: wrap_size(as_index(x))))
 
 
 @implements("builtins.isinstance")

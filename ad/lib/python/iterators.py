@@ -18,11 +18,13 @@ from ad.ir import FOREVER, as_size, as_value
 from ad.lib.convert import to_value
 from ad.ops.effects import require
 from ad.ops.elementwise import equal, maximum, minimum, select
+from ad.trace.control.branches import branch
 from ad.trace.control.iteration import Cursor, Series, Stream, as_series, items_of, to_list
 from ad.trace.journal import MISSING
 from ad.trace.python.calls import is_plain
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values import lists
+from ad.trace.values.big_ints import BigInt, is_big
 from ad.trace.values.specialise import as_extent, as_index, static
 from ad.trace.values.tracers import Proxy, Tracer, is_number, is_weak, promoted, wrap, wrap_size
 
@@ -393,6 +395,9 @@ def _choose(larger: bool) -> Any:
             test, dtype = dispatch(beats, x, best), promoted(x, best)
             if not isinstance(test, Tracer):
                 best = x if test else best
+                continue
+            if any(is_big(y) and not BigInt.of(y).fits_if_low for y in (x, best)):
+                best = branch(test, lambda x=x: x, lambda best=best: best)
                 continue
             a, b = to_value(x, dtype), to_value(best, dtype)
             # On integers the result has bounds that remove index checks.

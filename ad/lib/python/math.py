@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +16,10 @@ from ad.lib.convert import to_value
 from ad.lib.numpy.ufuncs import FORMULAS
 from ad.lib.python.containers import special
 from ad.ops import elementwise as e
-from ad.ops.effects import require
 from ad.ops.special import gamma, gammaln
 from ad.trace.control.branches import raise_if_caught
 from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values.big_ints import is_python_int
 from ad.trace.values.tracers import wrap
 
 
@@ -52,20 +55,31 @@ for _name in ("isnan", "isinf", "isfinite", "fabs", "nextafter"):
 
 
 def _modulus(*legs: Value) -> Value:
-    return e.hypot(legs[0], _modulus(*legs[1:])) if legs[1:] else e.absolute(legs[0])
+    if len(legs) < 2:
+        return e.absolute(legs[0]) if legs else constant(0.0)
+    return functools.reduce(e.hypot, legs)
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    """IEEE's: `x` less the nearest multiple of `y`, or the even one of two. Each step is exact."""
+    period = e.absolute(y)
+    rest = e.absolute(e.fmod(x, 2 * period))
+    once = e.select(rest > period - rest, rest - period, rest)
+    twice = e.select((rest > period) & (once >= period - once), once - period, once)
+    return e.select(e.equal(x, 0), x, twice * e.copysign(1.0, x))
 
 
 _FORMULAS: dict[str, Callable[..., Value]] = {
     "pow": e.power,
     "exp2": lambda x: e.power(2.0, x),
     "log": lambda x, base=None: e.log(x) if base is None else e.log(x) / e.log(base),
-    "hypot": lambda x, *rest: e.hypot(x, *rest) if len(rest) == 1 else _modulus(x, *rest),
+    "hypot": _modulus,
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
     "lgamma": gammaln,
     "gamma": gamma,
-    "remainder": lambda x, y: x - y * e.rint(x / y),
-    "ldexp": lambda x, n: x * e.power(2.0, n),
+    "remainder": _remainder,
+    "ldexp": lambda x, n: FORMULAS["numpy.ldexp"](x, e.minimum(e.maximum(n, -4000), 4000)),
     "fma": lambda x, y, z: x * y + z,
 }
 for _name, _formula in _FORMULAS.items():
@@ -88,7 +102,9 @@ def _rounding(name: str) -> None:
     def apply(x: Any) -> Any:
         if method := special(x, name):
             return dispatch(method, x)
-        return dispatch(int, wrap(FORMULAS[f"numpy.{name}"](to_value(x))))
+        if is_python_int(x):
+            return dispatch(int, x)
+        return dispatch(int, wrap(PRIMITIVES[name](_real(x))))
 
 
 for _name in ("floor", "ceil", "trunc"):
@@ -97,8 +113,8 @@ for _name in ("floor", "ceil", "trunc"):
 
 @implements("math.modf")
 def modf(x: Any) -> Any:
-    whole = float(np.trunc(x))
-    return float(x) - whole, whole
+    fraction, whole = np.modf(float(x))
+    return float(fraction), float(whole)
 
 
 @implements("math.frexp")
@@ -107,15 +123,22 @@ def frexp(x: Any) -> Any:
     return float(mantissa), int(exponent)
 
 
+_BELOW_LARGEST = math.nextafter(sys.float_info.max, 0)
+
+
 @implements("math.ulp")
 def ulp(x: Any) -> Any:
-    return math.nextafter(abs(x), math.inf) - abs(x)
+    size = min(math.fabs(x), _BELOW_LARGEST)
+    return math.inf if math.isinf(x) else math.nextafter(size, math.inf) - size
 
 
 @implements("math.isclose")
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    gap = math.fabs(a - b)
-    return bool(a == b) or (gap < math.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    a, b, rel_tol, abs_tol = float(a), float(b), float(rel_tol), float(abs_tol)
+    gap = abs(a - b)
+    return a == b or (gap < math.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
 
 @implements("math.fsum")
@@ -144,14 +167,14 @@ def sumprod(p: Any, q: Any) -> Any:
 
 @implements("math.dist")
 def dist(p: Any, q: Any) -> Any:
-    return math.sqrt(sum((x - y) ** 2 for x, y in zip(p, q, strict=True)))
+    return math.sqrt(sum((float(x) - float(y)) ** 2 for x, y in zip(p, q, strict=True)))
 
 
 @implements("math.gcd")
 def gcd(*integers: Any) -> Any:
     common = 0
     for n in integers:
-        other = abs(int(n))
+        other = abs(operator.index(n))
         while other:
             common, other = other, common % other
     return common
@@ -161,46 +184,42 @@ def gcd(*integers: Any) -> Any:
 def lcm(*integers: Any) -> Any:
     common = 1
     for n in integers:
-        common = abs(common // max(math.gcd(common, n), 1) * int(n))
+        common = abs(common // max(math.gcd(common, n), 1) * operator.index(n))
     return common
 
 
-@intrinsic
-def _checked_product(m: Any, n: Any) -> Any:
-    """Python's ints grow without limit, and ours must not wrap around in silence."""
-    fits = to_value(m, FLOAT) * to_value(n, FLOAT) < 2.0**63
-    require(fits, lambda: OverflowError("the result does not fit in a 64-bit integer"))
-    return m * n
+def _natural(n: Any) -> Any:
+    if (n := operator.index(n)) < 0:
+        raise ValueError("the arguments must be non-negative integers")
+    return n
 
 
-def _not_negative(*integers: Any) -> None:
-    for n in integers:
-        if n < 0:
-            raise ValueError("the arguments must be non-negative integers")
+@implements("math.factorial")
+def factorial(n: Any, /) -> Any:
+    return perm(n)
 
 
-@implements("math.perm", "math.factorial")
-def perm(n: Any, k: Any = None) -> Any:
-    k = n if k is None else k
-    _not_negative(n, k)
+@implements("math.perm")
+def perm(n: Any, k: Any = None, /) -> Any:
+    n, k = _natural(n), _natural(n if k is None else k)
     ways = int(k <= n)
-    for j in range(k):
-        ways = _checked_product(ways, int(n) - j)
+    for j in range(k * ways):
+        ways *= n - j
     return ways
 
 
 @implements("math.comb")
-def comb(n: Any, k: Any) -> Any:
-    _not_negative(n, k)
+def comb(n: Any, k: Any, /) -> Any:
+    n, k = _natural(n), _natural(k)
     ways = int(k <= n)
     for j in range(min(k, n - k)):
-        shared = math.gcd(ways, j + 1)
-        ways = _checked_product(ways // shared, (int(n) - j) // ((j + 1) // shared))
+        ways = ways * (n - j) // (j + 1)
     return ways
 
 
 @implements("math.isqrt")
-def isqrt(n: Any) -> Any:
-    _not_negative(n)
+def isqrt(n: Any, /) -> Any:
+    n = _natural(n)
     root = int(math.sqrt(n))
-    return root - int(root * root > n)
+    root -= root * root > n
+    return root + (2 * root < n - root * root)

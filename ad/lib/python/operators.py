@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +10,18 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import BOOL, FLOAT, INT, Value
+from ad.ir import BOOL, FLOAT, Value, state
 from ad.lib.convert import broadcast, to_value
 from ad.lib.numpy.ufuncs import operand
-from ad.lib.python import containers
+from ad.lib.python import containers, integers
 from ad.lib.python.containers import special
-from ad.ops.bounds import at_most
-from ad.ops.effects import Failure, check
-from ad.ops.elementwise import equal
+from ad.ops.elementwise import absolute, equal
 from ad.ops.window import Window
 from ad.trace.context import current
 from ad.trace.control.branches import raise_if_caught
 from ad.trace.python.calls import is_plain
 from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values.big_ints import is_python_int
 from ad.trace.values.deferred import Text, text
 from ad.trace.values.objects import is_record
 from ad.trace.values.tracers import (
@@ -47,28 +47,26 @@ UFUNCS = {
 MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def _negative_exponent() -> Exception:
-    return TraceError(
-        "An int was raised to a negative int, where a float was not expected.",
-        "Make the base a float, as in `2.0 ** k`.",
-    )
+def _raise_as_python(name: str, x: Value, y: Value, result: Value) -> None:
+    """Float arithmetic gives inf or NaN, unless a handler waits for Python's error."""
+    if name in ("truediv", "floordiv", "mod"):
+        raise_if_caught(equal(y, 0), ZeroDivisionError("division by zero"))
+    elif name == "pow":
+        is_regular = (absolute(x) < math.inf) & (absolute(y) < math.inf)
+        is_infinite = is_regular & equal(absolute(result), math.inf)
+        raise_if_caught(is_infinite & equal(x, 0), ZeroDivisionError("zero to a negative power"))
+        raise_if_caught(is_infinite & ~equal(x, 0), OverflowError("Numerical result out of range"))
 
 
 def _python_arithmetic(name: str, args: Any) -> Any:
     """Python numbers give Python numbers, and bools count as ints."""
-    values = [to_value(x) for x in args]
-    if name not in ("and", "or", "xor") or any(v.dtype != BOOL for v in values):
-        values = [to_value(x, INT) if v.dtype == BOOL else v for x, v in zip(args, values)]
-    if name == "pow" and not any(v.is_float for v in values):
-        base, exponent = values
-        if at_most(exponent, 0) and not at_most(0, exponent):
-            values = [to_value(x, FLOAT) for x in args]
-        else:
-            values = [base, check(exponent, exponent >= 0, failure=Failure(_negative_exponent))]
-    if name in ("truediv", "floordiv", "mod"):
-        raise_if_caught(equal(values[1], 0), ZeroDivisionError("division by zero"))
-    result = dispatch(UFUNCS[name], *(Scalar(v, weak=True) for v in values))
-    return wrap(to_value(result), weak=True)
+    if name in integers.OPERATORS and all(map(is_python_int, args)):
+        return integers.OPERATORS[name](*args)
+    values = [to_value(x, FLOAT) for x in args]
+    result = to_value(dispatch(UFUNCS[name], *(Scalar(v, weak=True) for v in values)))
+    if state.caught and len(values) == 2:
+        _raise_as_python(name, values[0], values[1], result)
+    return wrap(result, weak=True)
 
 
 def _apply(name: str, *args: Any) -> Any:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ad.errors import TraceError, located
-from ad.ir import BOOL, Block, Value, building, state
+from ad.ir import Block, Value, building, state
 from ad.ir.builder import decided, splice
 from ad.ir.control import arm, close_cond
 from ad.ops.effects import host, is_ordered, raise_p
-from ad.ops.elementwise import equal, not_equal
+from ad.ops.elementwise import equal
 from ad.trace.context import Restart, Unwind, current, current_journal
 from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
@@ -30,7 +30,7 @@ def truth(x: Any) -> Any:
     if x is True or x is False:
         return x
     if isinstance(x, Scalar):
-        return wrap(decided(x.value if x.dtype == BOOL else not_equal(x.value, 0)), weak=True)
+        return wrap(decided(x.is_true), weak=True)
     return dispatch(bool, x)
 
 

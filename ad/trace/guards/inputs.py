@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ad.ir import Type, Value, as_value
 from ad.ir.builder import define, open_axes
 from ad.trace.context import Context
 from ad.trace.guards.records import Guards
+from ad.trace.values.big_ints import EXACT, BigInt, is_big, low_bits
 from ad.trace.values.tracers import WEAK_DTYPES, Array, Box, Scalar
 
 
@@ -30,6 +32,14 @@ class Specialisation:
 
     def __init__(self, outside: Inputs, key: Any, source: str, example: Any) -> None:
         self.outside, self.key, self.source, self.example = outside, key, source, example
+        self.low, self.high = -math.inf, math.inf
+
+    def restrict(self, low: float, high: float) -> None:
+        """Serve only the calls in which it lies between these bounds."""
+        if low > self.low or high < self.high:
+            self.low, self.high = max(low, self.low), min(high, self.high)
+            upper = f" <= {self.high}" if self.high < math.inf else ""
+            self.outside.require(f"{self.low} <= {self.source}{upper}")
 
     def should_specialise(self) -> bool:
         history = self.outside.context.history
@@ -71,7 +81,9 @@ class Inputs(Guards):
     def number(self, x: Any, name: str) -> Any:
         """The tracer for the number that the guards call `name`, or its value if specialised."""
         key, weak = self.paths[name], type(x) in WEAK_DTYPES
-        if key in self.context.hints.specialised or (type(x) is int and not -(2**63) <= x < 2**63):
+        if is_big(x) and abs(x) < EXACT and not self.context.history.should_specialise(key, x):
+            return self._big_int(x, name)
+        if key in self.context.hints.specialised or is_big(x):
             self.require_equal(name, x)
             return x
         value = self.parameter(name, x, Type(WEAK_DTYPES[type(x)] if weak else x.dtype)).value
@@ -79,6 +91,15 @@ class Inputs(Guards):
             self, key, name, float(x) if value.is_float else int(x)
         )
         return Scalar(value, weak)
+
+    def _big_int(self, x: int, name: str) -> BigInt:
+        """An int beyond 64 bits that keeps changing, as the state of a random generator does."""
+        self.require(f"type({name}) is int and abs({name}) < {EXACT}")
+        low, estimate = (
+            self.number(part(x), self.fetch(self.constant(part) + "({})", name)).value
+            for part in (low_bits, float)
+        )
+        return BigInt(low, estimate, magnitude=EXACT, is_rounded=True)
 
     def array_parameter(self, x: np.ndarray, name: str) -> Input:
         path, history = self.paths[name], self.context.history

@@ -143,7 +143,7 @@ class Exporter:
         if not isinstance(x, Scalar) and id(x) in self.outside.sources:
             return self.outside.sources[id(x)]
         x = force(x)
-        if isinstance(x, Scalar):
+        if isinstance(x, Scalar) and not isinstance(x, Exportable):
             return self.output(x.value, x.weak)
         if isinstance(x, tuple):
             items = f"({''.join(self.visit(item) + ', ' for item in x)})"

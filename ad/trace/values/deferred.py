@@ -10,8 +10,10 @@ import numpy as np
 from ad.ir import Value
 from ad.trace.context import current_journal
 from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.values.big_ints import BigInt, assemble_int
 from ad.trace.values.complex import Complex, assembled
 from ad.trace.values.merge_types import (
+    Big,
     Choice,
     Dense,
     Listed,
@@ -59,6 +61,9 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
             flag, inner = take(x.flag), visit(x.value)
             return lambda data: _present(flag(data)[0], inner(data))
         x = force(x)
+        if isinstance(x, BigInt):
+            halves = visit(x.exported()[1:])
+            return lambda data: assemble_int(*halves(data))
         if isinstance(x, Tracer):
             part, convert = take(x.value), np.array if isinstance(x, Array) else _scalar(x.weak)
             return lambda data: convert(part(data)[0])
@@ -107,6 +112,8 @@ def unpack(element: Spec, *columns: np.ndarray) -> list[Any]:
 def _item(spec: Any, data: Iterator[Any]) -> Any:
     if isinstance(spec, (Number, Dense)):
         return np.array(next(data)) if isinstance(spec, Dense) else _scalar(spec.weak)(next(data))
+    if isinstance(spec, Big):
+        return assemble_int(*(next(data) for _ in spec.types()))
     if isinstance(spec, OneOf):
         return spec.options[next(data)]
     if isinstance(spec, Padded):

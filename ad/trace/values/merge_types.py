@@ -17,6 +17,7 @@ from ad.errors import TraceError
 from ad.ir import (
     BOOL,
     FALSE,
+    FLOAT,
     INT,
     TRUE,
     Size,
@@ -34,7 +35,9 @@ from ad.ops.elementwise import cast, maximum
 from ad.ops.window import Window
 from ad.trace.context import current_journal
 from ad.trace.journal import MISSING, Changes, Packed, Poison, poke
+from ad.trace.values.big_ints import BigInt
 from ad.trace.values.complex import is_complex, paired
+from ad.trace.values.intervals import COUNTER, Interval, declare
 from ad.trace.values.objects import Opaque, empty_like
 from ad.trace.values.tracers import (
     Array,
@@ -107,15 +110,38 @@ class Broken(Spec):
 class Number(Spec):
     dtype: np.dtype
     weak: bool
+    #: It is a Python int that stays far from overflowing.
+    is_counter: bool = False
 
     def types(self) -> list[Type]:
         return [Type(self.dtype)]
 
     def lower(self, x: Any, case: Case) -> list[Value]:
-        return [cast(number_value(x), self.dtype)]
+        return [number_value(x, self.dtype)]
 
     def lift(self, values: Iterator[Value]) -> Any:
-        return wrap(next(values), self.weak)
+        value = next(values)
+        if self.is_counter:
+            declare(value, Interval(-COUNTER, COUNTER))
+        return wrap(value, self.weak)
+
+
+@dataclasses.dataclass(frozen=True)
+class Big(Spec):
+    """A Python int that may not fit in 64 bits. The fields hold for all its `BigInt`s."""
+
+    has_low: bool
+    fits_if_low: bool
+
+    def types(self) -> list[Type]:
+        return [Type(INT), Type(FLOAT), *[Type(BOOL)] * (not self.has_low)]
+
+    def lower(self, x: Any, case: Case) -> list[Value]:
+        x = BigInt.of(x)
+        return [x.low, x.estimate, x.has_low][: len(self.types())]
+
+    def lift(self, values: Iterator[Value]) -> Any:
+        return BigInt(*(next(values) for _ in self.types()), fits_if_low=self.fits_if_low)
 
 
 class Choice(Opaque):
@@ -157,7 +183,7 @@ class Dense(Spec):
 
     def lower(self, x: Any, case: Case) -> list[Value]:
         value = x.within(case.load(x.box, "value")) if isinstance(x, Array) else x
-        value = value if isinstance(value, Value) else number_value(x)
+        value = value if isinstance(value, Value) else number_value(x, self.type.dtype)
         return [cast(value, self.type.dtype)]
 
     def lift(self, values: Iterator[Value]) -> Any:
@@ -298,7 +324,7 @@ class Rows(Packed):
         def is_mutable(x: Spec) -> bool:
             if isinstance(x, Record) and x.keys is None:
                 return any(map(is_mutable, x.parts))
-            return not isinstance(x, (Number, OneOf, Same))
+            return not isinstance(x, (Number, Big, OneOf, Same))
 
         return is_mutable(self.element)
 

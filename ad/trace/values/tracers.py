@@ -10,11 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import BOOL, FLOAT, INT, Shape, Size, Value, constant
+from ad.ir import BOOL, FLOAT, INT, Shape, Size, Value, constant, state
 from ad.ops import indexing
 from ad.ops.effects import require
+from ad.ops.elementwise import cast, not_equal
 from ad.ops.window import Window
-from ad.trace.context import current_journal
+from ad.trace.context import current, current_journal
 from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING, Poison, clock
 from ad.trace.registry import OVERLOADS, dispatch
@@ -45,6 +46,9 @@ class Tracer:
     @property
     def value(self) -> Value:
         raise NotImplementedError
+
+    def converted(self, dtype: np.dtype) -> Value:
+        return cast(self.value, dtype)
 
     def __getattr__(self, name: str) -> Any:
         if attribute := OVERLOADS.get(f"ndarray@{name}"):
@@ -120,6 +124,10 @@ class Scalar(Tracer):
     def value(self) -> Value:
         return self._value
 
+    @property
+    def is_true(self) -> Value:
+        return self._value if self.dtype == BOOL else not_equal(self._value, 0)
+
 
 class Box:
     """An array's memory. A write binds it to a new value, so the IR stays pure."""
@@ -128,6 +136,9 @@ class Box:
         self.value: Any = value
         self.writeable = writeable
         current_journal().new(self)
+        for size in value.shape:
+            if isinstance(size, Value) and state.stack and size.block is state.stack[-1]:
+                current().lengths.add(size)
 
 
 class Array(Tracer):
@@ -251,8 +262,10 @@ def promoted(*items: Any) -> np.dtype:
     return np.result_type(*(PYTHON_TYPES[dtype]() if weak else dtype for dtype, weak in dtypes))
 
 
-def number_value(x: Any) -> Value:
-    return x.value if isinstance(x, Tracer) else constant(x, number_dtype(x))
+def number_value(x: Any, dtype: np.dtype | None = None) -> Value:
+    if isinstance(x, Tracer):
+        return x.value if dtype is None else x.converted(dtype)
+    return constant(x, number_dtype(x) if dtype is None else dtype)
 
 
 def python_type(x: Any) -> type:

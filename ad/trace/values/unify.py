@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, FALSE, Size, Type, Value
+from ad.ir import BOOL, FALSE, INT, TRUE, Size, Type, Value
 from ad.ir.builder import is_open
 from ad.trace.context import current, current_journal
 from ad.trace.journal import MISSING, WHOLE, Poison
 from ad.trace.registry import lookup
+from ad.trace.values.big_ints import BigInt, is_big
 from ad.trace.values.complex import is_complex
 from ad.trace.values.functions import Closure
+from ad.trace.values.intervals import is_counter
 from ad.trace.values.merge_types import (
+    Big,
     Broken,
     Case,
     Choice,
@@ -44,6 +47,7 @@ from ad.trace.values.tracers import (
     is_number,
     is_weak,
     number_dtype,
+    number_value,
     promoted,
 )
 
@@ -74,7 +78,7 @@ class Unifier:
         if any(map(is_complex, values)):
             return self._pair([(c, x.real if is_complex(x) else x) for c, x in xs], packed)
         if all(map(is_number, values)):
-            return Number(promoted(*values), all(map(is_weak, values)))
+            return _number(values, packed)
         if all(isinstance(x, (Array, Value)) or is_number(x) for x in values):
             return self._dense(xs, packed)
         if all(isinstance(x, Choice) or self._is_option(x) for x in values):
@@ -167,7 +171,7 @@ class Unifier:
                 return Padded(Dense(Type(promoted(*values), shape), boxed=True))
         for size, sizes in zip(shape, zip(*shapes)):
             if size is None and (packed or (self.is_loop and sizes[0] == 1)):
-                _pin_if_equal(sizes)
+                _specialise_if_equal(sizes)
                 return self._mismatch(values)
         boxed = not isinstance(values[0], Value)
         return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed)
@@ -190,6 +194,17 @@ class Unifier:
         )
 
 
+def _number(values: list[Any], packed: bool) -> Spec:
+    dtype, weak = promoted(*values), all(map(is_weak, values))
+    if not (weak and dtype == INT):
+        return Number(dtype, weak)
+    big = [x for x in values if is_big(x)]
+    fits_if_low = all(isinstance(x, BigInt) and x.fits_if_low for x in big)
+    if big and not (packed and fits_if_low):
+        return Big(all(isinstance(x, int) or x.has_low is TRUE for x in big), fits_if_low)
+    return Number(INT, True, not big and all(is_counter(number_value(x)) for x in values))
+
+
 def _is_vector(items: tuple[Any, ...]) -> bool:
     """A few numbers of different kinds, such as `[mean, count]`, are a record instead."""
     if not (items and all(map(is_number, items))):
@@ -207,7 +222,7 @@ def _may_pad() -> bool:
     return current().hints.speculative_packing
 
 
-def _pin_if_equal(sizes: Sequence[Any]) -> None:
+def _specialise_if_equal(sizes: Sequence[Any]) -> None:
     """Axes of different inputs that are equal in this call: compile for that very length."""
     specialisations = current().outside.specialisations
     if len({specialisations[n].example if n in specialisations else n for n in sizes}) == 1:
