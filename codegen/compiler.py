@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from codegen import config
 from codegen.entry import python
 from codegen.llvm.target import Target
 from codegen.loopir import Program
@@ -52,8 +52,7 @@ def compile_program(program: Program) -> Compiled:
     """Compile a program for this processor. Equal programs share their machine code."""
     from codegen.jit import loader  # Loading LLVM is slow, so it waits until it is needed.
 
-    guarded = os.environ.get("AD_CANARIES", "0") not in ("", "0")
-    e = (GuardedRuntime if guarded else Runtime)(loader.host_target())
+    e = (GuardedRuntime if config.has_canaries() else Runtime)(loader.host_target())
     python.emit_entry(e, program)
     if e.uses_threads:
         thread_pool.install()

@@ -1,4 +1,4 @@
-"""Rough estimates of how much work statements do, in simple instructions."""
+"""The cost model below the loop IR. Its unit, *work*, is one simple instruction."""
 
 from __future__ import annotations
 
@@ -8,65 +8,103 @@ from typing import Any
 
 from codegen import loopir as ir
 from codegen.llvm.registers import F64, I64, Size, Value
-from codegen.maths import operations
+from codegen.llvm.target import Target
 
-#: The stand-in for a size that is not known yet.
-GUESS = 64
-_MOST = 2.0**60
+#: The size assumed for an axis whose length is known only at run time.
+ASSUMED_SIZE = 240
+#: The same for an axis that is one of many factors: of an image, or inside a loop.
+ASSUMED_INNER_SIZE = ASSUMED_SIZE // 4
+
+#: A program with less work than this keeps the GIL: letting go would cost more than running.
+GIL_WORK = 4000
+#: Less work than this is done sooner by one thread.
+THREAD_WORK = 40_000
+#: The same for data that other threads wrote last, which one thread would have to fetch.
+SHARED_THREAD_WORK = THREAD_WORK // 5
+#: The work between two looks at the clock, to see whether signal handlers are due.
+POLL_WORK = 1 << 22
+
+_HOST_WORK = 4000
+#: For each element that a kernel other than `matmul` reads or writes.
+_KERNEL_WORK = 4
+#: Estimates stop here, so that they fit an int64.
+_MOST_WORK = 2.0**60
+
+#: The work of an operation on a whole register, if that is not 1.
+_PER_REGISTER = {
+    "divide": 8, "sqrt": 8, "hypot": 16, "cbrt": 62, "power": 100, "erf": 55,
+    "exp": 20, "expm1": 20, "expit": 26, "log": 32, "log1p": 36,
+    "sin": 22, "cos": 22, "tan": 36, "arcsin": 30, "arccos": 32, "arctan": 34, "arctan2": 42,
+    "sinh": 30, "cosh": 30, "tanh": 26, "arcsinh": 54, "arccosh": 48, "arctanh": 46,
+}  # fmt: skip
+#: The work of the operations that take one lane at a time.
+_PER_LANE = {
+    "floor_divide": 12, "remainder": 12, "fmod": 12, "nextafter": 40, "erfc": 40, "gammaln": 40,
+}  # fmt: skip
+_EXTERN_WORK = 200
 
 
-def guess(size: ir.Size) -> int:
-    return size if isinstance(size, int) else GUESS
+def operation(name: Any, lanes: int) -> float:
+    """The work of a `Let` on a register of so many lanes."""
+    if not isinstance(name, str):
+        return _EXTERN_WORK * lanes
+    return _PER_LANE[name] * lanes if name in _PER_LANE else _PER_REGISTER.get(name, 1)
 
 
-def estimate(body: Iterable[ir.Statement], size: Callable[[ir.Size], Size] = guess) -> Any:
+def assumed(size: Size | ir.Size) -> int:
+    return size if isinstance(size, int) else ASSUMED_SIZE
+
+
+def assumed_inner(size: Size | ir.Size) -> int:
+    return size if isinstance(size, int) else ASSUMED_INNER_SIZE
+
+
+def unbounded(size: Size | ir.Size) -> int:
+    """For asking whether work may be large."""
+    return size if isinstance(size, int) else POLL_WORK
+
+
+def estimate(
+    body: Iterable[ir.Statement], target: Target, size: Callable[[ir.Size], Size] = assumed_inner
+) -> Any:
     """The work of `body`: an int, or a register if `size` gives registers."""
 
     def real(atom: ir.Size) -> float | Value:
         number = size(atom)
         return number.cast(F64) if isinstance(number, Value) else float(number)
 
-    # In floating point, because the trip counts of nested `while` loops overflow any integer.
-    total = _total(body, real)
+    # In floating point, because the counts of nested `while` loops overflow any integer.
+    total = _total(body, target, real)
     if isinstance(total, Value):
-        return total.e.minimum(total, _MOST).cast(I64)
-    return int(min(_MOST, total))
+        return total.e.minimum(total, _MOST_WORK).cast(I64)
+    return int(min(_MOST_WORK, total))
 
 
-def _total(body: Iterable[ir.Statement], size: Callable[[ir.Size], Any]) -> Any:
-    return sum(_work(statement, size) for statement in body)
+def _total(body: Iterable[ir.Statement], target: Target, size: Callable[[ir.Size], Any]) -> Any:
+    return sum(_work(statement, target, size) for statement in body)
 
 
-def _work(statement: ir.Statement, size: Callable[[ir.Size], Any]) -> Any:
+def _work(statement: ir.Statement, target: Target, size: Callable[[ir.Size], Any]) -> Any:
     match statement:
-        case ir.Let(_, operation):
-            return operations.cost(operation, 1)
+        case ir.Let():
+            return operation(statement.operation, 1)
         case ir.Nest(_, extents, body):
             stored = [s.target.dtype.itemsize for s in body if isinstance(s, ir.Store)]
-            lanes = 16 if max(stored, default=8) <= 4 else 8
+            lanes = target.vector_bytes // max(max(stored, default=8), 4)
             # Moving a vector takes about twice as long as computing one.
-            point = _total(body, size) + sum(isinstance(s, ir.Load | ir.Store) for s in body)
-            return math.prod(map(size, extents)) * (point / lanes) + len(body)
+            vector = sum(
+                operation(s.operation, lanes) if isinstance(s, ir.Let) else 2 for s in body
+            )
+            return math.prod(map(size, extents)) * (vector / lanes) + len(body)
         case ir.Loop(count=count, body=body) | ir.Parallel(count=count, body=body):
-            return size(count) * (_total(body, size) + 1)
+            return size(count) * (_total(body, target, size) + 1)
         case ir.If(_, then, otherwise):
-            return _total(then.body, size) + _total(otherwise.body, size)
+            return _total(then.body + otherwise.body, target, size)
         case ir.Kernel("matmul", [out], [a, *_]):
-            return math.prod(map(size, (*out.shape, a.shape[-1]))) * (out.dtype.itemsize / 64) + 1
+            terms = math.prod(map(size, (*out.shape, a.shape[-1])))
+            return terms * (1 / target.lanes(out.dtype)) + 1
         case ir.Kernel(_, outputs, inputs):
-            return 4 * sum(math.prod(map(size, view.shape)) for view in (*outputs, *inputs))
+            return _KERNEL_WORK * sum(math.prod(map(size, x.shape)) for x in (*outputs, *inputs))
         case ir.Host():
-            return 4000
+            return _HOST_WORK
     return 1
-
-
-def is_static(statement: ir.Statement) -> bool:
-    """Whether every size that the statement's work depends on is a constant."""
-    sizes: list[ir.Size] = []
-
-    def note(size: ir.Size) -> int:
-        sizes.append(size)
-        return 1
-
-    _work(statement, note)
-    return all(isinstance(size, int) for size in sizes)

@@ -134,10 +134,10 @@ class Nest:
 
 @dataclass
 class Loop:
-    """A serial loop of up to `count` trips, ending after the first in which `go_on` is false.
+    """A serial loop of up to `count` iterations, ending after the first in which `go_on` is false.
 
     `index` counts up from 0, or down from `count - 1` if `reverse`. `params` start at `inits` and
-    move to `nexts`; `results` are their final values and `trips` the number of trips made.
+    move to `nexts`; `results` are their final values and `trips` counts the iterations run.
     """
 
     index: Var
@@ -154,10 +154,10 @@ class Loop:
 
 @dataclass
 class Parallel:
-    """Independent trips, which may run on other threads.
+    """Independent iterations, which may run on other threads.
 
-    Each running trip has its own copy of the `private` buffers, and uses no other buffer but
-    through pointers taken beforehand. The body holds no `Host` or `Output`.
+    Each running iteration has its own copy of the `private` buffers, and uses no other buffer
+    but through pointers taken beforehand. The body holds no `Host` or `Output`.
     """
 
     index: Var

@@ -22,6 +22,10 @@ def show(program: ir.Program) -> str:
     return "\n".join([*lines, f"  return {printer.join(results)}"])
 
 
+def show_statement(statement: ir.Statement) -> str:
+    return "\n".join(_Printer().block([statement]))
+
+
 def _dtype(dtype: np.dtype) -> str:
     return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
 

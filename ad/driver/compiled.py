@@ -156,11 +156,14 @@ class Compiled(Transformed, Generic[P, R]):
 
     def compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Version:
         """Add a version for these arguments, without running it."""
-        traced = trace(self.function, self.transform, args, kwargs, self.history, self.modes)
-        if not hoist_guards(traced.block):
-            self.modes |= {BOUNDED}
-            return self.compile(args, kwargs)
-        version = Version(self, traced)
+        from codegen.jit import signals
+
+        with signals.preserved():
+            traced = trace(self.function, self.transform, args, kwargs, self.history, self.modes)
+            if not hoist_guards(traced.block):
+                self.modes |= {BOUNDED}
+                return self.compile(args, kwargs)
+            version = Version(self, traced)
         self.compilations += 1
         # Versions for constant sizes are faster, so they are tried first.
         self.versions = sorted([version, *self.versions][:MAX_VERSIONS], key=_is_generic)

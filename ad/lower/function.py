@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ad.config import is_verifying
 from ad.errors import Line
 from ad.ir import Block, Value, eliminate_dead_code
 from ad.lower.blocks import BlockWriter
@@ -15,6 +16,7 @@ from ad.lower.graph import Facts, Graph
 from ad.lower.peepholes import prepare
 from ad.transforms.optimise import pipeline
 from codegen import loopir as ir
+from codegen import verify
 
 
 @dataclass
@@ -52,6 +54,8 @@ def lower(
     flags = [python for k, python in enumerate(python_results) if k not in stores]
     results = [None if x.shape else ir.ScalarPort(w[x], p) for x, p in zip(graph.results, flags)]
     program = ir.Program(params + [port for port, _ in w.constants], w.tables + w.body, results)
+    if is_verifying():
+        verify(program)
     return Lowered(program, w.host, [data for _, data in w.constants], facts.copies)
 
 

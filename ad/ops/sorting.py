@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,8 @@ from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window, elements
 
 SHORT = 32  # Longer lanes are sorted by NumPy.
+#: NumPy may take a noticeable time to sort this many elements.
+_LONG = 1 << 21
 
 
 class _Nonzero(Primitive):
@@ -61,6 +65,25 @@ def lane_window(shape: Shape, index: Value, axis: int) -> Window:
     """From each lane along `axis` of an array of `shape`, the elements that `index` names."""
     axes = [None if k == axis or n == 1 else k for k, n in enumerate(shape)]
     return Window.along(axes, index.shape, [index if k == axis else 0 for k in range(len(shape))])
+
+
+def _interruptibly(sort: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+    """`sort(x)`. NumPy's sorts ignore signals, so a long one runs on another thread."""
+    if x.size < _LONG:
+        return sort(x)
+    # The thread may outlive the kernel that lent `x`.
+    answer, copy = Future[np.ndarray](), x.copy()
+
+    def run() -> None:
+        try:
+            answer.set_result(sort(copy))
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([answer], timeout=0.05).done:
+        pass
+    return answer.result()
 
 
 def _in_order(x: Value, order: Value) -> Value:
@@ -105,7 +128,7 @@ class _Argsort(Primitive):
         return False
 
     def decompose(self, x: Value, kind: Any) -> Value:
-        slowly = functools.partial(np.argsort, kind=kind)
+        slowly = functools.partial(_interruptibly, functools.partial(np.argsort, kind=kind))
         return _if_short(
             x, kind, lambda order: order, lambda: host(slowly, [x], [Type(INT, x.shape)])
         )
@@ -125,7 +148,8 @@ class _Sort(Primitive):
 
     def decompose(self, x: Value) -> Value:
         follow = functools.partial(_in_order, x)
-        return _if_short(x, "stable", follow, lambda: host(np.sort, [x], [self.infer(x)]))
+        slowly = functools.partial(_interruptibly, np.sort)
+        return _if_short(x, "stable", follow, lambda: host(slowly, [x], [self.infer(x)]))
 
     def samples(self, rng: np.random.Generator) -> Samples:
         yield self, [rng.normal(size=(2, 5))]

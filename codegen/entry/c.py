@@ -23,7 +23,7 @@ from codegen import loopir as ir
 from codegen.jit import loader
 from codegen.llvm import cpython
 from codegen.llvm.builder import ENTRY, Emitter
-from codegen.llvm.registers import BOOL, F64, I8, I32, I64, PTR, Pointer, Size, Value
+from codegen.llvm.registers import BOOL, F64, I8, I32, I64, PTR, Pointer, Value
 from codegen.runtime import failures, workspace
 from codegen.runtime.frame import Runtime
 from codegen.statements.emitter import Statements
@@ -83,7 +83,7 @@ class RawKernel:
         *self.result_places, self.word_count = itertools.accumulate(widths, initial=ends[True])
         self.link = np.zeros(ends[False], np.uintp)
         self.link[:_WATCHES] = self._kept[0].ctypes.data, id(host), id(refresh)
-        e = _Serial(loader.host_target())
+        e = Runtime(loader.host_target(), is_serial=True)
         e.define(ENTRY, [(PTR, 1)] * 3, lambda *args: _entry(e, self, *args), linkage="")
         self.address = loader.load(e.text()).address
         _links.append(self)
@@ -99,12 +99,6 @@ class RawKernel:
     def watch(self, table: np.ndarray) -> None:
         """Each row is an address and the word expected there. The table must be kept alive."""
         self.link[_WATCHES : _WATCH_COUNT + 1] = table.ctypes.data, len(table)
-
-
-class _Serial(Runtime):
-    def parallel(self, count: Size, work: Size, body: Callable[[Any], None]) -> None:
-        with self.loop(count) as index:
-            body(index)
 
 
 class _Body(Statements):
@@ -146,7 +140,7 @@ def _entry(e: Runtime, kernel: RawKernel, *args: Value) -> Value:
         e.jump(failed)
 
     def body() -> None:
-        scope.emit(program.body)
+        scope.emit_program()
         for port, at in zip(program.results, kernel.result_places):
             if port is not None:
                 value = scope.value(port.value)

@@ -16,8 +16,8 @@ from codegen.statements.scope import Scope
 
 #: `state` and `host` come before the program's arguments.
 _FIRST_ARGUMENT = 2
-#: A program with less work than this keeps the GIL: letting go would cost more than running.
-_BRIEF = 4000
+#: Whether the kernel starts tasks, which need the GIL to raise. It is defined after the body.
+_THREADED = "threaded"
 
 
 def emit_entry(e: Runtime, program: ir.Program) -> None:
@@ -74,18 +74,18 @@ def _run(scope: Statements, program: ir.Program, items: Pointer, failed: str) ->
     scalars: dict[int, tuple[Cell, bool]] = {}
 
     def body() -> None:
-        scope.emit(program.body)
+        scope.emit_program()
         for position, port in enumerate(program.results):
             if port is not None:
                 scalars[position] = e.cell(scope.value(port.value)), port.python
 
-    total = cost.estimate(program.body, scope.size_or(1 << 20))
+    total = cost.estimate(program.body, e.target, scope.size_or(cost.unbounded))
     thread = e.cell(e.constant(0, PTR))
-    with e.when(_threaded(e).load() | (total > _BRIEF)):
+    with e.when(e.symbol(_THREADED).to(BOOL).load() | (total > cost.GIL_WORK)):
         thread.set(e.call("PyEval_SaveThread", PTR))
     e.open_frame(context)
     succeeded = e.run_frame(body)
-    _threaded(e)
+    e.define_global(_THREADED, f"private constant i8 {int(e.uses_threads)}")
     with e.when(thread.get().ne(0)):
         e.run("PyEval_RestoreThread", thread.get())
     with e.when(~succeeded, unlikely=True):
@@ -93,11 +93,6 @@ def _run(scope: Statements, program: ir.Program, items: Pointer, failed: str) ->
         e.jump(failed)
     for position, (cell, python) in scalars.items():
         keep(position, cpython.box(cell.get(), python))
-
-
-def _threaded(e: Runtime) -> Pointer:
-    """A flag with the latest news of whether there are workers, which need the GIL to raise."""
-    return e.define_global("threaded", f"private constant i8 {int(e.uses_threads)}").to(BOOL)
 
 
 def _bind(scope: Scope, port: ir.ScalarPort | ir.ArrayPort, obj: Value, mismatch: str) -> None:

@@ -12,17 +12,11 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from codegen import config
+
 #: The folder is trimmed, least recently used first, when it holds more than this.
 MAX_BYTES = 256 << 20
 _SUFFIX = ".kernel"
-
-
-def folder() -> Path:
-    if chosen := os.environ.get("AD_CACHE_DIR"):
-        return Path(chosen)
-    import platformdirs
-
-    return platformdirs.user_cache_path("jitgrad")
 
 
 def _checksum(key: str, code: bytes) -> bytes:
@@ -37,7 +31,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def load(key: str) -> bytes | None:
-    path = folder() / (key + _SUFFIX)
+    path = config.cache_folder() / (key + _SUFFIX)
     with suppress(OSError), path.open("rb") as file:
         checksum, code = file.read(hashlib.sha256().digest_size), file.read()
         if _is_private(os.fstat(file.fileno())) and checksum == _checksum(key, code):
@@ -52,7 +46,7 @@ def save(key: str, code: bytes) -> None:
     import tempfile
 
     with suppress(OSError):
-        place = folder()
+        place = config.cache_folder()
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A file abandoned by a killed process has the suffix too, so it is trimmed in time.
         handle, temporary = tempfile.mkstemp(_SUFFIX, "partial", place)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
-import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,12 +16,13 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from codegen import config
 from codegen.jit import cache as disk
+from codegen.jit import signals
 from codegen.llvm import cpython
 from codegen.llvm.builder import ENTRY
 from codegen.llvm.target import Target
 
-_NUMBA_SETTINGS = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX", "NUMBA_OPT")
 _METH_O = 8
 
 
@@ -59,21 +58,20 @@ def _processor() -> tuple[str, str, str]:
 def host_target() -> Target:
     """This processor, less whatever Numba's environment variables switch off."""
     triple, _, features = _processor()
-    if os.environ.get("NUMBA_CPU_NAME") == "generic" or os.environ.get("NUMBA_ENABLE_AVX") == "0":
-        features = ""
-    return Target.describe(triple, os.environ.get("NUMBA_CPU_FEATURES", features))
+    return Target.describe(triple, config.cpu_features(features))
 
 
 @cache
 def _toolchain() -> bytes:
     """Everything but a module's text that its machine code depends on."""
-    settings = [os.environ.get(name) for name in _NUMBA_SETTINGS]
+    settings = config.numba_settings()
     facts = _processor(), settings, llvmlite.__version__, llvm.llvm_version_info, sys.version
     return repr(facts).encode() + Path(__file__).with_name("numba_bridge.py").read_bytes()
 
 
 @cache
 def _register_symbols() -> None:
+    cpython.check_layouts()
     for name, address in cpython.symbols().items():
         llvm.add_symbol(name, address)
 
@@ -81,7 +79,7 @@ def _register_symbols() -> None:
 def load(text: str) -> Code:
     """The code of a module whose `ENTRY` function is public."""
     symbol = "ad_" + hashlib.sha256(_toolchain() + text.encode()).hexdigest()[:40]
-    with _lock:
+    with _lock, signals.deferred():
         if symbol not in _loaded:
             _register_symbols()
             stored = disk.load(symbol)
@@ -89,30 +87,13 @@ def load(text: str) -> Code:
         return _loaded[symbol]
 
 
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """LLVM hands over its code through a ctypes callback, which would swallow a Ctrl-C."""
-    handler, received = signal.getsignal(signal.SIGINT), []
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *details: received.append(details))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
-
-
 def _compile(text: str, symbol: str) -> Code:
     from codegen.jit import numba_bridge
 
-    with _interrupts_deferred():
-        function, address, machine_code = numba_bridge.compile_kernel(
-            text.replace(f"@{ENTRY}(", f"@{symbol}("), symbol
-        )
-        disk.save(symbol, machine_code)
+    function, address, machine_code = numba_bridge.compile_kernel(
+        text.replace(f"@{ENTRY}(", f"@{symbol}("), symbol
+    )
+    disk.save(symbol, machine_code)
     return Code(address, function)
 
 

@@ -1,4 +1,4 @@
-"""Every use of Numba's private API: turning LLVM text into an `njit` function.
+"""Turning LLVM text into an `njit` function. It uses private API, which docs/runtime.md lists.
 
 The module is optimised and compiled in a Numba code library, and the kernel is the `njit` function
 `lambda arguments: entry(arguments, arguments)` linked to it. That needs none of Numba's versions of
@@ -22,6 +22,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.extending import NativeValue, box, models, register_model, unbox
 
+from codegen.jit import signals
 from codegen.llvm.builder import THOROUGH
 
 
@@ -85,14 +86,14 @@ def _optimise(module: Any) -> None:
 
 
 def optimised(text: str) -> str:
-    with global_compiler_lock:
+    with global_compiler_lock, signals.deferred():
         module = _parse(text)
         _optimise(module)
         return str(module)
 
 
 def assembly(text: str) -> str:
-    with global_compiler_lock:
+    with global_compiler_lock, signals.deferred():
         return _codegen()._tm.emit_assembly(_parse(optimised(text)))
 
 
@@ -138,7 +139,7 @@ def compile_kernel(text: str, symbol: str) -> tuple[Callable[[Any], Any], int, b
 
     # Numba links by name, so two kernels must never share one.
     kernel.__name__ = kernel.__qualname__ = f"{symbol}_kernel"
-    with global_compiler_lock:
+    with global_compiler_lock, signals.deferred():
         module, library = _parse(text), _Library(_codegen(), symbol)
         _optimise(module)
         library.enable_object_caching()

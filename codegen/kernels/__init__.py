@@ -1,4 +1,4 @@
 """Tuned routines that a `Kernel` statement can name. `table` lists them.
 
-They import `codegen.runtime` and `codegen.llvm`.
+They import `runtime`, `cost`, `llvm` and the loop IR.
 """

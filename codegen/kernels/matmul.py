@@ -14,24 +14,19 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+from codegen.cost import POLL_WORK, THREAD_WORK, assumed, unbounded
 from codegen.kernels import zero_rule
 from codegen.llvm.builder import ceil_divide
 from codegen.llvm.registers import Array, Pointer, Size, Value
 from codegen.loopir import TINY
-from codegen.runtime.frame import THREAD_WORK, Runtime
+from codegen.runtime.frame import Runtime
 
-#: The size assumed for a dimension that is known only at run time.
-_LARGE = 240
 #: Bytes of `b` in one panel, which should rest in the first-level cache.
 _PANEL_BYTES = 32 * 1024
 #: Rows of `a` that one packing of a panel serves.
 _BLOCK_ROWS = 512
 #: How many parts work is cut into, at least, for threads to share.
 _PIECES = 8
-
-
-def _guess(size: Size) -> int:
-    return size if isinstance(size, int) else _LARGE
 
 
 def _divides(step: int, size: Size) -> bool:
@@ -110,7 +105,7 @@ def _work(e: Runtime, out: Array, m: Any, n: Any, k: Any) -> Any:
 
 
 def _multiply(p: _Product) -> None:
-    m, n, k = map(_guess, p.sizes)
+    m, n, k = map(assumed, p.sizes)
     if max(m * n, m * k, k * n) <= TINY:
         return _unrolled(p)
     plans = [(_outer_tile(q)[0], _by_outer_products, q) for q in (p, p.T)]
@@ -182,6 +177,12 @@ def _unless_redone(
     e.enter(end)
 
 
+def _burn_if_deep(p: _Product, work: int, steps: int) -> None:
+    """Account for `steps` of a sum, each of `work`, if one part's sum alone may take long."""
+    if unbounded(p.sizes[2]) * work >= POLL_WORK:
+        p.e.burn(steps * work)
+
+
 def _clamped(e: Runtime, count: int, size: Size, left: Size) -> list[Size]:
     """Offsets into a tile of `count`, with `left` of `size` to go. Any excess repeats the last."""
     certain = (size % count or count) if isinstance(size, int) else 1
@@ -191,17 +192,17 @@ def _clamped(e: Runtime, count: int, size: Size, left: Size) -> list[Size]:
 def _needs_packing(p: _Product, rows: int, width: int) -> bool:
     m, n, k = p.sizes
     if p.b.strides[1] != 1 and n != 1:
-        return _guess(m) > rows
+        return assumed(m) > rows
     if not p.e.target.free_masks and not _divides(width, n):
-        return _guess(m) > rows
+        return assumed(m) > rows
     # Rows of a panel that lie far apart evict each other from the cache.
-    spread = abs(_guess(p.b.strides[0])) * _guess(k) * p.b.dtype.itemsize
-    return _guess(m) >= 8 * rows and spread > 2 * _PANEL_BYTES and _guess(n) > width
+    spread = abs(assumed(p.b.strides[0])) * assumed(k) * p.b.dtype.itemsize
+    return assumed(m) >= 8 * rows and spread > 2 * _PANEL_BYTES and assumed(n) > width
 
 
 def _outer_tile(p: _Product) -> tuple[float, int, int]:
     """The estimated cycles, rows and vectors of the best tile of outer products."""
-    m, n, k = map(_guess, p.sizes)
+    m, n, k = map(assumed, p.sizes)
     lanes, options = p.lanes, []
     # A single row uses each vector of `b` once. Its sums get the registers, and `b` streams by.
     streams = m == 1 and p.b.strides[1] == 1
@@ -231,11 +232,11 @@ def _depth(p: _Product, width: int) -> int:
 def _by_outer_products(p: _Product) -> None:
     e, (m, n, k) = p.e, p.sizes
     _, rows, vectors = _outer_tile(p)
-    lanes = min(p.lanes, 1 << (_guess(n) - 1).bit_length())
+    lanes = min(p.lanes, 1 << (assumed(n) - 1).bit_length())
     width = vectors * lanes
     depth = _depth(p, width)
     packs, panels = _needs_packing(p, rows, width), ceil_divide(n, width)
-    height = _block_height(p, rows, ceil_divide(_guess(n), width))
+    height = _block_height(p, rows, ceil_divide(assumed(n), width))
 
     def multiply_block(number: Any) -> None:
         number = e.opaque(number)
@@ -263,13 +264,14 @@ def _by_outer_products(p: _Product) -> None:
                 block = replace(part, a=replace(part.a, pointer=start), b=panel)
                 with _unless_redone(block, sums, (rows, width), first):
                     _finish(part, sums, places, first)
+            _burn_if_deep(p, height * vectors, depth)
 
     e.parallel(ceil_divide(m, height) * panels, p.work, multiply_block)
 
 
 def _block_height(p: _Product, rows: int, panels: int) -> int:
     """Rows per block: as many as the cache allows, unless threads would have too few blocks."""
-    m, n, k = map(_guess, p.sizes)
+    m, n, k = map(assumed, p.sizes)
     blocks, work = ceil_divide(m, _BLOCK_ROWS), _work(p.e, p.out, m, n, k)
     if not p.e.in_task and work >= THREAD_WORK:
         blocks = max(blocks, ceil_divide(min(work // (4 * THREAD_WORK), _PIECES), panels))
@@ -361,7 +363,7 @@ def transposed(square: list[Value]) -> list[Value]:
 
 def _dot_tile(p: _Product) -> tuple[float, int, int]:
     """The estimated cycles, rows and columns of the best tile of dot products."""
-    m, n, k = map(_guess, p.sizes)
+    m, n, k = map(assumed, p.sizes)
     # There is no cache blocking, so each row of tiles fetches `b` from wherever it fits.
     nbytes = n * k * p.b.dtype.itemsize
     fetch = 0.7 if nbytes <= _PANEL_BYTES else 3 if nbytes <= 16 * _PANEL_BYTES else 6
@@ -398,6 +400,7 @@ def _by_dot_products(p: _Product) -> None:
                     cell.set(e.fma(x, y, cell.get()))
             for total, cell in zip(totals, cells):
                 total.set(total.get() + cell.get())
+            _burn_if_deep(p, rows * columns, block)
         places = [(row, column, None) for row, column in product(down, across)]
         sums = [total.get().sum() for total in totals]
         with _unless_redone(part, sums, (rows, columns), True):

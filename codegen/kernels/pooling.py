@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from codegen.cost import assumed_inner
 from codegen.kernels.conv import rows
-from codegen.kernels.conv.plan import PIECES, guess
+from codegen.kernels.conv.plan import PIECES
 from codegen.kernels.conv.rows import Axis
 from codegen.llvm.builder import ceil_divide
 from codegen.llvm.registers import I32, Array, Value
@@ -32,7 +33,8 @@ def _each_vector(
     lanes = rows.lanes_for(e, result.dtype, length)
 
     height: Any = math.prod(leading)
-    bands = min(ceil_divide(PIECES, max(guess(batch) * guess(channels), 1)), guess(height))
+    planes = max(assumed_inner(batch) * assumed_inner(channels), 1)
+    bands = min(ceil_divide(PIECES, planes), assumed_inner(height))
 
     def one_band(number: Any) -> None:
         *plane, band = rows.unravel(e.opaque(number), (batch, channels, bands))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from codegen.llvm.builder import Emitter
-from codegen.llvm.registers import BOOL, F64, I8, I32, I64, PTR, Array, Pointer, Size, Value
+from codegen.llvm.registers import BOOL, F32, F64, I8, I32, I64, PTR, Array, Pointer, Size, Value
 
 # Byte offsets of the fields that we read, from the end of the header that all objects share.
 _HEAD = object.__basicsize__
@@ -38,6 +40,35 @@ def symbols() -> dict[str, int]:
         **{f"ad_scalar_{np.dtype(code).num}": id(np.dtype(code).type) for code in _TYPE_CODES},
         **{f"ad_dtype_{np.dtype(code).num}": id(np.dtype(code)) for code in _TYPE_CODES},
     }
+
+
+def check_layouts() -> None:
+    """Raise unless real objects have their fields at the offsets that emitted code reads."""
+
+    def read(address: int, kind: Any = ctypes.c_ssize_t) -> int:
+        return kind.from_address(address).value
+
+    array, number, pair = np.zeros((2, 3), F32), np.float32(1.5), (None, True)
+    descr = id(array.dtype)
+    fields = [
+        (read(id(array) + _HEAD - 8), id(np.ndarray)),
+        (read(id(array) + _DATA), array.ctypes.data),
+        (read(id(array) + _RANK, ctypes.c_int), array.ndim),
+        (read(id(array) + _DESCR), descr),
+        (read(id(array) + _FLAGS, ctypes.c_int), array.flags.num),
+        (read(descr + _KIND, ctypes.c_byte), ord("f")),
+        (read(descr + _BYTE_ORDER, ctypes.c_byte), ord("=")),
+        (read(descr + _ITEMSIZE), array.itemsize),
+        (read(id(number) + _HEAD, ctypes.c_float), number),
+        (read(id(math.pi) + _HEAD, ctypes.c_double), math.pi),
+        (read(id(pair) + _HEAD), len(pair)),
+        (read(id(pair) + tuple.__basicsize__ + 8), id(True)),
+    ]
+    if any(a != b for a, b in fields) or read(read(id(array) + _SHAPE) + 8) != array.shape[1]:
+        raise RuntimeError(
+            f"Python {sys.version.split()[0]} with NumPy {np.__version__} lays out its objects "
+            "in a way that this version of jitgrad does not know. Upgrade jitgrad."
+        )
 
 
 def clock(e: Emitter) -> Value:

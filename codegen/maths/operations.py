@@ -34,19 +34,6 @@ def apply(name: str, dtype: np.dtype, *args: Value) -> Value:
     return result
 
 
-def cost(name: str, lanes: int) -> float:
-    """Roughly how many simple instructions an operation on one register is worth."""
-    if name in ("divide", "sqrt"):
-        return 8
-    if name in ("floor_divide", "remainder", "fmod"):
-        return 12 * lanes
-    if name in elementary.FUNCTIONS:
-        return elementary.FUNCTIONS[name][1]
-    if name in libm.FUNCTIONS:
-        return 40 * lanes
-    return 1
-
-
 def _either_zero(a: Value, b: Value) -> Value:
     return a.eq(0) | b.eq(0)
 
@@ -158,7 +145,7 @@ def _shift(left: bool, a: Value, b: Value) -> Value:
 def _elementary(name: str, *args: Value) -> Value:
     if args[0].lanes == 1 and name in _SCALARS_FROM_LIBM:
         return libm.call(name, *args)
-    return elementary.FUNCTIONS[name][0](*args)
+    return elementary.FUNCTIONS[name](*args)
 
 
 def _intrinsic(name: str) -> Callable[..., Value]:

@@ -2,7 +2,7 @@
 
 An exception belongs to the thread that raised it, so one raised in a task is parked in the context
 until the threads have joined. Each task has a *rank*, its first index. The lowest rank's exception
-wins, as it would in a serial loop, and Ctrl-C outranks them all.
+wins, as it would in a serial loop, and a signal handler's outranks them all.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from codegen.llvm.registers import I32, I64, PTR, Pointer, Size, Value
 #: The words of the context. `PARKED` is the first of three.
 HOST, STATE, NEXT_POLL, FAILED_RANK, PARKED = range(5)
 _WORDS = PARKED + 3
-NO_FAILURE = (1 << 63) - 1
+NO_FAILURE = _NEVER = (1 << 63) - 1
 INTERRUPT_RANK = -1
 _POLL_NANOSECONDS = 100_000_000
 
@@ -67,3 +67,20 @@ def poll(context: Pointer) -> None:
                     park(address.to(PTR), INTERRUPT_RANK)
 
     e.helper(check_signals, context.address, attributes="noinline cold")
+
+
+def stop_polling(context: Pointer) -> None:
+    """Leave signals until the call returns."""
+    context.to(I64)[NEXT_POLL] = _NEVER
+
+
+def should_stop(context: Pointer, worker: Size, rank: Size) -> Value:
+    """Poll if this is the calling thread, and tell whether an earlier rank has failed."""
+    e = context.address.e
+
+    def is_outranked(address: Value, worker: Value, rank: Value) -> Value:
+        with e.when(worker.eq(0)):
+            poll(address.to(PTR))
+        return failed_rank(address.to(PTR)) < rank
+
+    return e.helper(is_outranked, context.address, worker, rank, attributes="noinline cold")

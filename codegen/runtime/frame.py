@@ -1,4 +1,4 @@
-"""The emitter that statements and kernels are written with: buffers, failure, Ctrl-C, threads."""
+"""The emitter that statements and kernels are written with: buffers, failure, signals, threads."""
 
 from __future__ import annotations
 
@@ -9,18 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from codegen.cost import POLL_WORK, THREAD_WORK
 from codegen.llvm import cpython
-from codegen.llvm.builder import Emitter
+from codegen.llvm.builder import Emitter, ceil_divide
 from codegen.llvm.registers import I8, I64, PTR, U64, Cell, Pointer, Size, Value
 from codegen.llvm.target import Target
 from codegen.loopir import TINY, Buffer
 from codegen.runtime import failures, thread_pool, workspace
 from codegen.runtime.workspace import CAPACITY, DATA, SLOT_WORDS, Layout
-
-#: How much work, in simple instructions, passes between looks at the clock.
-POLL_WORK = 1 << 22
-#: Less work than this is done sooner by one thread.
-THREAD_WORK = 40_000
 
 
 @dataclass
@@ -58,11 +54,10 @@ class Runtime(Emitter):
 
     frame: Frame
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, is_serial: bool = False) -> None:
         super().__init__(target)
+        self.is_serial = is_serial
         self.in_task = self.uses_threads = False
-        #: The least work to share among threads, and the largest nest to write as scalar code.
-        self.thread_work, self.most_scalars = THREAD_WORK, TINY
         self._layouts = Layout("call_layout"), Layout("task_layout")
 
     def open_frame(self, context: Pointer, worker: Size = 0, rank: Size = 0) -> None:
@@ -139,15 +134,33 @@ class Runtime(Emitter):
 
         self._raise(report, self.value(index), *args)
 
+    # Signals
+
     def burn(self, work: Size) -> None:
-        """Account for `work` simple instructions, and now and then let Ctrl-C end the kernel."""
+        """Account for `work`, and now and then let a signal handler end the kernel."""
+        if isinstance(work, int) and not work:
+            return
         frame = self.frame
-        frame.fuel.set(frame.fuel.get() - work)
-        with self.when(frame.fuel.get() < 0, unlikely=True):
+        frame.fuel.set(left := frame.fuel.get() - work)
+        with self.when(left < 0, unlikely=True):
             frame.fuel.set(POLL_WORK)
-            with self.when(frame.worker < 1):
-                failures.poll(frame.context)
-            self.fail_if(failures.failed_rank(frame.context) < frame.rank)
+            self.fail_if(failures.should_stop(frame.context, frame.worker, frame.rank))
+
+    def share(self, work: Size, count: Size) -> Size:
+        """What each of `count` parts of `work` should `burn`: 0 if the whole is surely brief."""
+        if isinstance(work, int) and work <= POLL_WORK:
+            return 0
+        return work // self.maximum(count, 1) + 1
+
+    @contextmanager
+    def long_loop(self, stop: Size, start: Size, step: int, work: int) -> Iterator[Any]:
+        """A `loop` whose iterations each do `work`. It runs in strips, and burns between them."""
+        strip = max(POLL_WORK // work, 1) * step
+        with self.loop(stop, start, strip) as first:
+            length = self.minimum(stop - first, strip)
+            with self.loop(first + length, first, step) as index:
+                yield index
+            self.burn(length * ceil_divide(work, step))
 
     # Buffers
 
@@ -218,35 +231,40 @@ class Runtime(Emitter):
 
     # Threads
 
-    def parallel(self, count: Size, work: Size, body: Callable[[Any], None]) -> None:
+    def parallel(
+        self, count: Size, work: Size, body: Callable[[Any], None], least: int = THREAD_WORK
+    ) -> None:
         """Emit `body(i)` for each `i` in `range(count)`, in any order and perhaps on threads.
 
-        `work` is the total, in simple instructions. The body may read any register or memory
-        from outside, but must make its own cells and `scratch`. Nested uses are serial.
+        `work` is the total, and threads take it if it is at least `least`. The body may read any
+        register or memory from outside, but must make its own cells and `scratch`. Nested uses are
+        serial.
         """
-        small = isinstance(work, int) and work < self.thread_work
-        if self.in_task or small or (isinstance(count, int) and count < 2):
-            with self.loop(count) as index:
+        share = self.share(work, count)
+
+        def iterate(start: Size, stop: Size) -> None:
+            with self.loop(stop, start) as index:
                 body(index)
-            return
+                self.burn(share)
+
+        small = isinstance(work, int) and work < least
+        if self.is_serial or self.in_task or small or (isinstance(count, int) and count < 2):
+            return iterate(0, count)
         outer, name = self.frame, self.fresh("task")
 
         def task(closure: Value, start: Value, stop: Value, worker: Value) -> None:
-            def trips() -> None:
-                with self.loop(stop, start) as index:
-                    body(index)
-
             self.current.closure = closure.to(I8)
             self.open_frame(outer.context, worker, start)
-            self.run_frame(trips)
+            self.run_frame(lambda: iterate(start, stop))
 
         self.in_task = self.uses_threads = True
         function, _ = self.define(name, [(PTR, 1), *[(I64, 1)] * 3], task, "noinline")
         self.in_task, self.frame = False, outer
         closure, context = self.close(function), outer.context.address
         self.choose(
-            work < self.thread_work,
+            work < least,
             lambda: self.run(name, closure, 0, count, 0),
             lambda: self.run(thread_pool.RUN, self.function(name), closure, count, context),
         )
         self.fail_if(failures.failed_rank(outer.context).ne(failures.NO_FAILURE))
+        self.burn(self.share(work, 1))  # Each task starts with fresh fuel, and may never run out.

@@ -20,6 +20,7 @@ from functools import cache
 
 import numpy as np
 
+from codegen import config
 from codegen.llvm import cpython
 from codegen.llvm.builder import ENTRY, Emitter
 from codegen.llvm.registers import I32, I64, PTR, Pointer, Size, Value
@@ -42,17 +43,10 @@ _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
 def thread_count() -> int:
-    """The cores that this process may use, or `AD_NUM_THREADS` if that is fewer.
-
-    In its absence `OMP_NUM_THREADS` counts: Dask and joblib share out the cores by setting that.
-    """
+    """The cores that this process may use, or the configured limit if that is fewer."""
     affinity = getattr(os, "sched_getaffinity", None)
-    cores = min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
-    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip().lstrip("0")
-    limit = os.environ.get("AD_NUM_THREADS") or (shared if shared.isdecimal() else str(cores))
-    if not limit.strip().isdecimal() or int(limit) < 1:
-        raise ValueError(f"AD_NUM_THREADS must be a positive integer, not {limit!r}")
-    return min(cores, int(limit))
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min(cores, config.thread_limit() or cores, MAX_THREADS)
 
 
 @cache

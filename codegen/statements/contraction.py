@@ -196,8 +196,8 @@ class _Flow:
             case ir.Nest() | ir.Parallel() | ir.Check() | ir.Reserve() | ir.Output():
                 pass
             case _:
-                for value in ir.mentioned(statement):
-                    self.require(value, Need.BITS)
+                for anything in ir.mentioned(statement):
+                    self.require(anything, Need.BITS)
 
     def _let(self, let: ir.Let) -> None:
         name, floats = let.operation, [x for x in let.args if _is_float(x)]

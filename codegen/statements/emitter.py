@@ -4,31 +4,62 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from codegen import cost
 from codegen import loopir as ir
+from codegen.cost import POLL_WORK
 from codegen.kernels.table import KERNELS
 from codegen.llvm import cpython
 from codegen.llvm.registers import BOOL, I32, I64, PTR, Pointer, Size, Value
+from codegen.llvm.target import Target
 from codegen.maths import operations
 from codegen.runtime import failures
-from codegen.runtime.frame import POLL_WORK, THREAD_WORK
 from codegen.statements import contraction
 from codegen.statements.nest import emit_scalar
-from codegen.statements.nest_threads import emit_shared
+from codegen.statements.nest_threads import Tuning, emit_shared
 from codegen.statements.scope import Scope
 
 #: More than any chain of operations within one loop, so an inner loop's chain always ranks first.
 _DEPTH_PER_LOOP = 1_000_000
+#: With this much work in nests and kernels for each of its statements, a loop's scalars are free.
+_BULK_PER_STATEMENT = 10
+#: The largest scalar nest beside a kernel, whose vector loads would wait for scalar stores.
+_FEW_SCALARS = 4
 
 
-def _is_scalar(body: list[ir.Statement]) -> bool:
+def _is_scalar(body: list[ir.Statement], target: Target) -> bool:
     """Whether a loop's own scalar code, rather than its nests and kernels, may set its speed."""
-    bulk = cost.estimate(s for s in body if isinstance(s, ir.Nest | ir.Kernel | ir.Loop))
-    return bulk < 10 * len(body)
+    bulk = cost.estimate((s for s in body if isinstance(s, ir.Nest | ir.Kernel | ir.Loop)), target)
+    return bulk < _BULK_PER_STATEMENT * len(body)
+
+
+def _tuned(outer: Tuning, body: list[ir.Statement], target: Target) -> Tuning:
+    """One style for a loop's whole body, so that arrays stay where they were last left."""
+    tuning = replace(outer, loops=outer.loops + 1)
+    if any(
+        isinstance(s, ir.Nest) and cost.estimate([s], target) >= outer.thread_work for s in body
+    ):
+        tuning = replace(tuning, thread_work=cost.SHARED_THREAD_WORK)
+    views = (view for s in body if isinstance(s, ir.Kernel) for view in s.inputs)
+    if any(math.prod(map(cost.assumed_inner, view.shape)) > ir.TINY for view in views):
+        tuning = replace(tuning, most_scalars=_FEW_SCALARS)
+    return tuning
+
+
+def _first_write(program: ir.Program) -> int:
+    """The position of the first statement that writes over an argument, or else the end."""
+    written = {x.pointer for x in program.params if isinstance(x, ir.ArrayPort) and x.written}
+    for position, statement in enumerate(program.body if written else ()):
+        for inner in ir.walk([statement]):
+            if isinstance(inner, ir.Advance) and inner.pointer in written:
+                written.add(inner.result)
+            elif isinstance(inner, ir.Store) and inner.target.pointer in written:
+                return position
+    return len(program.body)
 
 
 class Statements(Scope):
@@ -37,19 +68,31 @@ class Statements(Scope):
     def __init__(self, program: ir.Program, arguments: Scope, results: Pointer) -> None:
         super().__init__(arguments.e)
         self.bound, self.roots = arguments.bound, arguments.roots
-        self.results = results
-        self._loops, self._contractions = 0, contraction.Contractions(program)
+        self.program, self.results = program, results
+        self._contractions = contraction.Contractions(program)
 
-    def emit(self, body: Iterable[ir.Statement]) -> None:
+    def emit_program(self) -> None:
+        """A signal can end the body until it starts to write over arguments, and never after."""
+        body, first_write = self.program.body, _first_write(self.program)
+        self.emit(body[:first_write], Tuning())
+        if body[first_write:]:
+            failures.stop_polling(self.e.frame.context)
+            self.emit(body[first_write:], Tuning())
+
+    def emit(self, body: Iterable[ir.Statement], tuning: Tuning) -> None:
+        e, work = self.e, 0
         for statement in body:
-            in_use = self.e.frame.scratch_in_use
-            self._statement(statement)
-            self.e.frame.scratch_in_use = in_use
-            if self._loops and isinstance(statement, ir.Nest | ir.Kernel):
-                if not cost.is_static(statement):
-                    self.e.burn(cost.estimate([statement], self.size))
+            # Brief statements do not burn for themselves, but there may be thousands of them.
+            if isinstance(statement, ir.Nest | ir.Kernel | ir.Loop):
+                if work > POLL_WORK:
+                    e.burn(work)
+                    work = 0
+                work += min(cost.estimate([statement], e.target), POLL_WORK)
+            in_use = e.frame.scratch_in_use
+            self._statement(statement, tuning)
+            e.frame.scratch_in_use = in_use
 
-    def _statement(self, statement: ir.Statement) -> None:
+    def _statement(self, statement: ir.Statement, tuning: Tuning) -> None:
         e = self.e
         match statement:
             case ir.Let(result, _, args) if result in self._contractions.products:
@@ -63,13 +106,13 @@ class Statements(Scope):
                 self[result] = (self.pointer(pointer, dtype) + self.size(offset)).address
                 self.roots[result] = self.roots.get(pointer)
             case ir.Nest():
-                emit_shared(statement, self, self._loops > 0)
+                emit_shared(statement, self, tuning)
             case ir.Loop():
-                self._loop(statement)
+                self._loop(statement, tuning)
             case ir.Parallel():
-                self._parallel(statement)
+                self._parallel(statement, tuning)
             case ir.If(test, then, otherwise, results):
-                arms = (partial(self._arm, arm, results) for arm in (then, otherwise))
+                arms = (partial(self._arm, arm, results, tuning) for arm in (then, otherwise))
                 self.bound.update(zip(results, e.choose(self.value(test).cast(BOOL), *arms)))
             case ir.Reserve(buffer, nbytes, keep):
                 e.reserve(buffer, self.size(nbytes), keep)
@@ -106,66 +149,52 @@ class Statements(Scope):
             return self.value(atom)
         return self.e.constant(atom, PTR if var.dtype is None else var.dtype)
 
-    def _arm(self, arm: ir.Arm, results: list[ir.Var]) -> list[Value]:
-        self.emit(arm.body)
+    def _arm(self, arm: ir.Arm, results: list[ir.Var], tuning: Tuning) -> list[Value]:
+        self.emit(arm.body, tuning)
         return list(map(self._as, arm.values, results))
 
-    def _loop(self, loop: ir.Loop) -> None:
-        """A long loop runs in strips, and looks for Ctrl-C only between them."""
+    def _loop(self, loop: ir.Loop, outer: Tuning) -> None:
+        """A long loop runs in strips, and lets signal handlers run only between them."""
         e, count = self.e, self.size(loop.count)
         cells = [e.cell(self._as(*pair)) for pair in zip(loop.inits, loop.params)]
-        weight = min(cost.estimate(loop.body) + 1, POLL_WORK)
-        e.current.thorough |= _is_scalar(loop.body)
+        weight = min(cost.estimate(loop.body, e.target) + 1, POLL_WORK)
+        e.current.thorough |= _is_scalar(loop.body, e.target)
+        tuning = _tuned(outer, loop.body, e.target)
         strip = POLL_WORK // weight
         short = isinstance(count, int) and count <= strip
-        trips, next_strip, next_trip = e.cell(0), e.fresh("strip"), e.fresh("trip")
+        trips, next_strip, next_iteration = e.cell(0), e.fresh("strip"), e.fresh("iteration")
         with e.when(count > 0):
             e.enter(next_strip)
             first = trips.get()
             stop = count if short else first + e.minimum(count - first, strip)
-            e.enter(next_trip)
-            trip = trips.get()
-            self[loop.index] = count - 1 - trip if loop.reverse else trip
-            self._loops += 1
+            e.enter(next_iteration)
+            done = trips.get()
+            self[loop.index] = count - 1 - done if loop.reverse else done
             for param, cell in zip(loop.params, cells):
                 self[param] = value = cell.get()
-                value.depth = self._loops * _DEPTH_PER_LOOP if value.dtype.kind == "f" else 0
-            self._trip(loop.body)
-            self._loops -= 1
+                value.depth = tuning.loops * _DEPTH_PER_LOOP if value.dtype.kind == "f" else 0
+            self.emit(loop.body, tuning)
             for cell, following, param in zip(cells, loop.nexts, loop.params):
                 cell.set(self._as(following, param))
-            made, go_on = trip.binary("add nuw nsw", 1), self.value(loop.go_on).cast(BOOL)
+            made, go_on = done.binary("add nuw nsw", 1), self.value(loop.go_on).cast(BOOL)
             trips.set(made)
-            e.repeat_if(go_on & (made < stop), next_trip)
+            e.repeat_if(go_on & (made < stop), next_iteration)
             if not short:
                 e.burn((made - first) * weight)
                 e.repeat_if(go_on & (made < count), next_strip)
         self.bound.update(zip(loop.results, (cell.get() for cell in cells)))
         self[loop.trips] = trips.get()
 
-    def _trip(self, body: list[ir.Statement]) -> None:
-        """Emit a loop's body in one style, so that arrays stay where they were last left."""
+    def _parallel(self, loop: ir.Parallel, tuning: Tuning) -> None:
         e = self.e
-        usual = e.thread_work, e.most_scalars
-        if any(isinstance(s, ir.Nest) and cost.estimate([s]) >= e.thread_work for s in body):
-            e.thread_work = THREAD_WORK // 5
-        views = (view for s in body if isinstance(s, ir.Kernel) for view in s.inputs)
-        if any(math.prod(map(cost.guess, view.shape)) > ir.TINY for view in views):
-            e.most_scalars = 4  # A vector load would wait for scalar stores to reach the cache.
-        self.emit(body)
-        e.thread_work, e.most_scalars = usual
 
-    def _parallel(self, loop: ir.Parallel) -> None:
-        def trip(index: Size) -> None:
+        def iteration(index: Size) -> None:
             self[loop.index] = index
-            self.e.current.thorough |= _is_scalar(loop.body)
-            self._loops += 1
-            self.emit(loop.body)
-            self._loops -= 1
-            self.e.burn(min(cost.estimate(loop.body), POLL_WORK))
+            e.current.thorough |= _is_scalar(loop.body, e.target)
+            self.emit(loop.body, replace(tuning, loops=tuning.loops + 1))
 
-        total = cost.estimate([loop], self.size_or(cost.GUESS))
-        self.e.parallel(self.size(loop.count), total, trip)
+        total = cost.estimate([loop], e.target, self.size_or(cost.assumed_inner))
+        e.parallel(self.size(loop.count), total, iteration, tuning.thread_work)
 
     def _host(self, call: ir.Host) -> None:
         e = self.e

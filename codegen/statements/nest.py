@@ -9,13 +9,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from codegen import cost
 from codegen import loopir as ir
+from codegen.llvm.builder import ceil_divide
 from codegen.llvm.registers import F32, F64, Cell, Pointer, Size, Value
 from codegen.maths.elementary import FUNCTIONS
 from codegen.statements.nest_plan import Analysis, Axis, Memory, access_of, operands
@@ -26,12 +29,13 @@ _SHORT_SUM = 64
 _FEW = 8
 
 
-def emit_nest(nest: ir.Nest, scope: Scope) -> None:
+def emit_nest(nest: ir.Nest, scope: Scope, most_scalars: int = ir.TINY) -> None:
+    """Emit a nest on one thread, as scalar code if it has at most `most_scalars` points."""
     extents = [scope.size(extent) for extent in nest.extents]
     known = [extent for extent in extents if isinstance(extent, int)]
     if any(extent <= 0 for extent in known):
         return
-    if len(known) == len(extents) and _unrolls(nest, math.prod(known), scope.e.most_scalars):
+    if len(known) == len(extents) and _unrolls(nest, math.prod(known), most_scalars):
         for point in itertools.product(*map(range, known)):
             scope.bound.update(zip(nest.indices, point))
             for statement in nest.body:
@@ -106,6 +110,7 @@ class _Loops:
         self.ranges: dict[Axis, tuple[Size, Size]] = {a: (0, a.extent) for a in self.axes}
         self.positions: dict[Axis, Size] = {}
         self.levels = self._place_statements()
+        self.long_axis, self.long_work = self._find_long_axis()
         found = (self._accumulator(s) for s in analysis.stores if s.mode != "set")
         self.accumulators = {id(a.store): a for a in found if a is not None}
 
@@ -148,6 +153,26 @@ class _Loops:
             dtype = F64
         return _Accumulator(statement, level, dtype, horizontal, is_long)
 
+    def _find_long_axis(self) -> tuple[Axis | None, int]:
+        """The innermost loop that may take long, and the work of one of its iterations."""
+        work = math.ceil(self.analysis.iteration_cost(self.inner, self.lanes))
+        for axis in reversed(self.axes):
+            count = (
+                ceil_divide(axis.extent, self._step(axis)) if isinstance(axis.extent, int) else None
+            )
+            if count is None or count * work > cost.POLL_WORK:
+                return axis, work
+            work *= max(count, 1)
+        return None, work
+
+    def _step(self, axis: Axis) -> int:
+        return self.lanes if axis is self.inner else 1
+
+    def _loop(self, axis: Axis, stop: Size, start: Size) -> AbstractContextManager[Any]:
+        if axis is self.long_axis:
+            return self.e.long_loop(stop, start, self._step(axis), self.long_work)
+        return self.e.loop(stop, start, self._step(axis))
+
     def emit(self) -> None:
         self._level(0)
 
@@ -163,7 +188,7 @@ class _Loops:
         if axis is self.inner:
             self._vector_loop(start, stop)
         else:
-            with e.loop(stop, start) as index:
+            with self._loop(axis, stop, start) as index:
                 self._move(axis, index if self.plan.single else e.opaque(index))
                 self._level(level + 1)
         for inside in self.axes[level:]:
@@ -180,22 +205,23 @@ class _Loops:
     def _vector_loop(self, start: Size, stop: Size) -> None:
         e, lanes, extent = self.e, self.lanes, self.inner.extent
         if lanes == 1 or (isinstance(extent, int) and extent % lanes == 0):
-            with e.loop(stop, start, lanes) as index:
-                self._trip(index, None)
+            with self._loop(self.inner, stop, start) as index:
+                self._iteration(index, None)
         elif self.plan.always_masked or self.plan.single:
-            with e.loop(stop, start, lanes) as index:
+            with self._loop(self.inner, stop, start) as index:
                 mask = e.mask(stop - index, lanes)
                 if mask is not None and isinstance(extent, int) and extent < min(lanes, _FEW):
                     mask.few = extent
-                self._trip(index, mask)
+                self._iteration(index, mask)
         else:
             whole = stop & -lanes
-            with e.loop(whole, start, lanes) as index:
-                self._trip(index, None)
+            with self._loop(self.inner, whole, start) as index:
+                self._iteration(index, None)
             with e.when(whole < stop):
-                self._trip(whole, e.mask(stop - whole, lanes))
+                self._iteration(whole, e.mask(stop - whole, lanes))
+                e.burn(self.long_work if self.long_axis is self.inner else 0)
 
-    def _trip(self, position: Size, mask: Value | None) -> None:
+    def _iteration(self, position: Size, mask: Value | None) -> None:
         self._move(self.inner, position)
         for statement in self.levels[-1]:
             self._statement(statement, mask)

@@ -6,16 +6,14 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from codegen import cost
 from codegen import loopir as ir
 from codegen.llvm.builder import ceil_divide
 from codegen.llvm.registers import Size, Value
-from codegen.maths import operations
 from codegen.statements.scope import Scope
 
 Memory = ir.Load | ir.Store
 
-#: The length assumed for an axis whose extent is known only at run time.
-_LONG = 200
 #: Bodies that cost more than this are not worth a second copy for the tail.
 _HEAVY = 24
 #: How many registers one accumulator may span, to hide the latency of adding to it.
@@ -32,7 +30,7 @@ class Axis:
 
     @property
     def length(self) -> int:
-        return self.extent if isinstance(self.extent, int) else _LONG
+        return cost.assumed(self.extent)
 
 
 @dataclass
@@ -41,7 +39,7 @@ class Plan:
 
     axes: list[Axis]
     lanes: int
-    #: Whether to mask every trip of the last loop, rather than emit a tail.
+    #: Whether to mask every iteration of the last loop, rather than emit a tail.
     always_masked: bool = False
 
     @property
@@ -91,7 +89,7 @@ def same_product(first: tuple[Size, ...], second: tuple[Size, ...]) -> bool:
 def magnitude(stride: Size) -> int:
     """The size of a stride, with a guess for each factor that is not known yet."""
     coefficient, names = _monomial(stride)
-    return abs(coefficient) * _LONG ** len(names)
+    return abs(coefficient) * cost.ASSUMED_SIZE ** len(names)
 
 
 def _collapse(axes: list[Axis]) -> list[Axis]:
@@ -182,21 +180,21 @@ class Analysis:
         shuffled = stride in (2, 3, 4) and self.target.free_masks
         return 2 * stride if shuffled and not self.scatters(statement, axis) else 2.5 * lanes
 
-    def trip_cost(self, axis: Axis, lanes: int) -> float:
-        """The cost of one trip of the innermost loop, if that is `axis`."""
+    def iteration_cost(self, axis: Axis, lanes: int) -> float:
+        """The cost of one iteration of the innermost loop, if that is `axis`."""
         total = 1.0
         for statement in self.body:
             if isinstance(statement, ir.Store) or axis in self.along[id(statement)]:
                 if isinstance(statement, Memory):
                     total += self._access_cost(statement, axis, lanes)
                 elif isinstance(statement, ir.Let):
-                    total += operations.cost(statement.operation, lanes)
+                    total += cost.operation(statement.operation, lanes)
                 else:
                     total += 2
         return total
 
     def _point_cost(self, axis: Axis, lanes: int) -> float:
-        row = ceil_divide(axis.length, lanes) * self.trip_cost(axis, lanes) + 3
+        row = ceil_divide(axis.length, lanes) * self.iteration_cost(axis, lanes) + 3
         for store in self.stores:
             outer = any(self.moves(store, other) for other in self.axes)
             if outer and not self.moves(store, axis):
@@ -214,7 +212,7 @@ class Analysis:
         ]
         inner, lanes = min(choices, key=lambda choice: self._point_cost(*choice))
         outer = [axis for axis in self.axes if axis is not inner]
-        heavy = self.trip_cost(inner, lanes) > _HEAVY
+        heavy = self.iteration_cost(inner, lanes) > _HEAVY
         reductions = [s for s in self.stores if s.mode != "set"]
         if lanes == native > 1 and not heavy and 0 < len(reductions) <= 3:
             widest = lanes * (_ACCUMULATORS if len(reductions) == 1 else 2)

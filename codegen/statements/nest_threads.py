@@ -7,7 +7,7 @@ collects in one partial result per piece, and those are combined in order, so ev
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from codegen import cost
@@ -23,17 +23,29 @@ _PIECES = 16
 _GRAIN = 64
 
 
-def emit_shared(nest: ir.Nest, scope: Scope, in_loop: bool) -> None:
+@dataclass(frozen=True)
+class Tuning:
+    """How the statements around a nest want it emitted."""
+
+    #: How many loops are around it.
+    loops: int = 0
+    #: The least work to share among threads.
+    thread_work: int = cost.THREAD_WORK
+    #: The most points to write as scalar code.
+    most_scalars: int = ir.TINY
+
+
+def emit_shared(nest: ir.Nest, scope: Scope, tuning: Tuning) -> None:
     """Emit a nest, on threads if it may be large and can be cut safely."""
+    e = scope.e
     # Inside a loop, a nest of unknown size is usually a short one that cannot afford a call.
-    unknown = cost.GUESS if in_loop else 1 << 20
-    total = cost.estimate([nest], lambda n: n if isinstance(n, int) else unknown)
-    if total >= scope.e.thread_work and not scope.e.in_task and 0 not in nest.extents:
+    total = cost.estimate([nest], e.target, cost.assumed_inner if tuning.loops else cost.unbounded)
+    if total >= tuning.thread_work and not e.in_task and 0 not in nest.extents:
         cutter = _Cutter(nest, scope)
         for axis in cutter.candidates():
             if cutter.is_safe(axis):
-                return cutter.emit(axis)
-    emit_nest(nest, scope)
+                return cutter.emit(axis, tuning.thread_work)
+    emit_nest(nest, scope, tuning.most_scalars)
 
 
 class _Cutter:
@@ -104,10 +116,10 @@ class _Cutter:
         self.scope[var] = value.address if isinstance(value, Pointer) else value
         return var
 
-    def emit(self, axis: int) -> None:
+    def emit(self, axis: int, thread_work: int) -> None:
         e, nest, extent, grain = self.e, self.nest, self.extents[axis], self.grain(axis)
-        total = cost.estimate([nest], self.scope.size)
-        wanted = e.select(total < e.thread_work, 1, _PIECES)
+        total = cost.estimate([nest], e.target, self.scope.size)
+        wanted = e.select(total < thread_work, 1, _PIECES)
         length = e.maximum(ceil_divide(ceil_divide(extent, wanted), grain), 1) * grain
         count = ceil_divide(extent, length)
         partials = {
@@ -140,7 +152,7 @@ class _Cutter:
             emit_nest(ir.Nest(tuple(indices), tuple(extents), body), self.scope)
 
         with e.when(math.prod(self.extents) > 0):
-            e.parallel(count, total, piece)
+            e.parallel(count, total, piece, thread_work)
             for partial in partials.values():
                 partial.combine()
 

@@ -36,9 +36,9 @@ class Scope:
         value = self.bound[atom]
         return value if isinstance(value, int) else value.cast(I64)
 
-    def size_or(self, unknown: int) -> Callable[[ir.Size], Size]:
-        """Like `size`, but giving `unknown` for variables that are not defined yet."""
-        return lambda n: self.size(n) if n in self.bound or not isinstance(n, ir.Var) else unknown
+    def size_or(self, assume: Callable[[ir.Size], int]) -> Callable[[ir.Size], Size]:
+        """Like `size`, but with an assumption for variables that are not defined yet."""
+        return lambda n: self.size(n) if n in self.bound else assume(n)
 
     def pointer(self, var: ir.Var, dtype: np.dtype) -> Pointer:
         return self.value(var).to(dtype)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from codegen import compile_program
+from codegen import compile_program, verify
 from codegen import loopir as ir
 
 BOOL, I64, F32, F64 = map(np.dtype, ("?", "i8", "f4", "f8"))
@@ -88,6 +88,7 @@ class Builder:
 
     def compile(self, host=None):
         """A function of the arguments, which by default are the examples."""
+        verify(self.program)
         kernel = self.kernel = compile_program(self.program)
         return lambda *args: kernel.entry((kernel.state, host, *(args or self.args)))
 

@@ -1,6 +1,6 @@
 """Convolution and its transpose, in any number of dimensions, with bias and rectifier.
 
-Each copies rows to strips (see `conv_plan`) as it comes to need them, multiplies strips by packed
+Each copies rows to strips (see `plan`) as it comes to need them, multiplies strips by packed
 weights in register tiles, and copies the sums out. Only the copying knows of strides, padding and
 layout. The transpose keeps a sum for each tap of the last axis, and folds them as it copies.
 """

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen.cost import assumed_inner
 from codegen.kernels.conv.rows import SHUFFLED_STRIDE, Axis
 from codegen.llvm.builder import ceil_divide
 from codegen.llvm.registers import Size
@@ -24,10 +25,6 @@ from codegen.llvm.target import Target
 PIECES = 8
 #: The bytes that stay in the first and second levels of cache.
 _NEAR, _FAR = 28 * 1024, 384 * 1024
-
-
-def guess(size: Size) -> int:
-    return size if isinstance(size, int) else 60
 
 
 @dataclass(frozen=True)
@@ -132,12 +129,12 @@ def _layouts(p: Problem, axis: Axis, channels: int, length: Size, most: int) -> 
     shapes = [(1, v * p.lanes) for v in (4, 6, 8, 12, 24, most)]
     if isinstance(length, int):
         shapes = [shape for shape in shapes if shape[1] < length]
-        fitting = min(max(guess(p.batch), 1), most * p.lanes // length)
+        fitting = min(max(assumed_inner(p.batch), 1), most * p.lanes // length)
         counts = {*range(1, 9), 12, 16, 24, 32, 64, fitting}
         shapes += [(images, length) for images in sorted(counts) if 0 < images <= fitting]
-    elif p.leading[-1].image != 1 and guess(p.batch) > 2:
+    elif p.leading[-1].image != 1 and assumed_inner(p.batch) > 2:
         # Unlike a signal, an image of unknown width may well be narrow.
-        shapes = [(images, p.lanes) for images in range(2, min(guess(p.batch), 8) + 1)]
+        shapes = [(images, p.lanes) for images in range(2, min(assumed_inner(p.batch), 8) + 1)]
     for images, columns in shapes:
         for copies in sorted({min(axis.taps, axis.period), axis.taps}):
             yield Strips(axis, p.lanes, channels, images, columns, copies)
@@ -149,8 +146,8 @@ def _slowdown(p: Problem, elements: int) -> float:
 
 
 def _blocks(p: Problem, strips: Strips, columns: int, length: Size) -> int:
-    count = ceil_divide(max(guess(p.batch), 1), strips.images) * p.groups
-    return count * ceil_divide(guess(length), columns)
+    count = ceil_divide(max(assumed_inner(p.batch), 1), strips.images) * p.groups
+    return count * ceil_divide(assumed_inner(length), columns)
 
 
 def _even(count: int, most: int) -> int:
@@ -172,13 +169,13 @@ def plan_products(p: Problem, transposed: bool) -> Plan:
     """For the convolution or its transpose, which take outer products of weights and strips."""
     last, down = p.last, p.leading[-1]
     if transposed:
-        results, length, height = p.channels * last.taps, last.periods, guess(down.image)
+        results, length, height = p.channels * last.taps, last.periods, assumed_inner(down.image)
         width = last.output if isinstance(length, int) else length
         layouts = _layouts(p, Axis(last.output, last.output), p.filters, width, 32)
         terms, kept = p.filters, math.prod(axis.overlap for axis in p.leading)
         taps, fresh = p.leading_taps / math.prod(a.stride for a in p.leading), 1 / down.stride
     else:
-        results, length, height = p.filters, last.output, guess(down.output)
+        results, length, height = p.filters, last.output, assumed_inner(down.output)
         layouts = _layouts(p, last, p.channels, length, 32)
         terms, kept, taps = (
             p.channels * last.taps,
@@ -214,7 +211,7 @@ def plan_products(p: Problem, transposed: bool) -> Plan:
 def plan_dots(p: Problem) -> Plan:
     """For the weight's gradient, which takes dot products of strips over a band of rows."""
     last, down, terms = p.last, p.leading[-1], p.channels * p.last.taps
-    height, options = guess(down.output), []
+    height, options = assumed_inner(down.output), []
     fresh = p.leading_taps / down.taps * min(down.stride, down.taps)
     tiles = []
     for most in range(1, 9):

@@ -1,4 +1,4 @@
-"""The gradient of a convolution for its weight: dot products of strips (see `conv_plan`)."""
+"""The gradient of a convolution for its weight: dot products of strips (see `plan`)."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from codegen.cost import THREAD_WORK
 from codegen.kernels.conv import rows
 from codegen.kernels.conv.plan import PIECES, Plan, Problem, output_strips, plan_dots
 from codegen.kernels.conv.strips import Convolution, Pairs, RowCache, fill_strips, scratch_array
 from codegen.llvm.builder import ceil_divide
 from codegen.llvm.registers import Array, Pointer, Value
-from codegen.runtime.frame import THREAD_WORK, Runtime
+from codegen.runtime.frame import Runtime
 
 
 def _filter_blocks(p: Problem) -> int:
@@ -93,6 +94,7 @@ def convolve_weights(
     pieces = _pieces(p, bands)
     shape = (pieces, p.groups, p.leading_taps, *tiles, tile_size)
     partials, lined_up = scratch_array(e, p.dtype, *shape), output_strips(p, strips)
+    band_work = e.share(p.work, bands * p.groups)
 
     def one_piece(number: Any) -> None:
         piece, group = rows.unravel(e.opaque(number), shape[:2])
@@ -105,6 +107,7 @@ def convolve_weights(
             e.fill(results.pointer.address, plan.band * results.strides[0] * p.dtype.itemsize)
         begin = piece * bands // pieces
         with e.loop((piece + 1) * bands // pieces, begin) as band:
+            e.burn(band_work)
             chunk, across, *depth, top = rows.unravel(e.opaque(band), counts)
             left, top = across * strips.columns, top * plan.band
             image, output = (c.block(x, chunk * strips.images, group) for x in (c.image, c.output))

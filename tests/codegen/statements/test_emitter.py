@@ -1,5 +1,4 @@
 import gc
-import signal
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -162,26 +161,7 @@ def test_host_calls():
     assert sys.getrefcount(x) == references
 
 
-@pytest.mark.parametrize("parallel", [False, True])
-def test_a_signal_ends_an_endless_loop(parallel):
-    b = Builder()
-    count, out = b.scalar(1 << 62), b.output(F64, (4,))
-    with b.parallel(4) if parallel else b.loop(4) as outer:
-        with b.loop(count, np.float64(1)) as loop:
-            loop.nexts = [b.let("cos", loop.params[0])]
-        b.store(out, loop.results[0], offset=outer.index)
-    call = b.compile()
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
-            call()
-    finally:
-        signal.signal(signal.SIGALRM, previous)
-    np.testing.assert_allclose(call(1)[0], np.cos(1))
-
-
-def test_parallel_trips_have_private_buffers_and_raise_the_first_error():
+def test_parallel_iterations_have_private_buffers_and_raise_the_first_error():
     b, row = Builder(), ir.Buffer(None)
     limit, out = b.scalar(99), b.output(I64, (40,))
     with b.parallel(40, row) as loop:

@@ -1,0 +1,44 @@
+"""The environment variables of the back end. Those of the front end are in `ad.config`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+#: Numba's variables that change the machine code, and so belong in its cache key.
+_NUMBA_SETTINGS = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX", "NUMBA_OPT")
+
+
+def cache_folder() -> Path:
+    """`AD_CACHE_DIR`: where machine code is kept between processes."""
+    if chosen := os.environ.get("AD_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("jitgrad")
+
+
+def has_canaries() -> bool:
+    """`AD_CANARIES`: whether kernels check for writes just outside their buffers."""
+    return os.environ.get("AD_CANARIES", "0") not in ("", "0")
+
+
+def thread_limit() -> int | None:
+    """`AD_NUM_THREADS`, or else `OMP_NUM_THREADS`, by which Dask and joblib share out the cores."""
+    if limit := os.environ.get("AD_NUM_THREADS"):
+        if not limit.strip().isdecimal() or int(limit) < 1:
+            raise ValueError(f"AD_NUM_THREADS must be a positive integer, not {limit!r}")
+        return int(limit)
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip().lstrip("0")
+    return int(shared) if shared.isdecimal() else None
+
+
+def numba_settings() -> list[str | None]:
+    return [os.environ.get(name) for name in _NUMBA_SETTINGS]
+
+
+def cpu_features(detected: str) -> str:
+    """The processor's features, less whatever Numba's variables switch off."""
+    if os.environ.get("NUMBA_CPU_NAME") == "generic" or os.environ.get("NUMBA_ENABLE_AVX") == "0":
+        detected = ""
+    return os.environ.get("NUMBA_CPU_FEATURES", detected)
