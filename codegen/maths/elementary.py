@@ -181,6 +181,10 @@ def _sine(name: str, x: Value) -> Value:
     r = _minus_multiple(size, n if name == "sin" else n - 0.5, parts)
     z = r * r
     sine = e.fma(r * z, _approximate(_sine_curve, z, 0, 2.48, 5, 8), r)
+    # At a peak the polynomial can miss 1 or pass it, so that `arccos(cos(0))` would be NaN.
+    gap = e.fma(abs(r), -(0.5**0.5), math.pi / 8**0.5)
+    is_peak = z > (math.pi / 2 - (0.02 if x.dtype == F32 else 1e-4)) ** 2
+    sine = e.select(is_peak, _with_sign(e.fma(-gap, gap, 1), r), sine)
     top = 8 * x.dtype.itemsize - 1
     flip = bits << top
     if name == "sin":
@@ -353,7 +357,7 @@ def _power(x: Value, y: Value) -> Value:
     # Zeros and negative bases are common enough in real data to stay on the fast path.
     vanishes = x.eq(0) & (y > 0)
     whole, half = e.intrinsic("trunc", y).eq(y), y * 0.5
-    result = e.select(vanishes, 0, result)
+    result = e.select(vanishes, 0, e.select(y.eq(1), size, e.select(y.eq(2), x * x, result)))
     result = e.select(whole & e.intrinsic("trunc", half).ne(half), _with_sign(result, x), result)
     normal = (size >= limits.tiny) & (size <= limits.max) & (whole | (x > 0))
     return _unless(~((normal | vanishes) & (abs(y) < 1e30)), result, "power", x, y)

@@ -13,7 +13,7 @@ from codegen import compile_program, verify
 from codegen import loopir as ir
 
 BOOL, I64, F32, F64 = map(np.dtype, ("?", "i8", "f4", "f8"))
-_TESTS = ("less", "less_equal", "equal", "not_equal")
+TESTS = ("less", "less_equal", "equal", "not_equal")
 
 
 class Builder:
@@ -51,7 +51,7 @@ class Builder:
         self.program.results.append(ir.ScalarPort(atom, python))
 
     def let(self, operation, *args, dtype=None):
-        dtype = dtype or (BOOL if operation in _TESTS else getattr(args[-1], "dtype", I64))
+        dtype = dtype or (BOOL if operation in TESTS else getattr(args[-1], "dtype", I64))
         return self.add(ir.Let(ir.Var(dtype), operation, args))
 
     def load(self, dtype, pointer, strides=(), offset=0, mask=None):
@@ -101,7 +101,7 @@ def elementwise(operations, *arrays, dtype=None):
     b = Builder()
     pointers, n = [b.array(x) for x in arrays], len(arrays[0])
     for operation in operations:
-        kind = dtype or (BOOL if operation in _TESTS else arrays[-1].dtype)
+        kind = dtype or (BOOL if operation in TESTS else arrays[-1].dtype)
         out = b.output(kind, (n,))
         with b.nest(n):
             args = [b.load(x.dtype, p, (1,)) for x, p in zip(arrays, pointers)]

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from helpers.loop_builder import BOOL, F32, F64, Builder, elementwise
+from helpers.loop_builder import BOOL, F32, F64, TESTS, Builder, elementwise
 from scipy import special
 
 from codegen.loopir import OPERATIONS
 from codegen.maths import elementary
 
+CODES = "? i1 u1 i2 u2 i4 u4 i8 u8 f4 f8".split()
 SPECIAL = [0, 0.5, 1, 2, 3, 2.5, 88.7, 89, 103, 709.7, 710, 745, 1e30, np.inf, np.nan]
 
 
@@ -44,14 +45,17 @@ def samples(dtype, rng, n=20_000):
     return np.concatenate([edge_cases(dtype), whole_range, *scaled, near_roots]).astype(dtype)
 
 
-def serially(name, *arrays):
-    """One element at a time, as in a recurrence."""
-    b, dtype = Builder(), arrays[0].dtype
-    pointers, out = [b.array(x) for x in arrays], b.output(dtype, arrays[0].shape)
-    with b.loop(len(arrays[0])) as loop:
-        args = [b.load(dtype, pointer, offset=loop.index) for pointer in pointers]
-        b.store(out, b.let(name, *args), offset=loop.index)
-    return b.run()[0]
+def serially(names, *arrays, dtype=None):
+    """Like `elementwise`, but one element at a time, as in a recurrence."""
+    b, n = Builder(), len(arrays[0])
+    pointers = [b.array(x) for x in arrays]
+    kinds = [dtype or (BOOL if name in TESTS else arrays[-1].dtype) for name in names]
+    outputs = [b.output(kind, (n,)) for kind in kinds]
+    with b.loop(n) as loop:
+        args = [b.load(x.dtype, p, offset=loop.index) for x, p in zip(arrays, pointers)]
+        for name, kind, out in zip(names, kinds, outputs):
+            b.store(out, b.let(name, *args, dtype=kind), offset=loop.index)
+    return b.run()
 
 
 @pytest.mark.parametrize("dtype", [F32, F64])
@@ -74,15 +78,16 @@ def test_accuracy(name, dtype):
         exact = np.where(wide[0] < 0, small, 1) / (1 + small)
     else:
         exact = reference(name)(*wide)
-    for actual in (elementwise([name], *args)[0], serially(name, *args)):
+    for actual in (elementwise([name], *args)[0], serially([name], *args)[0]):
         assert_within(4, actual, exact)
         np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
 
 
-@pytest.mark.parametrize("code", ["?", "i1", "u1", "i4", "i8", "u8", "f4", "f8"])
+@pytest.mark.parametrize("code", CODES)
 @pytest.mark.parametrize("arity", [1, 2])
+@pytest.mark.parametrize("run", [elementwise, serially])
 @np.errstate(all="ignore")
-def test_every_operation_means_what_numpy_means(code, arity):
+def test_every_operation_means_what_numpy_means(code, arity, run):
     dtype = np.dtype(code)
     edges = np.array(edge_cases(dtype), dtype)
     args = [grid.ravel() for grid in np.meshgrid(edges, edges)][:arity]
@@ -93,16 +98,83 @@ def test_every_operation_means_what_numpy_means(code, arity):
         if any(types.startswith(dtype.char * arity + "->") for types in ufunc.types):
             if (name, dtype) not in (("negative", BOOL), ("subtract", BOOL)):
                 expected[name] = reference(name)(*args)
-    for (name, wanted), actual in zip(expected.items(), elementwise(expected, *args)):
-        if wanted.dtype.kind != "f":
-            np.testing.assert_array_equal(actual, wanted, name)
+    for (name, wanted), actual in zip(expected.items(), run(expected, *args)):
+        if name in ("erfc", "gammaln"):
+            # SciPy overflows at subnormals, and the C library gives +inf at -inf.
+            usable, limits = (
+                (abs(args[0]) >= np.finfo(dtype).tiny) & (args[0] != -np.inf),
+                np.finfo(dtype),
+            )
+            np.testing.assert_allclose(
+                actual[usable], wanted[usable], 16 * limits.eps, limits.tiny, err_msg=name
+            )
             continue
-        # SciPy and the C library disagree on the sign at gammaln's poles, and flush differently.
-        usable = np.isfinite(wanted) if name == "gammaln" else ...
-        limits = np.finfo(dtype)
-        np.testing.assert_allclose(
-            actual[usable], wanted[usable], 16 * limits.eps, limits.tiny, err_msg=name
-        )
+        np.testing.assert_array_equal(actual, wanted, name)
+        # Which of two zeros is the larger depends on the processor in NumPy too.
+        if wanted.dtype.kind == "f" and name not in ("minimum", "maximum"):
+            zeros = wanted == 0
+            np.testing.assert_array_equal(
+                np.signbit(actual[zeros]), np.signbit(wanted[zeros]), name
+            )
+
+
+def grid(*axes):
+    return [x.ravel() for x in np.meshgrid(*axes)]
+
+
+NEAR = np.concatenate([[0], np.geomspace(1e-17, 1e-3, 500), -np.geomspace(1e-17, 1e-3, 500)])
+PEAKS = np.add(*grid(np.arange(-9, 10) * np.pi / 2, NEAR))
+WHOLE = np.arange(1.0, 200)
+#: Arguments at which a result that is one ulp out would make a NaN or take another branch.
+EXACT = {
+    "exp": [[0]],
+    "expit": [[0, 50, 800]],
+    "log": [[1]],
+    "sin": [np.arange(-9, 10, 2) * np.pi / 2],
+    "cos": [np.arange(-9, 10) * np.pi],
+    "cosh": [[0]],
+    "tanh": [[-30, 30]],
+    "erf": [[-7, 7]],
+    "arcsin": [[-1, 1]],
+    "arccos": [[-1, 0, 1]],
+    "arctan": [[-np.inf, -1, 1, np.inf]],
+    "arctan2": grid([-2, 0, 2], [-2, 0, 2]),
+    "arccosh": [[1]],
+    "cbrt": [WHOLE**3],
+    "hypot": [[*3 * WHOLE, *WHOLE / 7], [*4 * WHOLE, *0 * WHOLE]],
+    "power": np.hstack(
+        [
+            grid(np.arange(-10, 11), np.arange(8)),
+            grid([2, 0.5], np.arange(-120, 120)),
+            grid(WHOLE**2, [0.5, 1]),
+            grid(WHOLE / 7, [0, 1]),
+            grid([1], WHOLE / 7),
+        ]
+    ),
+}
+RANGES = {
+    "sin": (PEAKS, -1, 1),
+    "cos": (PEAKS, -1, 1),
+    "cosh": (NEAR, 1, np.inf),
+    "exp": (-abs(NEAR), 0, 1),
+    "tanh": (np.linspace(-25, 25, 9999), -1, 1),
+    "erf": (np.linspace(-7, 7, 9999), -1, 1),
+    "expit": (np.linspace(-50, 50, 9999), 0, 1),
+}
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize("run", [elementwise, serially])
+def test_exact_values_and_ranges(name, dtype, run):
+    args = [np.resize(np.array(x, dtype), 4000) for x in EXACT[name]]
+    wanted = reference(name)(*(x.astype(F64) for x in args)).astype(dtype)
+    np.testing.assert_array_equal(run([name], *args)[0], wanted)
+    if name in RANGES:
+        x, low, high = RANGES[name]
+        for part in np.resize(x.astype(dtype), (5, 4000)):
+            found = run([name], part)[0]
+            assert low <= found.min() and found.max() <= high
 
 
 def test_integer_power():
@@ -110,8 +182,23 @@ def test_integer_power():
     np.testing.assert_array_equal(elementwise(["power"], x, y)[0], x**y)
 
 
-@pytest.mark.parametrize("source", ["?", "i1", "u4", "i8", "f4", "f8"])
+@pytest.mark.parametrize("source", CODES)
+@np.errstate(all="ignore")
 def test_casts(source):
-    x = np.linspace(-100 * (source[0] in "if"), 100, 37).astype(source)
-    for target in map(np.dtype, ["?", "i2", "i8", "f4", "f8"]):
-        np.testing.assert_array_equal(elementwise(["cast"], x, dtype=target)[0], x.astype(target))
+    x = np.array([*edge_cases(np.dtype(source))], source)
+    x = np.append(x, np.linspace(-100 * (source[0] in "if"), 100, 37).astype(source))
+    b = Builder()
+    pointer = b.array(x)
+    for target in map(np.dtype, CODES):
+        vector, scalar = (b.output(target, x.shape) for _ in range(2))
+        with b.nest(len(x)):
+            b.store(vector, b.let("cast", b.load(x.dtype, pointer, (1,)), dtype=target), (1,))
+        with b.loop(len(x)) as loop:
+            value = b.let("cast", b.load(x.dtype, pointer, offset=loop.index), dtype=target)
+            b.store(scalar, value, offset=loop.index)
+    for found in b.run():
+        # NumPy leaves the cast of a float that is out of range to the processor.
+        defined = ...
+        if x.dtype.kind == "f" and found.dtype.kind in "iu":
+            defined = (x >= np.iinfo(found.dtype).min) & (x < np.iinfo(found.dtype).max)
+        np.testing.assert_array_equal(found[defined], x.astype(found.dtype)[defined])
