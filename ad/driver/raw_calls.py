@@ -94,7 +94,8 @@ class Export:
             given = outside.parameter("", np.empty(0), Type(tree.dtype, tree.shape))
             if not tree.shape:
                 return Scalar(given.value, weak=tree.dtype in PYTHON_TYPES)
-            given.box = Box(given.value, tree.writeable)
+            # Numba's arrays of any layout but C come as read-only ones.
+            given.box = Box(given.value, tree.writeable, None if tree.writeable else ())
             return Array(given.box)
 
         def described(x: Any) -> Any:

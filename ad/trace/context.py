@@ -43,6 +43,8 @@ class RetraceHints:
         self.unpacked: set[str] = set()  # Outside lists whose items must stay apart.
         self.speculative_packing = True  # Ragged lists may be packed, and dicts hashed.
         self.hashed: set[Any] = set()  # Where dicts and sets with traced keys are made.
+        self.layouts: set[Any] = set()  # Places where C order was a wrong guess.
+        self.overlapping: set[str] = set()  # Outside arrays that are taken as views of their base.
         self.integers: set[Any] = set()  # Ints under `grad` that must stay ints.
 
 
@@ -76,6 +78,7 @@ class Context:
         self.lengths: set[Any] = set()  # Ints that are the length of an array on every path.
         self.calls = 0
         self.memos: dict[Any, dict] = {}  # What `functools.cache` has kept in this trace.
+        self.layout_guesses: list[Any] = []
         self.catchers: list[Any] = []
         self.has_packed_speculatively = False
         self.origins: dict[int, Any] = {}  # Where each dict and set was made, by its id.

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from ad.trace.guards.outputs import Exporter, Traced
 from ad.trace.guards.outside import Outside
 from ad.trace.values.deferred import defer
 from ad.trace.values.functions import Transformed
+from ad.trace.values.layout import check_guesses
 
 # One function is compiled at a time: tracing changes the recursion limit and fills shared tables.
 # A fork waits its turn too, or the child would inherit that work half done, with its locks held.
@@ -61,6 +63,7 @@ def trace(
             except Exception as error:
                 context.settle()
                 context.outside.unpack()
+                check_guesses(Counter())
                 if context.has_packed_speculatively:
                     hints = RetraceHints()
                     hints.speculative_packing = False
@@ -90,6 +93,7 @@ def _attempt(context: Context, function: Any, transform: Any, args: Any, kwargs:
         if not defer(error.args)[0] and not any(op.has_effect for op in context.block.ops):
             raise
         emit_raise(located(error, state.line))
+        check_guesses(Counter())
         context.settle()
         return Exporter(outside).traced(["return None"])  # A call that raises hands nothing back.
     context.settle()

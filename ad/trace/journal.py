@@ -98,6 +98,7 @@ class Journal:
         self.peers, self.owners, self.members = (defaultdict[int, dict](dict) for _ in range(3))
         self.repeats: set[int] = set()  # Packed lists that may hold an object more than once.
         self.writes = 0  # How many writes went to objects that may have aliases.
+        self.written: set[int] = set()  # Every object that some path writes.
         self.before_write: dict[int, Callable[[], None]] = {}
         self.retries: dict[int, Callable[[], Any] | None] = {}
 
@@ -132,6 +133,7 @@ class Journal:
         if id(holder) in self.before_write:
             self.before_write[id(holder)]()
         self.restate(holder, key, value)
+        self.written.add(id(holder))
         self.writes += id(holder) in self.peers
         for others, at in ((self.peers, key), (self.owners, WHOLE)):
             for other in others.get(id(holder), {}).values():

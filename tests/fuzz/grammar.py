@@ -237,7 +237,7 @@ class _Writer:
         if depth < 3 and self.chance(0.45 - 0.16 * depth):
             return self.compound(depth, in_loop)
         if depth and self.chance(0.15):
-            exits = ["return {s}, ({v} * 1, {i})"] + in_loop * ["break", "continue"] * 2
+            exits = ["return 0.0 + {s}, ({v} * 1, {i})"] + in_loop * ["break", "continue"] * 2
             return [self.fill("if {b}:"), "    " + self.fill(self.random.choice(exits), 1)]
         if self.is_affine("statement"):
             return [self.fill(self.choose(_AFFINE["statement"]), 1)]

@@ -99,7 +99,8 @@ class Variables:
             current().outside.floated[value] = key
         if not isinstance(x, Array):
             return wrap(value, is_weak(x))
-        copy = Array(Box(value, x.writeable))
+        copy = Array(Box(value, x.writeable, origin=(x,)))
+        copy.box.original = x if kind == "f" else None
         for other in (x.box, *current_journal().peers[id(x.box)].values()):
             current_journal().pair(copy.box, other)
         self._arrays.append((x, copy, (x.box.value, value)))

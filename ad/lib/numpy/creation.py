@@ -9,6 +9,7 @@ import numpy as np
 from ad.ir import FLOAT, INT, Value, as_size, as_value, constant
 from ad.ir.builder import FOLD_LIMIT
 from ad.lib.convert import broadcast, fresh, to_array, to_dtype, to_shape, to_size, to_value
+from ad.lib.numpy.shapes import in_order, to_order
 from ad.ops import indexing
 from ad.ops.effects import require
 from ad.ops.elementwise import cast, ceil, equal, maximum, not_equal, select
@@ -30,23 +31,26 @@ def array(
     ndmin: int = 0,
 ) -> Any:
     is_ready = isinstance(object, Array) and (dtype is None or np.dtype(dtype) == object.dtype)
-    if copy is False and not is_ready:
+    if is_ready and not copy:
+        made = in_order(object, to_order(order, "K").replace("A", "K"))
+    else:
+        made = fresh(to_value(object, dtype))
+    if copy is False and made is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
-    made = object if is_ready and not copy else fresh(to_value(object, dtype))
     missing = static(ndmin) - len(made.sizes)
     return made.reshaped((1,) * missing + made.sizes) if missing > 0 else made
 
 
 @implements("numpy.asarray", "numpy.asanyarray")
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
-    return np.array(a, dtype, copy=copy)
+    return np.array(a, dtype, copy=copy, order=order)
 
 
 @implements("numpy.asarray_chkfinite")
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     if not np.all(np.isfinite(a)):
         raise ValueError("array must not contain infs or NaNs")
-    return np.asarray(a, dtype)
+    return np.asarray(a, dtype, order)
 
 
 @implements("numpy.copy", "ndarray.copy")
@@ -62,7 +66,8 @@ def astype(
 ) -> Any:
     np.empty(0, x.dtype).astype(dtype, casting=casting)
     if isinstance(x, Array):
-        return array(x, dtype, copy=copy or None)
+        x = in_order(x, order) if order == "A" else x  # Unlike `array`, it wants that contiguous.
+        return array(x, dtype, copy=copy or None, order=order)
     return wrap(to_value(x, dtype))
 
 

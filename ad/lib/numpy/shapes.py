@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
+import contextlib
+import functools
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ad.errors import TraceError
 from ad.ir import Shape, Size, Value, as_size, as_value
@@ -25,9 +24,9 @@ from ad.ops import indexing
 from ad.ops.effects import Failure, check
 from ad.ops.elementwise import equal, maximum, minimum
 from ad.ops.window import Window, elements, is_static
-from ad.trace.context import current
 from ad.trace.control.iteration import items_of
 from ad.trace.registry import implements, intrinsic
+from ad.trace.values.layout import layout, memory_order, view_or_copy
 from ad.trace.values.specialise import as_extent, static
 from ad.trace.values.tracers import Array, force, is_number, wrap_size
 
@@ -39,37 +38,36 @@ def several(x: Any) -> list[Any]:
     return [x] if is_number(x) or (isinstance(x, Array) and not x.sizes) else list(items_of(x))
 
 
+def _is_fortran(a: Array, order: Any) -> bool:
+    """Whether `order` means that the first index changes fastest."""
+    order = to_order(order, "C")
+    return order == "F" or (order == "A" and len(a.sizes) > 1 and layout(a).flags.fnc)
+
+
 @intrinsic
-def layout(a: Array) -> np.ndarray:
-    """An array without memory, with the strides of `a` if its base is in C order."""
-    guesses: dict[Size, int] = defaultdict(lambda: 101 + len(guesses))
-
-    def strided(shape: Shape, steps: Any = None, unit: int = 1) -> np.ndarray:
-        sizes = [n if isinstance(n, int) else guesses[n] for n in shape]
-        dense = [unit * math.prod(sizes[k + 1 :]) for k in range(len(sizes))]
-        return as_strided(np.zeros(1, "u1"), sizes, dense if steps is None else steps)
-
-    model = strided(force(a.box.value).shape)
-    for step in a.path:
-        if isinstance(step, Window):
-            steps = np.reshape(np.array(step.steps, int), (model.ndim, len(step.shape)))
-            model = strided(step.shape, np.array(model.strides, int) @ steps)
-            continue
-        try:
-            model = model.reshape(strided(step).shape, copy=False)
-        except ValueError:  # Only the guesses at its sizes disagree, unless this is `.flat`.
-            model = strided(step, unit=1 if model.flags.c_contiguous else 2)
-    return model
+def to_order(order: Any, default: str) -> str:
+    order = default if order is None else static(order, "An order").upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return order
 
 
-def _reshapes_in_place(a: Array, shape: Shape) -> bool:
-    if not a.path or indexing.regrouping(a.sizes, shape):
-        return True
-    try:
-        layout(a).reshape(shape if is_static((*shape, *a.sizes)) else -1, copy=False)  # type: ignore[arg-type]
-    except ValueError:
-        return False
-    return True
+@intrinsic
+def in_order(a: Array, order: str) -> Array:
+    """`a` if it is contiguous in that order, which "K" always is, and otherwise a copy."""
+    if order == "K" or not a.sizes:
+        return a
+    flag = {"C": "c_contiguous", "F": "f_contiguous", "A": "forc"}[order]
+    return view_or_copy(a, lambda model: getattr(model.flags, flag), is_fortran=order == "F")
+
+
+def _has_view(old: Shape, new: Shape, model: np.ndarray) -> bool | None:
+    numbers = dict(zip(old, model.shape))
+    for shape in ([n if isinstance(n, int) else numbers.get(n, -1) for n in new], -1):
+        with contextlib.suppress(ValueError):
+            model.reshape(shape, copy=False)
+            return True
+    return False if len(new) == 1 or is_static((*old, *new)) else None
 
 
 def _cannot_reshape(size: int, wanted: int) -> ValueError:
@@ -115,13 +113,18 @@ def _resolved(old: Shape, wanted: Any) -> tuple[Shape, Value | None]:
 @intrinsic
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     a = to_array(a)
-    if order == "F":
+    if to_order(order, "C") == "K":
+        raise ValueError("order 'K' is not permitted for reshaping")
+    if _is_fortran(a, order):
         return transpose(reshape(transpose(a), tuple(several(shape)[::-1]), copy=copy))
     new, zero = _resolved(a.sizes, shape)
-    if copy or not _reshapes_in_place(a, new):
-        if copy is False:
-            raise ValueError("Unable to avoid creating a copy while reshaping.")
+    has_view = functools.partial(_has_view, a.sizes, new)
+    if copy:
         a = fresh(a.value)
+    elif len(a.sizes) > 1 and not indexing.regrouping(a.sizes, new):
+        if copy is False and not has_view(layout(a)):
+            raise ValueError("Unable to avoid creating a copy while reshaping.")
+        a = view_or_copy(a, has_view)
     if zero is not None:
         a = a.reshaped((elements(a.sizes),)).view(Window.along([0], [elements(new)], [zero]))
     return a.reshaped(new)
@@ -137,21 +140,23 @@ def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> A
 def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
     a = to_array(a)
     a = a if a.sizes else a.reshaped((1,))
-    if (dtype is None or np.dtype(dtype) == a.dtype) and layout(a).flags.c_contiguous:
-        return a
-    return a.astype(a.dtype if dtype is None else dtype)
+    return in_order(a, "C") if dtype is None or np.dtype(dtype) == a.dtype else a.astype(dtype)
 
 
 @implements("numpy.asfortranarray")
 def asfortranarray(a: Any, dtype: Any = None) -> Any:
-    return np.ascontiguousarray(np.transpose(a), dtype).T
+    return np.asarray(np.atleast_1d(a), dtype, "F")
 
 
 @implements("numpy.ravel", "ndarray.ravel")
-def ravel(a: Any, order: str = "C") -> Any:
-    if order not in ("C", "F") and np.ndim(a) > 1:
-        raise TraceError("The order of an array in memory is not known.", 'Use "C" or "F".')
-    return np.ascontiguousarray(np.transpose(a) if order == "F" else a).reshape(-1)
+@intrinsic
+def ravel(a: Any, order: Any = "C") -> Any:
+    a = to_array(a)
+    if to_order(order, "C") == "K" and len(a.sizes) > 1:
+        a = transpose(a, memory_order(layout(a)))
+    elif _is_fortran(a, order):
+        a = transpose(a)
+    return in_order(a, "C").reshaped((elements(a.sizes),))
 
 
 @implements("ndarray.flatten")
@@ -353,16 +358,12 @@ def sliding_window_view(
 @implements("ndarray@strides")
 @intrinsic
 def strides(a: Any) -> tuple[int, ...]:
-    a = to_array(a)
-    if not is_static((*force(a.box.value).shape, *a.sizes)):
-        static(tuple(map(wrap_size, (*force(a.box.value).shape, *a.sizes))), "A stride")
-        current().settle()
-    return tuple(step * a.dtype.itemsize for step in layout(a).strides)
+    return tuple(step * a.dtype.itemsize for step in layout(to_array(a), with_sizes=True).strides)
 
 
 def _outside() -> TraceError:
     return TraceError(
-        "`as_strided` needs a contiguous array, and strides that stay on its elements.",
+        "`as_strided` needs strides that go forward, and stay on the elements of its array.",
         "Use `np.lib.stride_tricks.sliding_window_view`.",
     )
 
@@ -372,10 +373,19 @@ def _outside() -> TraceError:
 def restrided(x: Any, shape: Any = None, strides: Any = None, writeable: bool = True) -> Any:
     a = to_array(x)
     sizes = a.sizes if shape is None else to_shape(shape)
-    steps = np.array(static(a.strides if strides is None else strides, "A stride")) / a.itemsize
-    if not layout(a).flags.c_contiguous or any(steps % 1) or any(steps < 0):
+    wanted = np.array(static(a.strides if strides is None else strides, "A stride")) / a.itemsize
+    model = layout(a)
+    if model.transpose(order := memory_order(model)).flags.c_contiguous:
+        a, units = transpose(a, order).reshaped((elements(a.sizes),)), [1]
+    else:
+        a, units = transpose(a, order), [layout(a, with_sizes=True).strides[k] for k in order]
+    starts, steps = [], []
+    for unit, length in zip(units, a.sizes):  # Each stride is some steps along each axis of `a`.
+        moves = np.trunc(wanted / unit).astype(int) if unit else np.zeros(len(wanted), int)
+        wanted = wanted - moves * unit
+        last = sum((as_value(n) - 1) * int(k) for n, k in zip(sizes, moves, strict=True))
+        starts.append(check(0, as_value(last) < length, failure=Failure(_outside)))
+        steps.append(moves.tolist())
+    if wanted.any() or np.any(np.less(steps, 0)):
         raise _outside()
-    moves, total = steps.astype(int).tolist(), elements(a.sizes)
-    last = sum((as_value(n) - 1) * step for n, step in zip(sizes, moves, strict=True))
-    start = check(0, as_value(last) < total, failure=Failure(_outside))
-    return _read_only(a.reshaped((total,)).view(Window.of([start], [moves], sizes)), writeable)
+    return _read_only(a.view(Window.of(starts, steps, sizes)), writeable)

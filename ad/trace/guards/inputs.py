@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from ad.errors import TraceError
 from ad.ir import Type, Value, as_value
 from ad.ir.builder import define, open_axes
-from ad.trace.context import Context
+from ad.ops.window import Window
+from ad.trace.context import Context, Restart
 from ad.trace.guards.records import Guards
+from ad.trace.guards.views import memory_of, offset_in, owner_of
 from ad.trace.values.big_ints import EXACT, BigInt, is_big, low_bits
-from ad.trace.values.tracers import WEAK_DTYPES, Array, Box, Scalar
+from ad.trace.values.layout import Models, UnknownLayout, dense
+from ad.trace.values.tracers import WEAK_DTYPES, Array, Box, Scalar, number_value
 
 
 @dataclasses.dataclass
@@ -57,6 +63,10 @@ class Specialisation:
         return self.example
 
 
+def _facts(x: np.ndarray) -> tuple[Any, ...]:
+    return type(x), x.dtype, x.shape, x.strides, x.flags.writeable
+
+
 class Inputs(Guards):
     """Guards that pass what they fetch to the kernel, which checks its types and shapes."""
 
@@ -68,6 +78,8 @@ class Inputs(Guards):
         #: Differentiated ints, and their keys in `RetraceHints`.
         self.floated: dict[Value, Any] = {}
         self.prologue: list[Any] = []  # The ops that read the sizes of inputs.
+        #: For the base of overlapping inputs: the names of it and of its memory, and its box.
+        self._bases: dict[tuple[int, np.dtype], tuple[str, str, Box]] = {}
 
     def parameter(self, name: str, example: Any, type_: Type) -> Input:
         block = self.context.block
@@ -122,9 +134,73 @@ class Inputs(Guards):
 
     def array(self, x: np.ndarray, name: str) -> Array:
         """The tracer for the array that the guards call `name`."""
-        made = self.array_parameter(x, name)
-        made.box = Box(made.value, x.flags.writeable)
-        self.context.journal.births[id(made.box)] = 0, made.box
-        array = Array(made.box)
+        is_shared = self.paths[name] in self.context.hints.overlapping
+        array = self._view_of_base(x, name) if is_shared else Array(self._box(x, name))
         array.serial = 0
         return array
+
+    def _box(self, x: np.ndarray, name: str) -> Box:
+        made = self.array_parameter(x, name)
+        made.box = Box(made.value, x.flags.writeable)
+        self.follow_layout(made.box, x, name)
+        self.context.journal.births[id(made.box)] = 0, made.box
+        return made.box
+
+    def follow_layout(self, box: Box, x: np.ndarray, name: str) -> None:
+        """Give `box` the strides of `x`, which are only guarded if the trace asks for them."""
+
+        @functools.cache
+        def guarded_order() -> range | None:
+            for flag, step in (("c_contiguous", 1), ("f_contiguous", -1)):
+                if getattr(x.flags, flag):
+                    self.require(f"{name}.flags.{flag}")
+                    return range(x.ndim)[::step]
+            for size in (n for n in box.shape if isinstance(n, Value)):
+                self.specialisations[size].fix(size)
+            self.context.settle()
+            self.require(f"{name}.strides == {x.strides}")
+            return None
+
+        def strides(models: Models, shape: tuple[int, ...]) -> tuple[int, ...]:
+            if (order := guarded_order()) is not None:
+                return dense(shape, order)
+            if any(step % x.itemsize for step in x.strides):
+                raise UnknownLayout
+            return tuple(step // x.itemsize for step in x.strides)
+
+        box.origin = strides
+
+    def _view_of_base(self, x: np.ndarray, name: str) -> Array:
+        """Inputs that overlap are windows on one box, so that each sees the others' writes."""
+        owner, key = self.fetch(f"{self.constant(owner_of)}({{}})", name), id(owner_of(x))
+        if (key, x.dtype) not in self._bases:
+            memory = self.fetch(f"{self.constant(memory_of)}({{}})", name)
+            self._bases[key, x.dtype] = owner, memory, self._box(memory_of(x), memory)
+        first, memory, box = self._bases[key, x.dtype]
+        facts = self.fetch(f"{self.constant(_facts)}({{}})", name)
+        self.require(f"{owner} is {first}")
+        self.require_equal(facts, _facts(x))
+        offset = self.fetch(f"{self.constant(offset_in)}({memory}, {{}})", name)
+        start = number_value(self.number(offset_in(memory_of(x), x), offset))
+        view = Array(box).view(Window.of([start], [[n // x.itemsize for n in x.strides]], x.shape))
+        view.writeable = x.flags.writeable
+        return view
+
+    def share_overlapping(self, written: Input) -> None:
+        """If an input that is written overlaps others, trace again with all as views of a base."""
+        arrays = [given for given in self.inputs if given.box]
+        group = [x for x in arrays if x is written or np.shares_memory(x.example, written.example)]
+        if len(group) == 1:
+            return
+        bases = {memory for _, memory, _ in self._bases.values()}
+        paths = {self.paths[given.name] for given in group if given.name not in bases}
+        with contextlib.suppress(ValueError):
+            for given in group:
+                offset_in(memory_of(given.example), given.example)
+            if paths and len({(id(owner_of(x.example)), x.example.dtype) for x in group}) == 1:
+                self.context.hints.overlapping |= paths
+                raise Restart
+        raise TraceError(
+            "The function changes an array that overlaps an input of another dtype or base.",
+            "Pass a copy, or pass the whole array and take the views inside.",
+        )

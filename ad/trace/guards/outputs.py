@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from types import MethodType
 from typing import Any
@@ -12,15 +12,20 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import Block, Value
+from ad.ir import FALSE, Block, Value, as_value
 from ad.trace.guards.inputs import Input
 from ad.trace.guards.outside import Access, Outside, Shadow
 from ad.trace.guards.records import Guard
+from ad.trace.guards.views import may_overlap, view_source, views_in
 from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, peek, poke
 from ad.trace.values.deferred import Text, assemble, unpack
+from ad.trace.values.layout import check_guesses
 from ad.trace.values.merge_types import Choice, Rows
 from ad.trace.values.objects import Exportable, Opaque, is_holder
-from ad.trace.values.tracers import Array, MaybeAbsent, Scalar, force, python_type
+from ad.trace.values.specialise import resolve
+from ad.trace.values.tracers import Array, Box, MaybeAbsent, Scalar, force, python_type
+
+MAX_VIEWS = 64  # A loop is unrolled to hand back up to this many views as views.
 
 
 @dataclasses.dataclass
@@ -53,20 +58,30 @@ class Exporter:
         self.lines: list[str] = []
         self.has_write_backs = False
         self.names: dict[int, tuple[str, Any]] = {}  # Holding an object keeps its id unique.
+        self.prelude: list[str] = []  # The lines that name the bases of views.
+        #: For each new box that the caller gets: its arrays, and their names, lines and results.
+        self.arrays: dict[Box, list[tuple[Array, str, int, int]]] = defaultdict(list)
+        self.escapes: Counter[Any] = Counter()  # By how many arrays the caller reaches each box.
+        self.packed: list[tuple[Any, Rows, functools.partial]] = []
 
     def finish(self, result: Any) -> Traced:
         outside = self.outside
         returned = self.visit(result)
         effects = [line for shadow in list(outside.shadows) for line in self.write_back(shadow)]
+        self.share_memory()
+        self.escapes.update(given.box for given in outside.inputs)
+        check_guesses(self.escapes)
+        self.protect_packed_views()
         stores, self.has_write_backs = {}, bool(effects)
         for position, given in enumerate(outside.inputs):
             if given.box and given.box.value is not given.value:
-                self.check_alone(given)
+                outside.share_overlapping(given)
                 stores[len(self.block.results)] = position
                 self.output(force(given.box.value))
         if stores or effects:  # These may reach an item of a list, of which we read a copy.
             outside.unpack(only_mutable=True)
-        return self.traced([*self.lines, *effects, f"return {returned}"], stores, result)
+        after = [*self.prelude, *self.lines, *effects, f"return {returned}"]
+        return self.traced(after, stores, result)
 
     def traced(self, after: list[str], stores: Any = (), result: Any = None) -> Traced:
         outside, stores = self.outside, dict(stores)
@@ -76,17 +91,43 @@ class Exporter:
             outside.constants, outside.context.notes, result, self.has_write_backs,
         )  # fmt: skip
 
-    def check_alone(self, written: Input) -> None:
-        for other in self.outside.inputs:
-            if (
-                other is not written
-                and other.box
-                and np.shares_memory(other.example, written.example)
-            ):
-                raise TraceError(
-                    "The function changes an array that overlaps another of its inputs.",
-                    "Pass a copy, or pass the whole array and take the views inside.",
-                )
+    def share_memory(self) -> None:
+        """Where the caller gets overlapping views of a new array, make them views of one result."""
+        for box, arrays in self.arrays.items():
+            if may_overlap([a for a, *_ in arrays]):
+                base = f"b{len(self.python)}"
+                self.prelude.append(f"{base} = {self.array(force(box.value))}")
+                for a, name, line, position in arrays:
+                    self.block.results[position] = FALSE  # Later results keep their numbers.
+                    self.lines[line] = f"{name} = {self.view(base, a)}"
+
+    def protect_packed_views(self) -> None:
+        """A packed list holds copies. If they should be views, unroll its loop or forbid writes."""
+        for owner, rows, unpacker in self.packed:
+            if any(self.escapes[a.box] for a in views_in(rows.element)):
+                length = resolve(as_value(rows.length), softly=True)
+                retry = self.outside.context.journal.retries.get(id(owner))
+                if retry and length is not None and length <= MAX_VIEWS:
+                    retry()
+                unpacker.keywords["writeable"] = False
+
+    def view(self, base: str, a: Array) -> str:
+        return view_source(base, a, lambda n: self.output(n, True), self.outside.constant)
+
+    def array(self, value: Value) -> str:
+        made = self.output(value)
+        return made if value.shape else self.call(np.asarray, made)
+
+    def build_array(self, a: Array, name: str) -> None:
+        self.escapes[a.box] += 1
+        self.escapes[a.box] += a.box.original is not None
+        while a.box.original is not None and not isinstance(a.box.value, Poison):
+            a = Array(a.box.original.box, (*a.box.original.path, *a.path), a)
+        if base := next((x.name for x in self.outside.inputs if x.box is a.box), None):
+            self.lines.append(f"{name} = {self.view(base, a)}")
+        else:
+            self.arrays[a.box].append((a, name, len(self.lines), len(self.python)))
+            self.lines.append(f"{name} = {self.array(a.value)}")
 
     def write_back(self, shadow: Shadow) -> Iterator[str]:
         changes = {}
@@ -114,7 +155,7 @@ class Exporter:
             "setattr" if is_class or not is_holder(shadow.real) else self.outside.constant(poke)
         )
         for key, new in changes.items():
-            value = f"tuple({self.contents(new)})" if key is WHOLE else self.visit(new)
+            value = f"tuple({self.contents(shadow.holder)})" if key is WHOLE else self.visit(new)
             target = self.outside.constant(shadow.owner) if is_class else shadow.name
             yield f"{setter}({target}, {self.outside.constant(key)}, {value})"
 
@@ -126,13 +167,12 @@ class Exporter:
     def call(self, function: Any, *args: str) -> str:
         return f"{self.outside.constant(function)}({', '.join(args)})"
 
-    def contents(self, items: Any) -> str:
-        if isinstance(items := force(items), Rows):
+    def contents(self, owner: Any) -> str:
+        if isinstance(items := force(peek(owner, WHOLE)), Rows):
             if items.has_mutable_items:  # They would come back as copies.
                 self.outside.unpack(only_mutable=True)
-            return self.call(
-                functools.partial(unpack, items.element), *map(self.output, items.read())
-            )
+            self.packed.append((owner, items, unpacker := functools.partial(unpack, items.element)))
+            return self.call(unpacker, *map(self.output, items.read()))
         return f"[{', '.join(map(self.visit, items))}]"
 
     def visit(self, x: Any) -> str:
@@ -176,11 +216,10 @@ class Exporter:
     def build(self, x: Any, name: str) -> None:
         kind = self.outside.constant(type(x))
         if isinstance(x, Array):
-            made = self.output(x.value)
-            self.lines.append(f"{name} = {made if x.sizes else self.call(np.asarray, made)}")
+            self.build_array(x, name)
         elif isinstance(x, SEQUENCES):
             limit = f", {x.maxlen}" if isinstance(x, deque) else ""
-            self.lines.append(f"{name} = {kind}({self.contents(peek(x, WHOLE))}{limit})")
+            self.lines.append(f"{name} = {kind}({self.contents(x)}{limit})")
         else:
             is_dict, journal = isinstance(x, dict), self.outside.context.journal
             self.lines.append(

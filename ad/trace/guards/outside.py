@@ -27,7 +27,7 @@ from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Number, Rows
 from ad.trace.values.objects import empty_like, is_holder, is_record
 from ad.trace.values.packing import layout_of
-from ad.trace.values.tracers import WEAK_DTYPES, adopt, is_supported
+from ad.trace.values.tracers import WEAK_DTYPES, Array, adopt, is_supported
 
 LONG_LIST = 16  # A longer list of like items is packed into a few inputs.
 _ATOMS = str, bytes, range, np.dtype, frozenset, np.bool_
@@ -128,6 +128,9 @@ class Outside(Inputs):
             cls is np.ndarray and x.dtype.kind == "c"
         ):
             parts = [self.lift(getattr(x, part), "{}." + part, name) for part in ("real", "imag")]
+            for part in parts:
+                if isinstance(part, Array) and not part.path:
+                    self.follow_layout(part.box, x, name)
             made = dispatch(hooks.make_complex, *parts)
             return self._remember(x, name, made) if cls is np.ndarray else made
         if isinstance(x, Transformed):

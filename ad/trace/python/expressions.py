@@ -23,6 +23,7 @@ from ad.trace.values import lists
 from ad.trace.values.deferred import text
 from ad.trace.values.functions import Closure, Frame
 from ad.trace.values.keys import located_item, made_keyed
+from ad.trace.values.layout import call_noting_origin
 from ad.trace.values.merge_types import Choice
 from ad.trace.values.specialise import static
 from ad.trace.values.tracers import MaybeAbsent, adopt, force, force_unless_none, wrap
@@ -54,7 +55,7 @@ def _edit_entry(owner: Any, key: Any, name: str, /, *args: Any, **kwargs: Any) -
 
 
 def operate(op: ast.AST, *args: Any, prefix: str = "") -> Any:
-    return dispatch(getattr(operator, f"__{prefix}{OPERATORS[type(op)]}__"), *args)
+    return call_noting_origin(getattr(operator, f"__{prefix}{OPERATORS[type(op)]}__"), *args)
 
 
 def unsupported(what: str, remedy: str = "Move it outside the compiled function.") -> TraceError:
@@ -173,7 +174,7 @@ class Expressions:
         return get_attribute(self.value(node.value), self.private(node.attr))
 
     def Subscript(self, node: ast.Subscript) -> Any:
-        return dispatch(operator.getitem, self.value(node.value), self.value(node.slice))
+        return call_noting_origin(operator.getitem, self.value(node.value), self.value(node.slice))
 
     def Slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.value(part) for part in (node.lower, node.upper, node.step)))
@@ -292,7 +293,7 @@ class Expressions:
             return Super(*(args or self._implicit_super()))
         self.at(node)
         line = state.line
-        result = dispatch(function, *args, **kwargs)
+        result = call_noting_origin(function, *args, **kwargs)
         state.line = line
         return result
 

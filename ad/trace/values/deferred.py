@@ -102,18 +102,23 @@ def _scalar(weak: bool) -> Callable[[Any], Any]:
     return (lambda x: x.item()) if weak else (lambda x: x)
 
 
-def unpack(element: Spec, *columns: np.ndarray) -> list[Any]:
+def unpack(element: Spec, *columns: np.ndarray, writeable: bool = True) -> list[Any]:
     """The Python list that `Rows` with these columns stands for."""
+    for column in () if writeable else columns:
+        column.flags.writeable = False
     if isinstance(element, Number):
         return columns[0].tolist() if element.weak else list(columns[0])
     return [_item(element, iter(row)) for row in zip(*columns)]
 
 
 def _item(spec: Any, data: Iterator[Any]) -> Any:
-    if isinstance(spec, (Number, Dense)):
-        return np.array(next(data)) if isinstance(spec, Dense) else _scalar(spec.weak)(next(data))
     if isinstance(spec, Big):
         return assemble_int(*(next(data) for _ in spec.types()))
+    if isinstance(spec, Number):
+        return _scalar(spec.weak)(next(data))
+    if isinstance(spec, Dense):
+        row = next(data)
+        return np.array(row) if row.flags.writeable or not row.ndim else row
     if isinstance(spec, OneOf):
         return spec.options[next(data)]
     if isinstance(spec, Padded):

@@ -177,6 +177,7 @@ class Dense(Spec):
 
     type: Type
     boxed: bool
+    sources: tuple[Array, ...] = dataclasses.field(compare=False, default=())
 
     def types(self) -> list[Type]:
         return [self.type]
@@ -187,7 +188,7 @@ class Dense(Spec):
         return [cast(value, self.type.dtype)]
 
     def lift(self, values: Iterator[Value]) -> Any:
-        return Array(Box(next(values))) if self.boxed else next(values)
+        return Array(Box(next(values), origin=self.sources)) if self.boxed else next(values)
 
     def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
         if isinstance(x, Array):

@@ -132,9 +132,15 @@ class Scalar(Tracer):
 class Box:
     """An array's memory. A write binds it to a new value, so the IR stays pure."""
 
-    def __init__(self, value: Value, writeable: bool = True) -> None:
+    #: The array whose memory this is too, for the copy of an argument that is differentiated.
+    original: Array | None = None
+
+    def __init__(self, value: Value, writeable: bool = True, origin: Any = None) -> None:
         self.value: Any = value
-        self.writeable = writeable
+        self.shape, self.writeable = value.shape, writeable
+        #: What decides its strides in NumPy (see `layout`): the tuple of arrays that it stands
+        #: for, a function that finds them, or None for C order.
+        self.origin = origin
         current_journal().new(self)
         for size in value.shape:
             if isinstance(size, Value) and state.stack and size.block is state.stack[-1]:
@@ -172,6 +178,7 @@ class Array(Tracer):
     def assign(self, value: Value, mode: str = "set") -> None:
         """Set, or add to, every element. `value` is a scalar or has our shape, and our dtype."""
         if not self.writeable:
+            current_journal().written.add(id(self.box))  # This may be a copy in NumPy.
             raise ValueError("assignment destination is read-only")
         wholes = [force(self.box.value)]
         for step in self.path[:-1]:

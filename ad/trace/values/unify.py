@@ -166,15 +166,16 @@ class Unifier:
         if len(set(map(len, shapes))) > 1:
             return self._mismatch(values)
         shape = tuple(map(self._size, zip(*shapes)))
+        sources = tuple(x for x in values if isinstance(x, Array))
         if packed and shape[:1] == (None,) and None not in shape[1:]:
             if any(_varies(sizes[0]) for sizes in shapes) and _may_pad():
-                return Padded(Dense(Type(promoted(*values), shape), boxed=True))
+                return Padded(Dense(Type(promoted(*values), shape), True, sources))
         for size, sizes in zip(shape, zip(*shapes)):
             if size is None and (packed or (self.is_loop and sizes[0] == 1)):
                 _specialise_if_equal(sizes)
                 return self._mismatch(values)
         boxed = not isinstance(values[0], Value)
-        return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed)
+        return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed, sources)
 
     def _pair(self, reals: list[tuple[Case, Any]], packed: bool) -> Spec:
         values = [x for _, x in reals]
