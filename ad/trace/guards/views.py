@@ -57,9 +57,9 @@ def views_in(element: Spec) -> Iterator[Array]:
 
 
 def windowed(base: np.ndarray, starts: Any, steps: Steps, shape: Any, writeable: bool) -> Any:
-    corner = base[(*(slice(start, None) for start in starts), ...)]
+    corner: Any = (*(slice(start, None) for start in starts), ...)
     moves = np.reshape(np.array(steps, int), (base.ndim, len(shape)))
-    return as_strided(corner, shape, np.array(base.strides, int) @ moves, writeable=writeable)
+    return as_strided(base[corner], shape, np.array(base.strides, int) @ moves, writeable=writeable)
 
 
 def view_source(
