@@ -52,7 +52,8 @@ def test_any_size_and_layout_in_a_loop_and_on_threads(rng):
         for k in (0, 999):
             value, grad = reference(xs[k % 2])
             assert_same((values[k], grads[k]), (np.float64(value), grad))
-    assert_same(call(gradient, xs[0, ::-2]), reference(xs[0, ::-2]))
+    value, grad = reference(xs[0, ::-2])
+    assert_same(call(gradient, xs[0, ::-2]), (float(value), grad))
 
 
 def test_tuples_dtypes_and_writes():
