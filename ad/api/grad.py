@@ -23,10 +23,12 @@ from ad.driver.compiled import Compiled
 from ad.errors import TraceError
 from ad.ir import FLOAT, Block, Value
 from ad.ops.elementwise import cast
+from ad.trace.context import current
 from ad.trace.registry import dispatch
 from ad.trace.values.objects import describe
 from ad.trace.values.tracers import Array, force, is_number, number_value
 from ad.transforms.autodiff.gradient import gradient
+from ad.transforms.autodiff.shadows import add_shadows
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -80,9 +82,16 @@ class Derivative:
     memory: int
 
     def trace(
-        self, function: Any, args: Any, kwargs: dict[str, Any], outputs: Callable[..., R]
-    ) -> tuple[Block, Variables, R, Any]:
-        """The block of a call, its variables, `outputs(result, arguments)`, and its `aux`."""
+        self,
+        function: Any,
+        args: Any,
+        kwargs: dict[str, Any],
+        outputs: Callable[..., tuple[R, list[Value]]],
+    ) -> tuple[Block, Variables, tuple[R, list[Value]], Any]:
+        """The block of a call, its variables, `outputs(result, arguments)`, and its `aux`.
+
+        `outputs` gives anything, and then the values to differentiate.
+        """
         if kwargs and np.max(self.argnums, initial=-1) >= len(args):
             args, kwargs = by_position(function, args, kwargs)
         where = positions(self.argnums, len(args))
@@ -91,6 +100,7 @@ class Derivative:
             returned = dispatch(function, *replaced(args, where, variables.trees), **kwargs)
             result, aux = split_aux(returned, self.has_aux)
             found = outputs(result, variables.trees)
+        add_shadows(block, variables.inputs, found[1], current().order + 1)
         return block, variables, found, aux
 
     def prepare(self, argument: Any) -> Any:
@@ -105,8 +115,8 @@ class Gradient(Derivative):
     with_value: bool
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        traced = self.trace(function, args, kwargs, lambda value, _: (value, _scalar(value)))
-        block, variables, (value, output), aux = traced
+        traced = self.trace(function, args, kwargs, lambda value, _: (value, [_scalar(value)]))
+        block, variables, (value, (output,)), aux = traced
         notes = variables.notes(block, output)  # Differentiation changes the block.
         grads = variables.like(gradient(block, variables.inputs, output, self.memory))
         grads = self.chosen([note.attach(tree) for note, tree in zip(notes, grads)])

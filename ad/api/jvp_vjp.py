@@ -44,7 +44,8 @@ def _trace(
 ) -> tuple[Block, Variables, Flat, tuple[Any, ...]]:
     """As `Derivative.trace`, for every argument. The `aux` is in a tuple, which may be empty."""
     everything = Derivative(range(len(primals)), has_aux, 0)
-    block, variables, outputs, aux = everything.trace(function, primals, {}, lambda y, _: Flat(y))
+    traced = everything.trace(function, primals, {}, lambda y, _: (flat := Flat(y), flat.values))
+    block, variables, (outputs, _), aux = traced
     return block, variables, outputs, (aux,) if has_aux else ()
 
 

@@ -116,15 +116,25 @@ def _negated(d: Value, *values: Value) -> Value:
 
 
 def _share(d: Value, low: Value, high: Value) -> Value:
-    """All of `d` where `low < high`, and half at a tie.
+    """All of `d` where `low < high`, half at a tie, and NaN if either is.
 
     The result is no guide to who won: arguments that are computed again may round differently.
     """
-    return select(low < high, d, select(equal(low, high), 0.5 * d, 0))
+    return select(low < high, d, select(high < low, 0, mul0(d, _at_tie(low, high))))
+
+
+def _like(number: float, x: Value) -> Value:
+    return as_value(number, x.dtype)
+
+
+def _at_tie(x: Value, y: Value) -> Value:
+    ordered = sorted((x, y), key=lambda value: value.serial)  # So that both arguments share it.
+    return select(equal(*ordered), _like(0.5, x), math.nan)
 
 
 def _sign(x: Value) -> Value:
-    return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+    """NaN at NaN. It is made of constants, so that it has no derivative."""
+    return select(x > 0, 1, select(x < 0, -1, select(equal(x, 0), _like(0, x), math.nan)))
 
 
 add = Elementwise("add", _same, _same)
@@ -214,11 +224,17 @@ class _Select(Elementwise):
         yield lambda x, y: self(x < y, x * x, y), [rng.normal(size=6), rng.normal(size=6)]
 
 
+def _unchosen(d: Value, chosen: Value) -> Any:
+    """Zero, unless what is chosen instead is a literal NaN, which reports an invalid argument."""
+    is_nan = not chosen.shape and chosen.const is not None and np.isnan(chosen.const)
+    return mul0(d, math.nan) if is_nan else 0
+
+
 select: Elementwise = _Select(
     "select",
     None,
-    lambda d, test, *_: select(test, d, 0),
-    lambda d, test, *_: select(test, 0, d),
+    lambda d, test, x, y, z: select(test, d, _unchosen(d, y)),
+    lambda d, test, x, y, z: select(test, _unchosen(d, x), d),
     reference=np.where,
 )
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ad.ir import BOOL, Op, Primitive, Type, Value, as_value
-from ad.ops.elementwise import cast, equal, select
+from ad.ops.elementwise import cast, equal, mul0, not_equal, select
 from ad.ops.indexing import Samples, broadcast_scalar, read, spread, uniform
 from ad.ops.window import Window, elements
 
@@ -47,7 +47,10 @@ class _Reduce(Primitive):
         if op.attrs["kind"] == "add":
             return reduce_sum(d, axes)
         winners = _winners(x, **op.attrs)
-        return reduce_sum(select(winners, d, 0), axes) / reduce_sum(cast(winners, x.dtype), axes)
+        count = select(
+            equal(op.result, op.result), reduce_sum(cast(winners, x.dtype), axes), np.nan
+        )
+        return mul0(reduce_sum(select(winners, d, 0), axes), 1 / count)
 
     def has_vjp(self, op: Op, active: list[bool]) -> bool:
         return op.attrs["kind"] == "add"
@@ -65,7 +68,7 @@ class _Reduce(Primitive):
 
 
 class _Winners(Primitive):
-    """Where `x` attains its extremum.
+    """Where `x` attains its extremum, or is NaN.
 
     As one op, it never compares a taped extremum with an `x` that was computed again, and may have
     rounded differently.
@@ -75,10 +78,11 @@ class _Winners(Primitive):
         return Type(BOOL, x.shape)
 
     def evaluate(self, x: np.ndarray, kind: str, axes: tuple[int, ...]) -> np.ndarray:
-        return x == np.expand_dims(reduction.evaluate(x, kind, axes), axes)
+        return (x == np.expand_dims(reduction.evaluate(x, kind, axes), axes)) | (x != x)
 
     def decompose(self, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
-        return equal(x, spread(reduction(x, kind=kind, axes=axes), axes, x.shape))
+        extremum = spread(reduction(x, kind=kind, axes=axes), axes, x.shape)
+        return equal(x, extremum) | not_equal(x, x)
 
 
 reduction, _winners = _Reduce("reduce"), _Winners("winners")

@@ -75,6 +75,8 @@ def _multiply(x: Value, y: Value) -> Value | None:
     if number(x) == 1 or number(y) == 1:
         return y if number(x) == 1 else x
     # A squared norm is smooth at zero, where the chain rule through the root is not.
+    if x is y and x.is_float and (size := made_by(x, e.absolute)):
+        return size.args[0] * size.args[0]
     if x is y and (modulus := made_by(x, e.hypot)):
         a, b = modulus.args
         return a * a + b * b

@@ -6,17 +6,14 @@ Townsend, "Differentiating the singular value decomposition", 2016, and Giles, 2
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from ad.ir import BOOL, MultiPrimitive, Op, Size, Type, Value
-from ad.ops.effects import stop_gradient
-from ad.ops.elementwise import equal, mul0, select
+from ad.ops.elementwise import absolute, equal, hypot, maximum, mul0, not_equal, select
 from ad.ops.indexing import Samples, concatenate, conform, read, spread
 from ad.ops.linalg.common import (
-    Derived,
     below_diagonal,
     by_columns,
     by_rows,
@@ -25,20 +22,46 @@ from ad.ops.linalg.common import (
     smaller,
     triangle,
 )
+from ad.ops.linalg.matmul import matmul0
 from ad.ops.linalg.matmul import swap_last as t
-from ad.ops.linalg.triangular import substitute
+from ad.ops.linalg.triangular import substitute0
 from ad.ops.reduction import reduction
 from ad.ops.window import Window
+
+#: By the bytes of a float, the relative gap below which eigenvectors have no derivative.
+LEAST_GAP = {4: 1e-5, 8: 1e-9}
 
 
 def _columns(x: Value, start: Size, stop: Size) -> Value:
     return read(x, Window.part(x.shape, x.ndim - 1, start, stop - start))
 
 
+def _gaps(values: Value) -> Value:
+    """At `[i, j]`, `values[j] - values[i]`."""
+    shape = (*values.shape, values.shape[-1])
+    return by_columns(values, shape) - by_rows(values, shape)
+
+
+def _ties(*parts: Value) -> Value:
+    """Which pairs of different eigenvalues, given by one or two parts, are as good as equal."""
+    modulus = hypot if parts[1:] else absolute
+    distances, sizes = modulus(*map(_gaps, parts)), modulus(*parts)
+    shape, last = distances.shape, (sizes.ndim - 1,)
+    largest = spread(reduction(sizes, kind="maximum", axes=last), last, sizes.shape)
+    rounding = 16 * float(np.finfo(sizes.dtype).eps) * largest
+    limit = maximum(LEAST_GAP[sizes.dtype.itemsize] * sizes, rounding)
+    is_close = distances <= maximum(by_rows(limit, shape), by_columns(limit, shape))
+    return is_close & not_equal(below_diagonal(shape), 0)
+
+
+def _reciprocal(gaps: Value, ties: Value) -> Value:
+    """Zero on the diagonal, and NaN for a tie, where the quotient would be rounding error."""
+    return select(equal(below_diagonal(gaps.shape), 0), 0, select(ties, np.nan, 1 / gaps))
+
+
 def _over_gaps(x: Value, values: Value) -> Value:
-    """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
-    gaps = by_columns(values, x.shape) - by_rows(values, x.shape)
-    return mul0(x, 1 / select(equal(below_diagonal(x.shape), 0), np.inf, gaps))
+    """`x[i, j] / (values[j] - values[i])`, off the diagonal."""
+    return mul0(x, _reciprocal(_gaps(values), _ties(values)))
 
 
 def _completed(d: Value, basis: Value, whole: Value) -> Value:
@@ -46,7 +69,7 @@ def _completed(d: Value, basis: Value, whole: Value) -> Value:
     if whole.shape == basis.shape:
         return d
     rest = _columns(whole, basis.shape[-1], whole.shape[-1])
-    return conform(concatenate([d, -(basis @ (t(d) @ rest))], d.ndim - 1), whole.shape)
+    return conform(concatenate([d, -matmul0(basis, matmul0(t(d), rest))], d.ndim - 1), whole.shape)
 
 
 class _Decomposition(MultiPrimitive):
@@ -80,8 +103,21 @@ class _Decomposition(MultiPrimitive):
         yield lambda a: self.of(a, full=True), [rng.normal(size=(3, 2))]
 
 
-class _Eigh(_Decomposition):
+class Spectral(_Decomposition):
+    """A decomposition into values and vectors, which is not smooth where the values repeat."""
+
+    #: For each result, the axis along which a vector lies in it; None for a part of the values.
+    vector_axes: tuple[int | None, ...]
+
+    def is_repeated(self, results: list[Value]) -> Value:
+        parts = [x for x, axis in zip(results, self.vector_axes) if axis is None]
+        return reduction(_ties(*parts), kind="maximum", axes=(parts[0].ndim,))
+
+
+class _Eigh(Spectral):
     """Of the symmetric matrices that have these lower triangles."""
+
+    vector_axes = None, -2
 
     def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
         return [(n,), (n, n)]
@@ -91,14 +127,16 @@ class _Eigh(_Decomposition):
 
     def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
         (values, vectors, _), d = op.results, tangents[0]
-        turned = t(vectors) @ select(below_diagonal(d.shape) >= 0, d, t(d)) @ vectors
-        return [diagonal(turned), vectors @ _over_gaps(turned, values), None]
+        turned = matmul0(t(vectors), select(below_diagonal(d.shape) >= 0, d, t(d)), vectors)
+        return [diagonal(turned), matmul0(vectors, _over_gaps(turned, values)), None]
 
     def samples(self, rng: np.random.Generator) -> Samples:
         yield self.of, [rng.normal(size=(2, 3, 3))]
 
 
-class _Svd(_Decomposition):
+class _Svd(Spectral):
+    vector_axes = -2, None, -1
+
     def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
         return [(m, m), (k,), (n, n)] if attrs["full"] else [(m, k), (k,), (k, n)]
 
@@ -108,16 +146,17 @@ class _Svd(_Decomposition):
     def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
         (left, s, right, _), d = op.results, tangents[0]
         u, v = (_columns(x, 0, s.shape[-1]) for x in (left, t(right)))
-        turned = t(u) @ d @ v
+        turned = matmul0(t(u), d, v)
+        sums = by_rows(s, turned.shape) + by_columns(s, turned.shape)
 
         def side(basis: Value, moved: Value, inner: Value) -> Value:
-            scaled = inner * by_columns(s, inner.shape)
-            change = basis @ _over_gaps(scaled + t(scaled), s * s)
+            scaled = mul0(inner, by_columns(s, inner.shape))
+            change = matmul0(basis, mul0(_over_gaps(scaled + t(scaled), s), 1 / sums))
             if basis.shape[-2] == basis.shape[-1]:
                 return change
-            return change + mul0(moved - basis @ inner, by_columns(1 / s, basis.shape))
+            return change + mul0(moved - matmul0(basis, inner), by_columns(1 / s, basis.shape))
 
-        du, dv = side(u, d @ v, turned), side(v, t(d) @ u, t(turned))
+        du, dv = side(u, matmul0(d, v), turned), side(v, matmul0(t(d), u), t(turned))
         return [_completed(du, u, left), diagonal(turned), t(_completed(dv, v, t(right))), None]
 
 
@@ -132,15 +171,15 @@ class _Qr(_Decomposition):
         (whole, r, _), d, k = op.results, tangents[0], op.args[1]
         q, corner = _columns(whole, 0, k), _columns(t(_columns(r, 0, k)), 0, k)
         (moved,) = each(
-            lambda a, b: [t(substitute(a, b, True))], d.ndim - 2, corner, t(_columns(d, 0, k))
+            lambda a, b: [t(substitute0(a, b, True))], d.ndim - 2, corner, t(_columns(d, 0, k))
         )
-        turned = t(q) @ moved
+        turned = matmul0(t(q), moved)
         lower = triangle(turned, True, strict=True)
-        dq = _completed(moved + q @ (lower - t(lower) - turned), q, whole)
-        return [dq, triangle(t(whole) @ d + t(dq) @ op.args[0], False), None]
+        dq = _completed(moved + matmul0(q, lower - t(lower) - turned), q, whole)
+        return [dq, triangle(matmul0(t(whole), d) + matmul0(t(dq), op.args[0]), False), None]
 
 
-def _product(a: Any, b: Any, times: Any = operator.matmul) -> tuple[Value, Value]:
+def _product(a: Any, b: Any, times: Any = matmul0) -> tuple[Value, Value]:
     """Of complex values, each given as its two parts."""
     return times(a[0], b[0]) - times(a[1], b[1]), times(a[0], b[1]) + times(a[1], b[0])
 
@@ -150,11 +189,13 @@ def _down(x: Value, kind: str = "add") -> Value:
     return by_columns(reduction(x, kind=kind, axes=(x.ndim - 2,)), x.shape)
 
 
-class _Eig(_Decomposition):
+class _Eig(Spectral):
     """The real and imaginary parts of the eigenvalues, of the vectors, and of their inverse.
 
     The matrix is given by its parts too, side by side.
     """
+
+    vector_axes = None, None, -2, -2, -1, -1
 
     def infer(self, a: Value, rank: Value, **attrs: Any) -> list[Type]:
         shapes = [a.shape[:-1]] * 2 + [(*a.shape[:-1], a.shape[-2])] * 4
@@ -179,13 +220,13 @@ class _Eig(_Decomposition):
             below = triangle(d[1], True, strict=True)
             d = [select(depth >= 0, d[0], t(d[0])), below - t(below)]
         turned, on_diagonal = _product(w, _product(d, v)), equal(depth, 0)
-        x, y = (by_columns(x, shape) - by_rows(x, shape) for x in values)
-        scale = 1 / select(on_diagonal, np.inf, x * x + y * y)
+        x, y = map(_gaps, values)
+        scale = _reciprocal(x * x + y * y, _ties(*values))
         mixing = _product(turned, (x * scale, -y * scale), mul0)
         # LAPACK keeps each vector at unit length, and a component real: the largest that is.
         raw, size = _product(v, mixing), select(equal(v[1], 0), v[0] * v[0], 0)
         anchor = equal(size, _down(size, "maximum")) & (size > 1e-16)
-        stretch = _down(v[0] * raw[0] + v[1] * raw[1])
+        stretch = _down(mul0(v[0], raw[0]) + mul0(v[1], raw[1]))
         turn = _down(select(anchor, mul0(raw[1], 1 / v[0]), 0))
         fixed = [m - select(on_diagonal, rate, 0) for m, rate in zip(mixing, (stretch, turn))]
         return [
@@ -204,24 +245,3 @@ class _Eig(_Decomposition):
 
 
 eigh, svd, qr, eig = _Eigh("eigh"), _Svd("svd"), _Qr("qr"), _Eig("eig")
-
-
-def pseudo_inverse(a: Value, tolerance: Any = 1e-15) -> list[Value]:
-    """The Moore-Penrose inverse, which singular values count, and whether the SVD converged."""
-    u, s, vt, ok = svd.of(stop_gradient(a), full=False)
-    last = [s.ndim - 1]
-    kept = s > tolerance * spread(reduction(s, kind="maximum", axes=tuple(last)), last, s.shape)
-    return [
-        _pseudo_inverse(a, t(vt) @ t(u * by_columns(select(kept, 1 / s, 0), u.shape))),
-        kept,
-        ok,
-    ]
-
-
-def _pseudo_inverse_rule(d: Value, x: Value, a: Value) -> Value:
-    """Golub and Pereyra, 1973. Unlike the SVD's own rule, it allows equal singular values."""
-    left, right = x @ t(x) @ t(d), t(d) @ t(x)
-    return left - (left @ a + x @ d) @ x + (right - x @ a @ right) @ x
-
-
-_pseudo_inverse = Derived("pseudo_inverse", _pseudo_inverse_rule, pseudo_inverse)

@@ -16,7 +16,7 @@ from ad.transforms.rewriter import Rewriter
 Slot = tuple[int, int]
 
 
-class _Forward(Rewriter):
+class Forward(Rewriter):
     """`active[d]` are the old values that vary along direction `d`; `tangents[d]` says how."""
 
     def __init__(self, active: list[set[Value]], seeds: list[dict[Value, Value]]) -> None:
@@ -48,6 +48,9 @@ class _Forward(Rewriter):
             return self.loop(op)
         if isinstance(op, Cond):
             return self._cond(op)
+        return self.primitive(op)
+
+    def primitive(self, op: Op) -> Sequence[Value]:
         results = super().op(op)
         new = Op(op.prim, self.all(op.args), op.attrs, results, op.line)
         for active, known in zip(self.active, self.tangents):
@@ -105,7 +108,7 @@ def push_forward(
         }
         for direction in directions
     ]
-    forward = _Forward([activity.of(seed) for seed in seeds], seeds)
+    forward = Forward([activity.of(seed) for seed in seeds], seeds)
     with keeping_line():
         forward.run(block.ops)
     tangents = [[forward.dense(d, output) for output in outputs] for d in range(len(directions))]

@@ -13,7 +13,7 @@ from ad.ir import FLOAT, Value
 from ad.lib.convert import broadcast, broadcast_shape, to_value
 from ad.ops.effects import fit
 from ad.ops.elementwise import cast, equal
-from ad.ops.linalg import spectral, triangular
+from ad.ops.linalg import functions, spectral, triangular
 from ad.ops.linalg.common import diagonal, each
 from ad.ops.linalg.matmul import swap_last
 from ad.ops.reduction import reduction
@@ -193,7 +193,9 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 @intrinsic
 def _pseudo_inverse(a: Any, tolerance: Any) -> tuple[Any, ...]:
     value = matrices(a, square=False)
-    return tuple(map(wrap, spectral.pseudo_inverse(value, to_value(tolerance, value.dtype))))
+    limit = to_value(tolerance, value.dtype)
+    truncates = limit.const is None or bool(limit.const > 64 * epsilon(a))
+    return tuple(map(wrap, functions.pseudo_inverse(value, limit, truncates)))
 
 
 @intrinsic
