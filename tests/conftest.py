@@ -22,3 +22,11 @@ def pytest_configure(config):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def no_shared_versions():
+    """Tests count compilations and patch passes, so none may use another's kernels."""
+    from ad.driver import versions
+
+    versions.recent.clear()

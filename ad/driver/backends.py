@@ -10,20 +10,22 @@ import numpy as np
 
 from ad.config import backend_name
 from ad.ir import Block, eliminate_dead_code, evaluate, verify
+from ad.stages import stage
 from ad.trace.guards.outputs import Traced
 from ad.trace.values.big_ints import is_big
 from ad.trace.values.tracers import PYTHON_TYPES
 
 
 class Entry(NamedTuple):
-    """`run((*leading, *inputs, *trailing))` gives the results, or None if an input does not fit."""
+    """`run((*leading, *inputs, *trailing))` gives the results, or None if an input does not fit.
+
+    If there is a `new_workspace`, one that it made comes first.
+    """
 
     run: Callable[[tuple[Any, ...]], Any]
     leading: tuple[Any, ...] = ()
     trailing: tuple[Any, ...] = ()
-    optimised: Block | None = None
-    lowered: Any = None
-    compiled: Any = None
+    new_workspace: Callable[[], Any] | None = None
 
 
 Backend = Callable[[Traced], Entry]
@@ -40,19 +42,22 @@ def lowered(traced: Traced) -> tuple[Block, Any]:
     from ad.lower import lower
     from ad.transforms.optimise.pipeline import optimise
 
-    block = optimise(traced.block)
+    with stage("optimisation"):
+        block = optimise(traced.block)
     python_params = [given.is_python for given in traced.inputs]
     arrays = {k for k, given in enumerate(traced.inputs) if given.box}
-    return block, lower(block, python_params, traced.python_results, traced.stores, arrays)
+    with stage("lowering"):
+        return block, lower(block, python_params, traced.python_results, traced.stores, arrays)
 
 
 def kernel(traced: Traced) -> Entry:
     import codegen
+    from codegen.runtime import workspace
 
-    block, loops = lowered(traced)
-    compiled = codegen.compile_program(loops.program)
-    leading = compiled.state, loops.host
-    return Entry(compiled.entry, leading, tuple(loops.constants), block, loops, compiled)
+    loops = lowered(traced)[1]
+    with stage("code generation"):
+        compiled = codegen.compile_program(loops.program)
+    return Entry(compiled.entry, (loops.host,), tuple(loops.constants), workspace.new_state)
 
 
 def evaluator(traced: Traced, evaluate: Callable[..., list[Any]] = evaluate) -> Entry:

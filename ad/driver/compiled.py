@@ -3,96 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections import deque
+import operator
+import weakref
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar
 
-import numpy as np
-
-from ad.driver.backends import Backend, Entry, can_write, default_backend
+from ad.driver.backends import Backend, default_backend
 from ad.driver.pickling import find_by_name, restore_name, sources_within
 from ad.driver.raw_calls import numba_type
+from ad.driver.versions import MAX_VERSIONS, MISS, Family, Version, recent
 from ad.errors import Recompile, RuntimeBroadcast
+from ad.ir import state
 from ad.ops.effects import acts
+from ad.stages import Stopwatch, timed
 from ad.trace.context import History, active
 from ad.trace.entry import compiling, trace
 from ad.trace.guards.outputs import Traced
-from ad.trace.guards.records import MISMATCHES, render
 from ad.trace.python.source import receive, remember
 from ad.trace.values.functions import Transformed
 from ad.transforms.remat.budget import BOUNDED, hoist_guards
 
 P = ParamSpec("P")
 R = TypeVar("R")
-MAX_VERSIONS = 64
-_MISS: Any = object()
-
-_TEMPLATE = """
-def run(*args, **kwargs):
-    try:
-        {guards}
-    except MISMATCHES:
-        return miss(args, kwargs)
-    try:
-        r = entry(given := ({inputs}))
-        if r is None:
-            r = convert(given)
-    except Recompile as reason:
-        return recompile(reason, args, kwargs)
-    if r is None:
-        return miss(args, kwargs)
-    {after}
-"""
-
-
-class Version:
-    """One trace of a function: guards, kernel and write-backs, as straight-line Python."""
-
-    def __init__(self, owner: Compiled, traced: Traced) -> None:
-        self.traced, self.entry = traced, (owner.backend or default_backend())(traced)
-        fixed = {f"k{k}": x for k, x in enumerate((*self.entry.leading, *self.entry.trailing))}
-        names, lead = list(fixed), len(self.entry.leading)
-        names[lead:lead] = [given.name for given in traced.inputs]
-        self.source = _TEMPLATE.format(
-            guards="\n        ".join(render(traced.guards)),
-            inputs="".join(name + ", " for name in names),
-            after="\n    ".join(traced.after),
-        )
-        written = {lead + position for position in traced.stores.values()}
-        self.namespace = traced.constants | fixed | {
-            "function": owner.function,
-            "entry": self.entry.run,
-            "convert": functools.partial(_converted, self.entry, written),
-            "MISMATCHES": MISMATCHES,
-            "Recompile": Recompile,
-            "recompile": owner._recompile,
-        }  # fmt: skip
-        for given in traced.inputs:
-            given.example = np.broadcast_to(
-                np.zeros((), given.value.dtype), np.shape(given.example)
-            )
-        self.code = compile(self.source, "<jitgrad guards>", "exec").co_consts[0]
-        self.attempt = self._runner(lambda args, kwargs: _MISS, first=False)
-        self.front = self._runner(owner._miss, first=True)  # For when it is the first to be tried.
-
-    def _runner(self, miss: Callable[..., Any], first: bool) -> Callable[..., Any]:
-        return FunctionType(self.code, self.namespace | {"miss": miss, "first": first})
-
-
-def _converted(entry: Entry, written: set[int], given: tuple[Any, ...]) -> Any:
-    """Try again with copies of any strided, unaligned or byte-swapped arrays."""
-    arrays = {k: x for k, x in enumerate(given) if type(x) in (np.ndarray, np.memmap)}
-    if not all(can_write(arrays, k) for k in written & arrays.keys()):
-        return None
-    plain = list(given)
-    for k, x in arrays.items():
-        plain[k] = np.require(x, x.dtype.newbyteorder("="), list("CAE"))  # type: ignore[arg-type]
-    results = entry.run(tuple(plain))
-    if results is not None:
-        for k in written:
-            arrays[k][...] = plain[k]
-    return results
+#: After this many calls of a version for any size, which it only has for its family's sake, a
+#: function is compiled for its own sizes.
+LONG_LIVED = 500
 
 
 class Compiled(Transformed, Generic[P, R]):
@@ -102,6 +37,7 @@ class Compiled(Transformed, Generic[P, R]):
     __slots__ = ("__call__",)
     __call__: Callable[P, R]  # type: ignore[assignment]
     backend: Backend | None = None
+    stopwatch: Stopwatch | None = None  # Of its latest compilation.
     _numba: Any = None
 
     def __init__(self, function: Any, transform: Callable[..., Any]) -> None:
@@ -115,8 +51,14 @@ class Compiled(Transformed, Generic[P, R]):
         super().__init__(function, transform)
         self.versions: list[Version] = []
         self.history, self.modes = History(), frozenset[str]()
-        self.compilations = 0
-        self.__call__ = lambda *args, **kwargs: self._miss(args, kwargs)
+        #: The functions that it shares versions with, if it does.
+        self.family = None if active.context else Family.of(function, transform)
+        self.compilations = 0  # How many versions it has compiled, or taken from its family.
+        self._runners: dict[tuple[Version, bool], Callable[..., Any]] = {}
+        self._calls = 0
+        # With no reference cycle, the function's data and scratch memory go as soon as it does.
+        self._itself = functools.partial(_call_method, weakref.ref(self), function, transform)
+        self.__call__ = functools.partial(self._itself, "_call")
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', self.function)}>"
@@ -135,65 +77,112 @@ class Compiled(Transformed, Generic[P, R]):
             self._numba = numba_type(self)
         return self._numba[0]
 
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._miss(args, kwargs)
+
+    def _runner(self, version: Version, first: bool) -> Callable[..., Any]:
+        """If its guards fail, the `first` to be tried goes on to the others. They give `MISS`."""
+        if (found := self._runners.get((version, first))) is None:
+            miss = functools.partial(self._itself, "_miss") if first else lambda *_: MISS
+            recompile = functools.partial(self._itself, "_recompile", version)
+            found = version.runner(
+                function=self.function, first=first, miss=miss, recompile=recompile
+            )
+        if version in self.versions:
+            self._runners[version, first] = found
+        return found
+
+    def _candidates(self) -> list[Version]:
+        shared = self.family.versions() if self.family and not self.backend else []
+        others = [v for v in shared if v.modes >= self.modes and v not in self.versions]
+        return [*self.versions, *sorted(others, key=_is_generic)]
+
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if active.context:
             return self.transform(self.function, *args, **kwargs)
         tried: set[Version] = set()
         while True:
-            for version in [v for v in self.versions if v not in tried]:
+            for version in [v for v in self._candidates() if v not in tried]:
                 tried.add(version)
-                if (result := version.attempt(*args, **kwargs)) is not _MISS:
-                    self.__call__ = version.front
+                attempt = self._runner(version, first=False)
+                if (result := attempt(*args, **kwargs)) is not MISS:
+                    self._prefer(version)
                     return result
             with compiling:  # Another thread may have compiled what we need meanwhile.
-                if tried.issuperset(self.versions):
+                if tried.issuperset(self._candidates()):
                     version = self.compile(args, kwargs)
                     break
-        result = version.attempt(*args, **kwargs)
-        if result is _MISS:
+        result = self._runner(version, first=False)(*args, **kwargs)
+        if result is MISS:
             raise RuntimeError("what the function reads was changed while it was being compiled")
         return result
+
+    def _prefer(self, version: Version) -> None:
+        """Make `version` one of this function's, and the first that the next call tries."""
+        if not version.modes >= self.modes:  # It has just lost a bet.
+            return
+        if version not in self.versions:
+            self.compilations += 1
+            # Versions for constant sizes are faster, so they are tried first.
+            self.versions = sorted([version, *self.versions][:MAX_VERSIONS], key=_is_generic)
+            self._runners = {k: x for k, x in self._runners.items() if k[0] in self.versions}
+        front = self._runner(version, first=True)
+        is_borrowed = self.family and version.is_generic and not self.history.has_varied
+        self.__call__ = functools.partial(self._itself, "_count", front) if is_borrowed else front
+
+    def _count(self, front: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._calls += 1
+        if self._calls <= LONG_LIVED or active.context:
+            return front(*args, **kwargs)
+        self.family, self.history = None, History()
+        self.versions = [version for version in self.versions if not version.is_generic]
+        return self._miss(args, kwargs)
 
     def compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Version:
         """Add a version for these arguments, without running it."""
         from codegen.jit import signals
 
-        with signals.preserved():
-            traced = trace(self.function, self.transform, args, kwargs, self.history, self.modes)
-            if not hoist_guards(traced.block):
-                self.modes |= {BOUNDED}
-                return self.compile(args, kwargs)
-            version = Version(self, traced)
-        self.compilations += 1
-        # Versions for constant sizes are faster, so they are tried first.
-        self.versions = sorted([version, *self.versions][:MAX_VERSIONS], key=_is_generic)
-        self.__call__ = version.front
+        family = None if self.backend else self.family
+        self.history.relatives = family.sizes if family else None
+        line = functools.partial(vars(state).get, "line")  # This thread's, for another to show.
+        with signals.preserved(), timed(stopwatch := Stopwatch(), self, line):
+            traced = self._trace(args, kwargs)
+            version = Version(traced, self.backend or default_backend(), self.modes)
+        self.stopwatch = stopwatch
+        if family:
+            recent.appendleft((family, version))
+        self._prefer(version)
         return version
 
-    def _recompile(self, reason: Recompile, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+        traced = trace(self.function, self.transform, args, kwargs, self.history, self.modes)
+        if hoist_guards(traced.block):
+            return traced
+        self.modes |= {BOUNDED}
+        return self._trace(args, kwargs)
+
+    def _recompile(
+        self, version: Version, reason: Recompile, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         """The kernel met a case that it had bet against, before having any effect."""
-        if isinstance(reason, RuntimeBroadcast):
-            ops = (op for version in self.versions for op in version.traced.block.walk())
-            if any(map(acts, ops)):
-                raise reason
+        if isinstance(reason, RuntimeBroadcast) and any(map(acts, version.traced.block.walk())):
+            raise reason
         with compiling:
             if reason.mode not in self.modes:
                 self.modes, self.versions = self.modes | {reason.mode}, []
         return self._miss(args, kwargs)
 
 
-_recent: deque[Compiled] = deque(maxlen=16)
+def _call_method(
+    itself: Any, function: Any, transform: Any, name: str, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Someone who kept only `__call__` gets a new member of the family."""
+    return getattr(itself() or Compiled(function, transform), name)(*args, **kwargs)
 
 
 def _unpickled(sources: dict[str, str], function: Any, transform: Any) -> Compiled:
-    """A pool sends its function with every task, and it should not be traced for each."""
     receive(sources)
-    for known in list(_recent):
-        if known.function is function and known.transform == transform:
-            return known
-    _recent.append(made := Compiled(function, transform))  # type: ignore[var-annotated]
-    return made
+    return Compiled(function, transform)
 
 
-def _is_generic(version: Version) -> bool:
-    return not all(isinstance(n, int) for given in version.traced.inputs for n in given.value.shape)
+_is_generic = operator.attrgetter("is_generic")

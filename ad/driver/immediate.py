@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ad.driver.compiled import Compiled
+from ad.driver.versions import definition_of
 from ad.trace.context import active
-from ad.trace.python.source import remember
 from ad.trace.registry import dispatch
 
 
@@ -18,19 +18,12 @@ def immediately(transform: Callable[..., Any], function: Any, /, *args: Any, **k
         return transform(function, *args, **kwargs)
     if not callable(function):
         raise TypeError(f"expected a function, got {type(function).__name__}")
-    return _compiled(transform, _text_of(function))(function, *args, **kwargs)
-
-
-def _text_of(function: Any) -> Any:
-    """What all the closures, partials and bound methods made from one definition have in common."""
-    for name in ("function", "func", "__func__", "py_func"):
-        if callable(inner := getattr(function, name, None)):
-            return _text_of(inner)
-    remember(function)
-    return getattr(function, "__code__", type(function))
+    return _compiled(transform, definition_of(function))(function, *args, **kwargs)
 
 
 @functools.lru_cache(maxsize=256)
 def _compiled(transform: Callable[..., Any], text: Any) -> Compiled[..., Any]:
     """The function is an argument, so guards tell closures apart. `text` only keeps them few."""
-    return Compiled(transform, dispatch)
+    compiled: Compiled[..., Any] = Compiled(transform, dispatch)
+    compiled.family = None
+    return compiled

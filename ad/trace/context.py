@@ -52,16 +52,25 @@ class History:
     """The lengths and sizes that a function has been compiled for."""
 
     MAX_SPECIALISATIONS = 2
+    MAX_IN_FAMILY = 4
 
     def __init__(self, generic: bool = False) -> None:
         self.generic = generic
         self.seen: dict[Any, list[int]] = defaultdict(list)
+        #: The same for all the functions made from its definition, each of which may see only one.
+        self.relatives: dict[Any, set[int]] | None = None
+        self.has_varied = False  # Its own sizes have called for code that takes any.
 
     def should_specialise(self, key: Any, size: int) -> bool:
         """Whether to compile for this very size: yes, until a few others have been seen."""
-        seen = self.seen[key]
-        if size not in seen and len(seen) < self.MAX_SPECIALISATIONS and not self.generic:
+        seen, others = self.seen[key], set() if self.relatives is None else self.relatives[key]
+        if size in seen:
+            return True
+        if self.generic or len(seen) >= self.MAX_SPECIALISATIONS:
+            self.has_varied = True
+        elif size in others or len(others) < self.MAX_IN_FAMILY:
             seen.append(size)
+            others.add(size)
         return size in seen
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from ad.errors import Line, TraceError, located
 from ad.ir import building, state
+from ad.stages import stage
 from ad.trace.context import MAX_DEPTH, Context, History, Restart, RetraceHints, active
 from ad.trace.control.branches import emit_raise
 from ad.trace.guards.outputs import Exporter, Traced
@@ -43,6 +44,7 @@ def _fresh_state(context: Context, modes: frozenset[str]) -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+@stage("tracing")
 def trace(
     function: Any,
     transform: Callable[..., Any],

@@ -106,7 +106,7 @@ def test_a_failed_allocation_leaves_the_function_usable():
 def test_the_tape_is_released_with_the_function():
     gradient = ad.grad(relax)
     gradient(THETA, 30)
-    workspace = weakref.ref(gradient.versions[0].entry.compiled.state)
+    workspace = weakref.ref(gradient.__call__.__globals__["workspace"])
     del gradient
     gc.collect()
     assert workspace() is None

@@ -81,7 +81,7 @@ class Trial:
         compiled.history = History(self.program.generic)
         for backend in backends:
             compiled.backend = backend
-            compiled.versions = [type(v)(compiled, v.traced) for v in compiled.versions]
+            compiled.versions = [type(v)(v.traced, backend, v.modes) for v in compiled.versions]
             compiled.__call__ = lambda *args: compiled._miss(args, {})
             yield backend.__name__, outcome(compiled, self.program.arguments())
 

@@ -164,10 +164,11 @@ def _watchful(traced: Traced) -> Entry:
     if any(is_ordered(op) for op in traced.block.walk()):
         return slow  # Its effects must not happen twice.
     fast = default_backend()(traced)
+    leading = (fast.new_workspace(), *fast.leading) if fast.new_workspace else fast.leading
 
     def run(inputs: tuple[Any, ...]) -> Any:
         before = {k: np.copy(inputs[k]) for k in traced.stores.values()}
-        results = fast.run((*fast.leading, *inputs, *fast.trailing))
+        results = fast.run((*leading, *inputs, *fast.trailing))
         if results is None:
             return None
         if all(np.isfinite(x).all() for x in (*results, *(inputs[k] for k in before))):

@@ -15,6 +15,7 @@ from ad.errors import Line
 from ad.ir import Block, Loop, Value, as_value, building, dim, show
 from ad.ir.evaluator import Evaluator
 from ad.ops.elementwise import Elementwise
+from ad.stages import Stopwatch, stage, timed
 from ad.trace.entry import trace
 from ad.trace.guards.outputs import Traced
 from ad.trace.registry import dispatch
@@ -23,6 +24,8 @@ from ad.transforms.remat.binomial import extra_steps
 from ad.transforms.remat.budget import BOUNDED, hoist_guards, in_words, speculation_guards
 from ad.transforms.remat.segments import Segmented
 from ad.transforms.tape.footprint import Bytes, Footprint, bytes_of
+
+_LARGE = 1000  # From this many operations, the lines that made most of them are named.
 
 
 class _Unknown(Exception):
@@ -71,8 +74,10 @@ class Explanation:
             history = copy.deepcopy(compiled.history)
             return trace(compiled.function, transform, args, kwargs, history, modes)
 
+        self._earlier, self._stopwatch = compiled.stopwatch, Stopwatch()
+        self._timed = functools.partial(timed, self._stopwatch, compiled, lambda: None)
         for modes in (compiled.modes, compiled.modes | {BOUNDED}):
-            with taking_notes() as notes:
+            with taking_notes() as notes, self._timed():
                 self._traced = traced(compiled.transform, modes)
             self._sizes, block = _Sizes(self._traced), self._traced.block
             if hoist_guards(block) and not self._sizes.fails_a_guard(block):
@@ -136,7 +141,8 @@ class Explanation:
 
     @functools.cached_property
     def _stages(self) -> tuple[Block, Any]:
-        return lowered(self._traced)
+        with self._timed():
+            return lowered(self._traced)
 
     @property
     def copies(self) -> list[tuple[Line | None, str]]:
@@ -163,7 +169,24 @@ class Explanation:
     def _kernel(self) -> Any:
         from codegen import compile_program
 
-        return compile_program(self._stages[1].program)
+        program = self._stages[1].program
+        with self._timed(), stage("code generation"):
+            return compile_program(program)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """The time of each stage, in the function's latest compilation or else in one made now."""
+        if not self._earlier:
+            self._kernel  # noqa: B018
+        return dict((self._earlier or self._stopwatch).seconds)
+
+    def _costs(self) -> Iterator[str]:
+        parts = ", ".join(f"{name} {seconds:.2f}" for name, seconds in self.seconds.items())
+        yield f"Compiled in {sum(self.seconds.values()):.2f} s: {parts}."
+        counts = Counter(op.line and Line(*op.line) for op in self._stages[0].walk())
+        if counts.total() >= _LARGE:
+            yield f"The program has {counts.total():,} operations. Most come from:"
+            yield from (f"    {n:,} at {line}" for line, n in counts.most_common(3) if line)
 
     @property
     def llvm(self) -> str:
@@ -179,14 +202,15 @@ class Explanation:
             lines += [str(line or "(no line)"), *(f"    {text}" for text in self._findings[line])]
         if not self.copies:
             lines.append("No array is copied inside a loop.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._costs()])
 
 
 def explain(compiled: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     """What `compiled(*args, **kwargs)` would compile to. The function is traced, but not run.
 
-    The result prints the loops, tapes, schedules and copies by source line, and has the attributes
-    `primal`, `adjoint`, `loop_ir`, `llvm`, `assembly` and `copies`.
+    The result prints the loops, tapes, schedules and copies by source line, and the time of each
+    stage. It has the attributes `primal`, `adjoint`, `loop_ir`, `llvm`, `assembly`, `copies` and
+    `seconds`.
     """
     if not isinstance(compiled, Compiled):
         compiled = Compiled(compiled, dispatch)

@@ -44,7 +44,6 @@ class Traced:
     after: list[str]
     constants: dict[str, Any]
     notes: dict[Any, str]
-    result: Any
     #: Whether `after` changes outside variables, attributes or containers.
     has_write_backs: bool
 
@@ -81,14 +80,14 @@ class Exporter:
         if stores or effects:  # These may reach an item of a list, of which we read a copy.
             outside.unpack(only_mutable=True)
         after = [*self.prelude, *self.lines, *effects, f"return {returned}"]
-        return self.traced(after, stores, result)
+        return self.traced(after, stores)
 
-    def traced(self, after: list[str], stores: Any = (), result: Any = None) -> Traced:
+    def traced(self, after: list[str], stores: Any = ()) -> Traced:
         outside, stores = self.outside, dict(stores)
         self.block.ops[:0] = outside.prologue
         return Traced(
             self.block, outside.inputs, self.python, stores, outside.guards, after,
-            outside.constants, outside.context.notes, result, self.has_write_backs,
+            outside.constants, outside.context.notes, self.has_write_backs,
         )  # fmt: skip
 
     def share_memory(self) -> None:

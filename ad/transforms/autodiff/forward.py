@@ -9,6 +9,7 @@ from ad.ir.builder import open_axes
 from ad.ops.bounds import form_of, is_index
 from ad.ops.effects import marker
 from ad.ops.indexing import broadcast_scalar, conform, zeros_like
+from ad.stages import stage
 from ad.transforms.autodiff.activity import Activity, tangents_of
 from ad.transforms.rewriter import Rewriter
 
@@ -89,6 +90,7 @@ class Forward(Rewriter):
         return [new.trips, *finals, *self._assign(stacked, op.stacks, new.stacks)]
 
 
+@stage("differentiation")
 def push_forward(
     block: Block,
     inputs: Sequence[Value],

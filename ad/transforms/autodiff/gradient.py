@@ -11,6 +11,7 @@ from ad.ir.builder import splice
 from ad.ops.elementwise import cast
 from ad.ops.indexing import reshape, stack
 from ad.ops.window import estimate
+from ad.stages import stage
 from ad.transforms.autodiff.forward import push_forward
 from ad.transforms.autodiff.modes import Mode, gradient_mode
 from ad.transforms.autodiff.notes import Note, note
@@ -18,6 +19,7 @@ from ad.transforms.autodiff.reverse import Pullback
 from ad.transforms.remat.budget import outermost_loops
 
 
+@stage("differentiation")
 def gradient(
     block: Block, inputs: Sequence[Value], output: Value, memory: int | None
 ) -> list[Value]:

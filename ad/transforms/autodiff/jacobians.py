@@ -11,12 +11,14 @@ from ad.ir.builder import splice
 from ad.ops.elementwise import cast, equal
 from ad.ops.indexing import empty, iota, reshape, transpose, write
 from ad.ops.window import Window, elements
+from ad.stages import stage
 from ad.transforms.autodiff.forward import push_forward
 from ad.transforms.autodiff.modes import Mode, jacobian_mode
 from ad.transforms.autodiff.reverse import Pullback
 from ad.transforms.autodiff.subroutine import Linear, transposed
 
 
+@stage("differentiation")
 def jacobians(
     block: Block, inputs: Sequence[Value], outputs: Sequence[Value], memory: int | None
 ) -> list[list[Value]]:

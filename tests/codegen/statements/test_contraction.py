@@ -114,4 +114,4 @@ def likelihood(p, returns):
 def test_recurrences_still_fuse(f, first):
     compiled = on(kernel, ad.jit(f))
     np.testing.assert_allclose(compiled(first, X), f(first, X), rtol=1e-14)
-    assert "llvm.fmuladd.f64" in compiled.versions[0].entry.compiled.source
+    assert "llvm.fmuladd.f64" in ad.explain(compiled, first, X)._kernel.source

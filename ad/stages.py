@@ -1,0 +1,83 @@
+"""Where a compilation's time goes, and the progress line of a slow one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+PATIENCE = 2.0  # Seconds before a compilation shows its progress.
+_REFRESH = 0.2
+
+
+class Stopwatch:
+    """The `seconds` spent in each stage, not counting the stages inside it."""
+
+    def __init__(self) -> None:
+        self.seconds: Counter[str] = Counter()
+        self.stage, self._since = "", 0.0
+
+    def switch(self, stage: str) -> None:
+        now = time.perf_counter()
+        if self.stage:
+            self.seconds[self.stage] += now - self._since  # type: ignore[assignment]
+        self.stage, self._since = stage, now
+
+
+class _Running(threading.local):
+    stopwatch: Stopwatch | None = None
+
+
+_running = _Running()
+
+
+@contextlib.contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Count the time of a block, or of a function that this decorates, under `name`."""
+    stopwatch = _running.stopwatch or Stopwatch()
+    outer = stopwatch.stage
+    stopwatch.switch(name)
+    try:
+        yield
+    finally:
+        stopwatch.switch(outer)
+
+
+@contextlib.contextmanager
+def timed(stopwatch: Stopwatch, function: Any, line: Callable[[], Any]) -> Iterator[None]:
+    """Time the compilation of `function`, and if it is slow show its stage and `line()`."""
+    outer, done = _running.stopwatch, threading.Event()
+    name = getattr(function, "__name__", type(function).__name__)
+    ticker = threading.Thread(target=_show, args=(done, name, stopwatch, line), daemon=True)
+    _running.stopwatch = stopwatch
+    with contextlib.suppress(RuntimeError):  # No thread can start while Python shuts down.
+        ticker.start()
+    try:
+        yield
+    finally:
+        _running.stopwatch = outer
+        done.set()
+        if ticker.is_alive():
+            ticker.join()
+
+
+def _show(done: threading.Event, name: str, stopwatch: Stopwatch, line: Callable[[], Any]) -> None:
+    start = time.perf_counter()
+    if done.wait(PATIENCE):
+        return
+    from tqdm import tqdm
+
+    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")  # Which is no terminal.
+    with tqdm(bar_format="{desc}", leave=False, disable=False if in_notebook else None) as bar:
+        while not bar.disable:
+            at = line() if stopwatch.stage == "tracing" else None
+            place = f" {os.path.basename(at.file)}:{at.number}" if at else ""
+            elapsed = time.perf_counter() - start
+            bar.set_description_str(f"Compiling {name}, {elapsed:.0f} s: {stopwatch.stage}{place}")
+            if done.wait(_REFRESH):
+                return
