@@ -17,8 +17,8 @@ from ad.errors import TraceError
 from ad.ir import Type, Value
 from ad.ops.effects import host, ordered_host
 from ad.trace.context import active, current, current_journal
-from ad.trace.journal import MISSING, peek
-from ad.trace.python.calls import names_in, unchanged
+from ad.trace.guards.reachable import names_in
+from ad.trace.journal import MISSING
 from ad.trace.values.deferred import assemble, defer
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.lists import is_packed
@@ -40,12 +40,7 @@ def _is_untouched(x: Any, seen: set[int]) -> bool:
     if shadow is None or id(x) in seen:
         return True
     seen.add(id(x))
-    if set(x if isinstance(x, dict) else getattr(x, "__dict__", ())) - shadow.loaded.keys():
-        return False
-    return all(
-        unchanged(peek(x, key), old, key) and _is_untouched(old, seen)
-        for key, old in shadow.loaded.items()
-    )
+    return not shadow.changes() and all(_is_untouched(old, seen) for old in shadow.loaded.values())
 
 
 class _Request:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ad.trace.python.calls import names_in
+from ad.trace.guards.reachable import names_in
 from ad.trace.python.source import source_of
 from ad.trace.registry import home_of, is_foreign, is_ours
 from ad.trace.values.functions import Transformed

@@ -1,60 +1,38 @@
-"""Callables that have no overload and whose source we do not walk."""
+"""Running a library's own function: while tracing, with the guards, or from the kernel.
+
+| The call is | It runs |
+|---|---|
+| pure, on constants | once, while tracing |
+| without effect, on constants and outside objects | with the guards |
+| pure on traced values, or it draws or changes a library's object | as a host op |
+"""
 
 from __future__ import annotations
 
-import collections
-import dataclasses
-import functools
-import types
+import operator
 from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
-from ad.lib.declining import call_overload
-from ad.lib.hosted import hosted_call
-from ad.lib.numpy.grids import vectorize
-from ad.lib.python.builtins import on_host
-from ad.lib.python.containers import call_method
-from ad.lib.python.stdlib import call_cached
+from ad.lib.hosted import call_named
+from ad.lib.purity import Purity, purity_of, receiver_of
+from ad.lib.trials import Method, parts_of, trial
 from ad.ops.indexing import known
-from ad.trace.context import current_journal
-from ad.trace.control.iteration import Managed
-from ad.trace.python.attributes import set_plainly
-from ad.trace.python.calls import is_mathematical, is_plain
-from ad.trace.registry import dispatch, home_of, intrinsic, lookup
+from ad.trace.context import current
+from ad.trace.guards.reads import read, real_call
+from ad.trace.python.calls import UNRESOLVED, Args, is_plain
+from ad.trace.registry import home_of
 from ad.trace.values import lists
+from ad.trace.values.classes import special
 from ad.trace.values.specialise import as_extent
 from ad.trace.values.tracers import Array, Tracer, adopt, force, wrap_size
-from ad.trace.values.trees import leaves
 
-#: These only hold their arguments, so they may be given tracers.
-_HOLDERS = (
-    slice, functools.partial, types.SimpleNamespace, dataclasses.fields,
-    dataclasses.is_dataclass, collections.namedtuple, dataclasses.dataclass, dataclasses.field,
-    property, staticmethod, classmethod, callable, issubclass, id,
-)  # fmt: skip
-_PURE_MODULES = {
-    "_operator",
-    "itertools",
-    "re",
-    "string",
-    "fractions",
-    "typing",
+LARGEST_CONSTANT = 100_000  # A larger result is computed by the overload instead.
+_OPERATORS = "getitem contains add sub mul truediv floordiv mod pow matmul neg lt le gt ge eq ne"
+#: The builtins that only read their operands, with the special methods that they look for.
+_READING = {len: "len", bool: "bool", float: "float", int: "int", abs: "abs", str: "str"} | {
+    getattr(operator, name): name for name in _OPERATORS.split()
 }
-_PURE_BUILTINS = {
-    "ascii",
-    "bin",
-    "bytes",
-    "chr",
-    "frozenset",
-    "hash",
-    "hex",
-    "oct",
-    "ord",
-    "object",
-}
-_IMMUTABLE = int, float, bytes, range, slice, np.generic, np.dtype
 
 
 def _concrete(x: Any) -> Any:
@@ -66,83 +44,93 @@ def _concrete(x: Any) -> Any:
         return wrap_size(as_extent(x))  # It may well be a size, as in `np.hanning(n)`.
     if type(x) in (tuple, list) and not lists.is_packed(x):
         return type(x)(map(_concrete, x))
-    return x
+    return {key: _concrete(item) for key, item in x.items()} if type(x) is dict else x
 
 
-def _can_be_sent(x: Any) -> bool:
-    return isinstance(x, (Tracer, str, type, type(None), *_IMMUTABLE))
+def _detached(function: Any, args: Args) -> tuple[Any, Args]:
+    """A call with any receiver as its first argument."""
+    if (receiver := receiver_of(function)) is None:
+        return function, args
+    return Method("__call__" if receiver is function else function.__name__), (receiver, *args)
 
 
-@intrinsic
-def call_foreign(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", repr(function))
-    if hasattr(function, "__objclass__") and owner is None and args:  # As in `list.append(x, 1)`.
-        owner, args = force(args[0]), args[1:]
-        if isinstance(owner, Tracer) and function.__objclass__ is np.ndarray:
-            return owner.__getattr__(name)(*args, **kwargs)
-        function = function.__get__(owner)
-    if getattr(function, "__objclass__", None) is object and name in ("__init__", "__setattr__"):
-        return set_plainly(owner, *args) if args else None
-    if isinstance(owner, (list, dict, set, frozenset, tuple, str, collections.deque)):
-        return call_method(owner, name, *args, **kwargs)
-    if method := lookup(real := getattr(type(owner), name, None)):
-        return call_overload(real, method, (owner, *args), kwargs)
-    if method := lookup(real := type(function).__call__):
-        return call_overload(real, method, (function, *args), kwargs)
-    if isinstance(function, np.vectorize):
-        settings = function.otypes, None, function.excluded, False, function.signature
-        return dispatch(vectorize(function.pyfunc, *settings), *args, **kwargs)
-    if home_of(function).startswith("numpy.testing") and name.startswith("assert"):
-        return on_host(function, *args, **kwargs)
-    if hasattr(function, "cache_info"):
-        return dispatch(call_cached, function, *args, **kwargs)
-    if home_of(function) == "contextlib" and hasattr(function, "__wrapped__"):
-        return Managed(dispatch(function.__wrapped__, *args, **kwargs))
-    if type(function).__name__ == "DUFunc":  # What `numba.vectorize` makes.
-        return dispatch(vectorize(function.__wrapped__), *args, **kwargs)
-    is_error = isinstance(function, type) and issubclass(function, BaseException)
-    if (
-        is_error
-        or any(function is holder for holder in _HOLDERS)
-        or name in ("_replace", "_asdict", "_make")
-    ):
-        return (
-            current_journal().new(function(*args, **kwargs))
-            if name != "_asdict"
-            else adopt(function())
-        )
-    pure = (
-        is_mathematical(function)
-        or isinstance(owner, _IMMUTABLE)
-        or home_of(function) in _PURE_MODULES
-    )
-    if pure or (home_of(function) == "builtins" and name in _PURE_BUILTINS):
-        data, options = _concrete(tuple(args)), {key: _concrete(x) for key, x in kwargs.items()}
-        if is_plain(data) and is_plain(options):
-            with np.errstate(all="ignore"):
-                return adopt(function(*data, **options))
-        if is_mathematical(function) and all(map(_can_be_sent, leaves((data, options)))):
-            if (found := hosted_call(function, *data, **options)) is not None:
-                return found
-    raise TraceError(
-        f"`{'.'.join(filter(None, [home_of(function).lstrip('_'), name]))}` cannot be traced.",
-        "Call it through `ad.callback`, or move it outside the compiled function.",
-    )
+def _is_of_live_objects(args: Args, kwargs: dict[str, Any]) -> bool:
+    """Whether there are library objects from outside among the arguments, and else constants."""
+    live = current().outside.live
+    if not live:
+        return False
+    rest = [x for x in parts_of((args, kwargs)) if not is_plain(x)]
+    return bool(rest) and all(id(x) in live for x in rest)
 
 
-def call_on_host(function: Any, description: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def run_early(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """A pure call that needs no kernel, although it has an overload."""
+    is_constant = is_plain(args) and is_plain(kwargs)
+    if not (is_constant or _is_of_live_objects(args, kwargs)):
+        return UNRESOLVED
+    if purity_of(function) is not Purity.PURE or home_of(function) in ("_operator", "itertools"):
+        return UNRESOLVED
+    if not is_constant:
+        return read(function, args, kwargs) if _can_be_read(function, args, kwargs) else UNRESOLVED
+    outcome = trial(function, args, kwargs)
+    is_small = getattr(outcome.result, "size", 0) <= LARGEST_CONSTANT
+    return adopt(outcome.result) if is_small and not outcome.has_effect else UNRESOLVED
+
+
+def read_live_object(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """`len`, a subscript or the like of a library's object, which the guards do on each call."""
+    live = current().outside.live
+    if not (live and (operands := [x for x in args if id(x) in live])):
+        return UNRESOLVED
+    name = next((name for known, name in _READING.items() if known is function), None)
+    if name is None or any(special(x, name) for x in operands):
+        return UNRESOLVED
+    if not all(id(x) in live or is_plain(x) or _is_index(x) for x in args):
+        return UNRESOLVED
+    return read(function, args, kwargs)
+
+
+def _is_index(x: Any) -> bool:
+    return isinstance(x, Tracer) and x.value in current().outside.specialisations
+
+
+def run_real(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """A function whose purity is declared, run by the first of the three ways that fits."""
+    if (purity := purity_of(function)) is Purity.UNKNOWN:
+        return UNRESOLVED
+    args, kwargs = _concrete((tuple(args), dict(kwargs)))
+    if purity is Purity.READS:
+        can_read = real_call(function, args, kwargs) or is_plain((args, kwargs))
+        return read(function, args, kwargs) if can_read else UNRESOLVED
+    bare, operands = _detached(function, args)
+    if is_plain((operands, kwargs)):
+        if not (outcome := trial(bare, operands, kwargs)).has_effect:
+            return adopt(outcome.result)
+    elif _is_of_live_objects(operands, kwargs) and _can_be_read(function, args, kwargs):
+        return read(function, args, kwargs)
+    name = getattr(function, "__name__", type(function).__name__)
+    if (found := call_named(name, bare, *operands, **kwargs)) is not None:
+        return found
+    return UNRESOLVED
+
+
+def _can_be_read(function: Any, args: Args, kwargs: dict[str, Any]) -> bool:
+    if (real := real_call(function, args, kwargs)) is None:
+        return False
+    try:
+        return not trial(*_detached(*real[:2]), real[2]).has_effect
+    except Exception:  # The guards will check that it goes on failing.
+        return True
+
+
+def call_on_host(function: Any, description: str, args: Args, kwargs: dict[str, Any]) -> Any:
     """A call that its overload has declined, as a host op. None if it cannot be one."""
-    owner = getattr(function, "__objclass__", None)
-    if not (owner in (np.ndarray, np.ufunc) or is_mathematical(function)):
+    if purity_of(function) is not Purity.PURE:
         return None
-    data, options = _concrete(tuple(args)), {key: _concrete(x) for key, x in kwargs.items()}
-    if not all(isinstance(x, np.ufunc) or _can_be_sent(x) for x in leaves((data, options))):
-        return None
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if owner is np.ndarray:  # Scalars have the methods of arrays.
-            return getattr(args[0], function.__name__)(*args[1:], **kwargs)
-        return function(*args, **kwargs)
-
-    run.__name__ = description
-    return hosted_call(run, *data, **options)
+    args, kwargs = _concrete((tuple(args), dict(kwargs)))
+    if getattr(function, "__objclass__", None) is np.ndarray:
+        name = function.__name__  # Scalars have the methods of arrays.
+        return call_named(
+            description, lambda x, *a, **k: getattr(x, name)(*a, **k), *args, **kwargs
+        )
+    return call_named(description, function, *args, **kwargs)

@@ -2,15 +2,16 @@
 
 from ad.lib.complex.elementwise import form_of, store
 from ad.lib.declining import call_overload
-from ad.lib.foreign import call_foreign, call_on_host
+from ad.lib.foreign import call_on_host
 from ad.lib.numpy.structured import Fields
 from ad.lib.python.builtins import filled
 from ad.lib.python.hash_tables import hashed
-from ad.lib.python.iterators import first_of, unzip
+from ad.lib.python.iterators import advance, first_of, unzip
+from ad.lib.resolvers import RESOLVERS
 from ad.lib.scipy.sparse import Sparse
 from ad.trace.hooks import hooks
 
-hooks.call_foreign = call_foreign
+hooks.advance = advance
 hooks.call_on_host = call_on_host
 hooks.call_overload = call_overload
 hooks.complex_form = form_of
@@ -19,5 +20,6 @@ hooks.first_item = first_of
 hooks.make_hash_table = hashed
 hooks.make_sparse = Sparse
 hooks.make_structured = Fields
+hooks.resolvers = RESOLVERS
 hooks.store_complex = store
 hooks.unzip = unzip

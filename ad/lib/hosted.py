@@ -1,8 +1,8 @@
-"""Pure library functions that we do not compile, run by NumPy or SciPy on the kernel's behalf."""
+"""Library functions that we do not compile, run by NumPy or SciPy on the kernel's behalf."""
 
 from __future__ import annotations
 
-import contextlib
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,12 +12,18 @@ import numpy as np
 from ad.errors import TraceError
 from ad.ir import Type, Value
 from ad.lib.convert import fresh
-from ad.ops.effects import host
-from ad.trace.registry import intrinsic
-from ad.trace.values.deferred import defer
-from ad.trace.values.tracers import WEAK_DTYPES, is_supported, wrap
+from ad.lib.trials import Method, is_stateful, parts_of, trial
+from ad.ops.effects import host, ordered_host, pure_host
+from ad.trace.context import current
+from ad.trace.guards.reads import meets_writes
+from ad.trace.python.calls import is_plain
+from ad.trace.registry import home_of, intrinsic
+from ad.trace.values.deferred import Fetched, defer
+from ad.trace.values.objects import is_holder
+from ad.trace.values.tracers import WEAK_DTYPES, Tracer, is_supported, wrap
 from ad.trace.values.trees import leaves, map_leaves
 
+_REMEDY = "Call it through `ad.callback`, or move it outside the compiled function."
 PROBE = 3  # The value of an int, and the length of an axis, that is only known at run time.
 _ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.isfortran  # The host is given copies.
 
@@ -39,73 +45,135 @@ def _examples(values: list[Value]) -> Iterator[list[Any]]:
         ]
 
 
-@contextlib.contextmanager
-def _without_draws() -> Iterator[None]:
-    """Fail, and undo it, if NumPy's global generator is used: such a function is not pure."""
-    before = np.random.get_state()
-    try:
-        yield
-    finally:
-        after = np.random.get_state()
-        np.random.set_state(before)
-    if not all(map(np.array_equal, before, after)):
-        raise RuntimeError("random numbers were drawn")
-
-
 def _is_numeric(x: Any) -> bool:
     return type(x) in WEAK_DTYPES or (
         (type(x) is np.ndarray or isinstance(x, np.generic)) and is_supported(x.dtype)
     )
 
 
+class HostObject(Fetched):
+    """A library's object that a host op makes. Its methods and attributes are host ops too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if not inspect.isroutine(getattr(self.slot.value, name)):
+            return self._hosted(name, getattr, name)
+        return intrinsic(lambda *args, **kwargs: self._hosted(name, Method(name), *args, **kwargs))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._hosted("__call__", Method("__call__"), *args, **kwargs)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._hosted("__getitem__", Method("__getitem__"), index)
+
+    def _hosted(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        name = f"{self.stands_for.__name__}.{name}"
+        if (found := call_named(name, function, self, *args, **kwargs)) is None:
+            raise TraceError(f"`{name}` cannot be traced.", _REMEDY)
+        return found
+
+
+def can_be_sent(x: Any) -> bool:
+    """Whether a leaf of a call's arguments can be given to the host."""
+    return isinstance(x, (Tracer, HostObject)) or id(x) in current().outside.live or is_plain(x)
+
+
+def _is_object(x: Any) -> bool:
+    """Whether a result is an object that can stay on the host, as an array or matrix cannot."""
+    is_numerical = home_of(type(x)).startswith(("numpy", "scipy")) and is_stateful(x)
+    return is_numerical and not (is_holder(x) or isinstance(x, tuple) or hasattr(x, "__matmul__"))
+
+
+def _note_change(given: list[Any], has_inputs: bool) -> bool:
+    """Record that the kernel changes the objects in `given`. False if that cannot be followed."""
+    outside = current().outside
+    objects = [x for x in given if is_stateful(x) and not isinstance(x, Tracer)]
+    outside.changed.update(map(id, objects))
+    # Derivatives would be lost on their way through the object, and a constant is made only once.
+    return not has_inputs and all(isinstance(x, Fetched) or id(x) in outside.live for x in objects)
+
+
 @intrinsic
 def hosted_call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return call_named(function.__name__, function, *args, **kwargs)
+
+
+def call_named(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)` at run time, or None if its results cannot be foreseen.
 
-    A call on made-up arguments tells their dtypes and ranks. Their lengths are left open.
+    A trial on made-up arguments tells their dtypes and ranks. Their lengths are left open. A call
+    that draws, or that involves an object which the kernel makes or changes, keeps its place.
     """
-    if function in _ABOUT_MEMORY:
+    given = leaves((args, kwargs))
+    if function in _ABOUT_MEMORY or not all(map(can_be_sent, given)):
         return None
     values, rebuild = defer((args, kwargs))
 
-    def call(data: Any) -> tuple[Any, list[np.ndarray]]:
-        given, options = rebuild([np.asarray(x)[()] for x in data])
-        lent = [x for x in leaves((given, options)) if isinstance(x, np.ndarray)]
+    def arguments(data: Any) -> tuple[Any, Any, list[np.ndarray]]:
+        positional, named = rebuild([np.asarray(x)[()] for x in data])
+        lent = [x for x in parts_of((positional, named)) if isinstance(x, np.ndarray)]
         for array in lent:
             array.flags.writeable = False  # A write would be lost.
-        return function(*given, **options), lent
+        return positional, named, lent
 
     for example in _examples(values):
         try:
-            with warnings.catch_warnings(action="ignore"), _without_draws():
-                model, lent = call(example)
+            positional, named, lent = arguments(example)
+            with warnings.catch_warnings(action="ignore"):
+                outcome = trial(function, positional, named)
             break
         except Exception:  # noqa: S112  (made-up arguments can fail in any way)
             continue
     else:
         return None
-    parts = leaves(model)
-    if not all(map(_is_numeric, parts)) or any(
-        np.may_share_memory(x, y) for x in parts for y in lent
-    ):
+    if outcome.changes and not _note_change(given, any(x.is_float for x in values)):
         return None
-    types = [Type(np.asarray(x).dtype, (None,) * np.ndim(x)) for x in parts]
-    name = getattr(function, "__name__", "This call")
+    if meets_writes(positional, named, by_kernel=False):
+        return None
+    is_ordered = outcome.has_effect or any(
+        isinstance(x, Fetched) or id(x) in current().outside.changed for x in given
+    )
+
+    def call(data: Any) -> Any:
+        positional, named, _ = arguments(data)
+        return function(*positional, **named)
+
+    if _is_object(outcome.result):
+        return _kept_on_host(name, call, values, outcome.result)
+    parts = leaves(outcome.result)
+    if not all(map(_is_numeric, parts)):
+        return None
+    if any(np.may_share_memory(x, y) for x in parts for y in lent):
+        return None
+    return _brought_back(name, call, values, outcome.result, is_ordered)
+
+
+def _kept_on_host(name: str, call: Any, values: list[Value], model: Any) -> HostObject:
+    made = HostObject(model, values)
+
+    def run(*data: Any) -> None:
+        made.slot.value = call(data)
+
+    run.__name__ = name
+    host(run, values, [], ordered_host)
+    return made
+
+
+def _brought_back(name: str, call: Any, values: list[Value], model: Any, is_ordered: bool) -> Any:
+    types = [Type(np.asarray(x).dtype, (None,) * np.ndim(x)) for x in leaves(model)]
 
     def run(*data: Any) -> Any:
-        found = [np.asarray(x) for x in leaves(call(data)[0])]
+        found = [np.asarray(x) for x in leaves(call(data))]
         if len(found) != len(types) or not all(
             x.ndim == len(t.shape) and np.can_cast(x.dtype, t.dtype) for x, t in zip(found, types)
         ):
-            raise TraceError(
-                f"The type of what `{name}` returns depends on the data.",
-                "Call it through `ad.callback`, or move it outside the compiled function.",
-            )
+            raise TraceError(f"The type of what `{name}` returns depends on the data.", _REMEDY)
         found = [x.astype(t.dtype, copy=False) for x, t in zip(found, types)]
         return found if len(found) > 1 else found[0]
 
     run.__name__ = name
-    results = iter(host(run, values, types))
+    results = iter(host(run, values, types, ordered_host if is_ordered else pure_host))
     return map_leaves(
         lambda x, _: (
             fresh(next(results))

@@ -88,6 +88,10 @@ class Context:
         self.calls = 0
         self.memos: dict[Any, dict] = {}  # What `functools.cache` has kept in this trace.
         self.layout_guesses: list[Any] = []
+        #: The warning filters and `np.errstate` in force, in a dict so that the journal sees them.
+        self.settings: dict[str, Any] = {}
+        self.is_checking_floats = False
+        self.set_recipes: dict[Any, Any] = {}
         self.catchers: list[Any] = []
         self.has_packed_speculatively = False
         self.origins: dict[int, Any] = {}  # Where each dict and set was made, by its id.

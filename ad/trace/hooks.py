@@ -21,8 +21,8 @@ class Hooks:
     #: The complex value with these real and imaginary parts.
     make_complex: Callable[[Any, Any], Any]
 
-    #: Call something that has no overload, and whose source is not walked.
-    call_foreign: Call
+    #: The ways to make a call, in the order in which they are tried.
+    resolvers: Sequence[Call]
     #: Call a function, given first, by its overload, or by itself if the overload declines.
     call_overload: Callable[[Any, Any, Sequence[Any], dict[str, Any]], Any]
     #: Have a pure function run at run time, under this description; None if it cannot be.
@@ -40,6 +40,8 @@ class Hooks:
     fill: Callable[[Any, Any], Any]
     #: An iterable of at most the next item of an iterator.
     first_item: Callable[[Any], Any]
+    #: A generator of the items of an object that has `__next__`.
+    advance: Callable[[Any], Any]
     #: `zip(*rows)`.
     unzip: Callable[[Any], Any]
     #: The proxy of a sparse matrix, from its rows, columns, data, shape and `is_matrix`.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from types import MemberDescriptorType
 from typing import Any, NoReturn
@@ -19,13 +19,16 @@ from ad.ir import state
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
 WHOLE = "<contents>"
+#: The key at which an instance of a subclass of `dict` or `list` has its own `__dict__`. The value
+#: is None after `self.__dict__ = self`.
+ATTRIBUTES = "<attributes>"
 SEQUENCES = (list, deque, set)
 clock = itertools.count(1)
 Changes = dict[tuple[int, Any], tuple[Any, Any, Any]]  # (id(holder), key): (holder, key, value)
 
 
 class Poison:
-    """Stands for a value that could not be kept. `retry` may restart the trace to avoid that."""
+    """A value that could not be kept. Using it fails, unless `retry` restarts the trace."""
 
     def __init__(self, cause: str, remedy: str, retry: Callable[[], Any] | None = None) -> None:
         self.cause, self.remedy, self.retry = cause, remedy, retry
@@ -43,17 +46,40 @@ class Packed:
     """Base of what a list may hold, alone, in the place of its items."""
 
 
+def instance_dict(x: Any) -> dict[str, Any]:
+    """`vars(x)`, or an empty dict, without running any code of its class."""
+    return object.__getattribute__(x, "__dict__") if type(x).__dictoffset__ else {}
+
+
+def builtin_base(cls: type) -> Any:
+    """The builtin container whose methods reach the items of a `cls` directly; else None."""
+    for base in (OrderedDict, dict, *SEQUENCES):
+        if issubclass(cls, base):
+            return base
+    return None
+
+
+def _slot(holder: Any, key: str) -> Any:
+    for cls in type(holder).__mro__:
+        if key in vars(cls):
+            return vars(cls)[key] if type(vars(cls)[key]) is MemberDescriptorType else None
+    return None
+
+
 def peek(holder: Any, key: Any) -> Any:
-    if isinstance(holder, dict):
+    """What is at a location, or MISSING. Like `poke`, this runs none of the program's hooks."""
+    if key is ATTRIBUTES:
+        return None if (attributes := instance_dict(holder)) is holder else attributes
+    if issubclass(type(holder), dict):
         return dict.get(holder, key, MISSING)
     if key is WHOLE:
-        items = tuple(holder)
+        items = tuple(builtin_base(type(holder)).__iter__(holder))
         return items[0].contents if items and type(items[0]) is _Marker else items
-    if type(slot := getattr(type(holder), key, None)) is MemberDescriptorType:
+    if slot := _slot(holder, key):
         with contextlib.suppress(AttributeError):
             return slot.__get__(holder)
         return MISSING
-    return getattr(holder, "__dict__", {}).get(key, MISSING)
+    return instance_dict(holder).get(key, MISSING)
 
 
 class _Marker:
@@ -62,22 +88,39 @@ class _Marker:
 
 
 def poke(holder: Any, key: Any, value: Any) -> None:
-    if key is WHOLE:
-        holder.clear()
+    """Set a location, or with MISSING delete it."""
+    cls = type(holder)
+    if key is ATTRIBUTES:
+        object.__setattr__(holder, "__dict__", value if isinstance(value, dict) else holder)
+    elif issubclass(cls, dict):
+        base: Any = dict if cls is dict else builtin_base(cls)
+        if value is not MISSING:
+            base.__setitem__(holder, key, value)
+        elif dict.__contains__(holder, key):
+            base.__delitem__(holder, key)
+    elif key is WHOLE:
+        base = builtin_base(cls)
+        base.clear(holder)
         items = value if isinstance(value, tuple) else [_Marker(value)]
-        (holder.update if isinstance(holder, set) else holder.extend)(items)
-    elif isinstance(holder, dict):
-        if value is MISSING:
-            holder.pop(key, None)
-        else:
-            holder[key] = value
-    elif type(slot := getattr(type(holder), key, None)) is MemberDescriptorType:
+        (base.update if base is set else base.extend)(holder, items)
+    elif issubclass(cls, type):
+        if value is not MISSING:
+            type.__setattr__(holder, key, value)
+        elif key in vars(holder):
+            type.__delattr__(holder, key)
+    elif slot := _slot(holder, key):
         if value is not MISSING:
             slot.__set__(holder, value)
         elif peek(holder, key) is not MISSING:
             slot.__delete__(holder)
     else:
-        poke(holder.__dict__, key, value)
+        poke(instance_dict(holder), key, value)
+
+
+def unchanged(new: Any, old: Any, key: Any) -> bool:
+    if key is WHOLE and isinstance(new, tuple) and isinstance(old, tuple):
+        return len(new) == len(old) and all(a is b for a, b in zip(new, old))
+    return new is old
 
 
 class Region:
@@ -94,6 +137,8 @@ class Journal:
         self.births: dict[int, tuple[int, Any]] = {}
         #: For the proxy of an outside object, how to fetch a key (None: all) on first use.
         self.fillers: dict[int, Callable[[Any], None]] = {}
+        #: The objects whose `__dict__` the program holds, by the id of that dict.
+        self.instances: dict[int, Any] = {}
         #: Objects that may be one and the same; lists that may hold an object; and the reverse.
         self.peers, self.owners, self.members = (defaultdict[int, dict](dict) for _ in range(3))
         self.repeats: set[int] = set()  # Packed lists that may hold an object more than once.
@@ -105,6 +150,8 @@ class Journal:
     def new(self, holder: Any) -> Any:
         """Note when a mutable object came to be, and return it."""
         self.births.setdefault(id(holder), (next(clock), holder))
+        if type(holder).__dictoffset__ and issubclass(type(holder), (dict, list)):
+            self.births.setdefault(id(vars(holder)), (next(clock), vars(holder)))
         return holder
 
     def is_newer(self, thing: Any, start: int) -> bool:
@@ -116,20 +163,23 @@ class Journal:
         return peek(holder, key)
 
     def keys(self, holder: Any) -> tuple[Any, ...]:
-        if isinstance(holder, SEQUENCES):
-            return (WHOLE,)
-        if id(holder) in self.fillers:
+        if id(holder) in self.fillers and not isinstance(holder, SEQUENCES):
             self.fillers[id(holder)](None)
-        return tuple(holder) if isinstance(holder, dict) else attribute_names(holder)
+        if (base := builtin_base(type(holder))) is None:
+            return attribute_names(holder)
+        keys = (WHOLE,) if base in SEQUENCES else tuple(base.keys(holder))
+        return keys if peek(holder, ATTRIBUTES) == {} else (*keys, ATTRIBUTES)
 
     def restate(self, holder: Any, key: Any, value: Any) -> None:
         """Change a location, without this counting as a write by the program."""
+        holder = self.instances.get(id(holder), holder)
         old = self.load(holder, key)
         if self.regions and not self.is_newer(holder, self.regions[-1].start):
             self.regions[-1].saved.setdefault((id(holder), key), (holder, key, old))
         poke(holder, key, value)
 
     def write(self, holder: Any, key: Any, value: Any) -> None:
+        holder = self.instances.get(id(holder), holder)
         if id(holder) in self.before_write:
             self.before_write[id(holder)]()
         self.restate(holder, key, value)
@@ -193,4 +243,4 @@ def attribute_names(thing: Any) -> tuple[str, ...]:
         if type(slot) is MemberDescriptorType and not name.startswith("__")
     )
     present = [name for name in slots if peek(thing, name) is not MISSING]
-    return (*getattr(thing, "__dict__", ()), *present)
+    return (*instance_dict(thing), *present)

@@ -166,3 +166,34 @@ def test_a_call_that_has_printed_is_not_started_again(capsys):
     with pytest.raises(ad.TraceError, match="would broadcast"):
         interpreted(ad.jit(f))(np.arange(3.0))
     assert capsys.readouterr().out == "once\n"
+
+
+def _numbered(members):
+    return sum(k * member for k, member in enumerate(members))
+
+
+def _set_of_constants(x):
+    members = {7}
+    for k in (15, 23, 3, 64, 31):
+        members.add(k)
+    members.remove(23)
+    return _numbered(members) + _numbered(members | {8, 0, 16, 5}) * members.pop() * x[0]
+
+
+def _set_of_data(x):
+    members = {int(40 * v) for v in x}
+    members.discard(int(40 * x[0]))
+    members.add(99)
+    return _numbered(members) * x[0]
+
+
+def _set_that_a_branch_changes(x):
+    members = {1}
+    if x[0] > 0:
+        members.add(3)
+    return x[0] * ((3 in members) + len(members))
+
+
+@pytest.mark.parametrize("f", [_set_of_constants, _set_of_data, _set_that_a_branch_changes])
+def test_a_set_has_pythons_members_in_pythons_order(f):
+    check(f, np.linspace(0.913, 0.111, 12))

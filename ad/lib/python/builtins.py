@@ -5,28 +5,32 @@ from __future__ import annotations
 import collections
 import copy
 import dataclasses
-import warnings
+import functools
+import types
 from typing import Any
 
 from ad.errors import TraceError
-from ad.lib.python.containers import call_method, special
+from ad.lib.python.containers import call_method
 from ad.ops import indexing
 from ad.ops.effects import fit, host, ordered_host
 from ad.trace.context import current_journal
-from ad.trace.control.branches import branch, truth
-from ad.trace.control.iteration import Cursor, Series, items_of, negation, to_list
-from ad.trace.journal import MISSING, poke
-from ad.trace.python.attributes import get_attribute, set_attribute
-from ad.trace.registry import dispatch, implements, intrinsic, keeps_none, never_fold
-from ad.trace.values import lists
-from ad.trace.values.deferred import defer, text
+from ad.trace.control.branches import branch, chain, truth
+from ad.trace.control.iteration import Cursor, Series, Stream, items_of, negation, to_list
+from ad.trace.journal import MISSING
+from ad.trace.python.attributes import get_attribute, may_have, set_attribute
+from ad.trace.registry import dispatch, home_of, implements, intrinsic, keeps_none
+from ad.trace.values import lists, sets
+from ad.trace.values.classes import class_attribute, special
+from ad.trace.values.complex import Complex
+from ad.trace.values.deferred import Fetched, Text, defer, text
+from ad.trace.values.functions import Closure
 from ad.trace.values.keys import made_keyed
-from ad.trace.values.objects import empty_like, is_holder
+from ad.trace.values.objects import Bare
 from ad.trace.values.specialise import static
 from ad.trace.values.tracers import (
     Array,
-    Box,
     MaybeAbsent,
+    Proxy,
     Scalar,
     Tracer,
     force,
@@ -34,7 +38,6 @@ from ad.trace.values.tracers import (
     wrap,
     wrap_size,
 )
-from ad.trace.values.trees import map_leaves
 
 
 def _single(x: Tracer, message: str) -> Any:
@@ -72,6 +75,7 @@ def len_(x: Any) -> Any:
         return wrap_size(x.length)
     if isinstance(x, Tracer):
         raise TypeError(f"object of type {python_type(x).__name__!r} has no len()")
+    x = sets.settled(x) if isinstance(x, set) else x
     return len(call_method(x, "keys") if isinstance(x, dict) else x)
 
 
@@ -82,16 +86,45 @@ def isinstance_(x: Any, kinds: Any) -> Any:
         return branch(
             wrap(x.flag), lambda: isinstance_(x.value, kinds), lambda: isinstance(None, kinds)
         )
-    kind = python_type(x := force(x))
+    if isinstance(kinds, (tuple, types.UnionType)):
+        options = kinds if isinstance(kinds, tuple) else kinds.__args__
+        return chain((functools.partial(isinstance_, x, kind) for kind in options), is_and=False)
+    x, kinds = force(x), force(kinds)
+    if check := special(kinds, "instancecheck"):
+        return truth(dispatch(check, kinds, x))
+    if getattr(kinds, "_is_runtime_protocol", False):  # It asks for attributes of the instance.
+        names = {*vars(kinds).get("__annotations__", ())}
+        if names:
+            names |= {name for name in vars(kinds) if callable(vars(kinds)[name])} - {"__init__"}
+            return chain((functools.partial(hasattr_, x, name) for name in names), is_and=True)
+    kind = python_type(x)
+    if home_of(kind).startswith("ad.lib") and home_of(kinds).startswith(("numpy.", "scipy")):
+        raise TraceError(
+            f"Whether this is a `{kinds.__name__}` is not known when compiling.",
+            "Test that outside the compiled function.",
+        )
     return isinstance(x, kinds) if kind is type(x) else issubclass(kind, kinds)
 
 
-implements("builtins.type")(intrinsic(lambda x: python_type(x)))
+@implements("builtins.callable")
+@intrinsic
+def callable_(x: Any) -> bool:
+    return class_attribute(python_type(x), "__call__") is not MISSING
+
+
+@implements("builtins.type")
+@intrinsic
+def type_(x: Any, *definition: Any) -> type:
+    if definition:
+        raise TraceError("`type` cannot make a class here.", "Use a `class` statement.")
+    return python_type(x)
 
 
 @implements("builtins.getattr")
 @keeps_none
 def getattr_(x: Any, name: str, default: Any = MISSING) -> Any:
+    if default is not MISSING and isinstance(force(x), Tracer) and not hasattr_(force(x), name):
+        return default
     try:
         found = get_attribute(x, name)
     except AttributeError:
@@ -106,8 +139,10 @@ def getattr_(x: Any, name: str, default: Any = MISSING) -> Any:
 @implements("builtins.hasattr")
 @intrinsic
 def hasattr_(x: Any, name: str) -> Any:
-    if isinstance(x, Tracer):
-        return hasattr(python_type(x), name)
+    if isinstance(x, (Tracer, Complex, Text, Series, Stream)):
+        return any(name in vars(base) for base in python_type(x).__mro__)
+    if isinstance(x, Proxy) and not isinstance(x, (Bare, Closure, Fetched)):
+        return may_have(x.stands_for, name)
     try:
         found = get_attribute(x, name)
     except AttributeError:
@@ -187,27 +222,6 @@ def on_host(function: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 implements("builtins.print")(keeps_none(lambda *args, **options: on_host(print, *args, **options)))
-implements("warnings.warn")(
-    intrinsic(lambda *args, **options: on_host(warnings.warn, *args, **options))
-)
-
-
-@implements("copy.copy")
-@intrinsic
-def shallow_copy(x: Any) -> Any:
-    if isinstance(x, Array):
-        return Array(Box(x.value))
-    if not is_holder(x):
-        return x
-    if isinstance(x, list):
-        return lists.copy_of(x)
-    made = current_journal().new(empty_like(x))
-    for key in current_journal().keys(x):
-        poke(made, key, current_journal().load(x, key))
-    return made
-
-
-implements("copy.deepcopy")(intrinsic(lambda x: map_leaves(lambda leaf, _: shallow_copy(leaf), x)))
 
 
 @implements("dataclasses.replace")
@@ -236,37 +250,34 @@ def transparent(function: Any = None, *args: Any, **options: Any) -> Any:
     return function if callable(function) and not isinstance(function, type) else transparent
 
 
-implements("functools.wraps")(intrinsic(lambda wrapped: transparent))
+@implements("functools.update_wrapper")
+def update_wrapper(
+    wrapper: Any,
+    wrapped: Any,
+    assigned: Any = functools.WRAPPER_ASSIGNMENTS,
+    updated: Any = functools.WRAPPER_UPDATES,
+) -> Any:
+    for name in assigned:
+        if name not in ("__annotations__", "__type_params__") and hasattr(wrapped, name):
+            setattr(wrapper, name, getattr(wrapped, name))
+    for name in updated:
+        getattr(wrapper, name).update(getattr(wrapped, name, {}))
+    wrapper.__wrapped__ = wrapped
+    return wrapper
 
 
-class Inert:
-    """A context manager whose setting has no bearing on a kernel."""
+@implements("functools.wraps")
+def wraps(wrapped: Any, *args: Any, **kwargs: Any) -> Any:
+    return lambda wrapper: update_wrapper(wrapper, wrapped, *args, **kwargs)
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        pass
 
-    def __enter__(self) -> None:
-        return None
+@implements("contextlib.nullcontext")
+class NullContext:
+    def __init__(self, enter_result: Any = None) -> None:
+        self.enter_result = enter_result
+
+    def __enter__(self) -> Any:
+        return self.enter_result
 
     def __exit__(self, *error: Any) -> None:
         return None
-
-
-@implements("numpy.errstate")
-@never_fold
-def errstate(**options: Any) -> Inert:
-    if "raise" in options.values():
-        raise TraceError(
-            "A kernel cannot raise on floating-point errors.", "Test with `np.isfinite`."
-        )
-    return Inert()
-
-
-@implements(
-    "contextlib.nullcontext",
-    "warnings.catch_warnings",
-    "warnings.simplefilter",
-    "warnings.filterwarnings",
-)
-def inert(*args: Any, **options: Any) -> Inert:
-    return Inert()

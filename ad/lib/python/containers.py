@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ad.ops import indexing
 from ad.ops.effects import checked_index
 from ad.ops.elementwise import maximum
 from ad.ops.window import elements
-from ad.trace.context import current_journal
+from ad.trace.context import current, current_journal
 from ad.trace.control.branches import branch, emit_raise, truth
 from ad.trace.control.iteration import (
     Series,
@@ -28,15 +28,15 @@ from ad.trace.control.iteration import (
     negation,
     to_list,
 )
+from ad.trace.guards.reads import read
 from ad.trace.journal import MISSING, WHOLE, poke
-from ad.trace.python.attributes import class_attribute
 from ad.trace.python.calls import is_plain
-from ad.trace.registry import dispatch, implements, intrinsic, is_foreign, keeps_none
-from ad.trace.values import lists
+from ad.trace.registry import dispatch, implements, intrinsic, keeps_none
+from ad.trace.values import lists, sets
+from ad.trace.values.classes import special
 from ad.trace.values.deferred import text
 from ad.trace.values.keys import retry_hashed
 from ad.trace.values.merge_types import Rows
-from ad.trace.values.objects import is_record
 from ad.trace.values.packing import MAX_OPTIONS
 from ad.trace.values.specialise import as_extent, as_index, as_key, depends_on_data, present, static
 from ad.trace.values.tracers import (
@@ -50,16 +50,8 @@ from ad.trace.values.tracers import (
     is_number,
     python_type,
     wrap,
+    wrap_size,
 )
-
-
-def special(x: Any, name: str) -> Any:
-    """The Python method `__name__` of one of the program's objects, or None."""
-    if is_record(x) or (isinstance(x, (tuple, list, dict)) and not is_foreign(type(x))):
-        found = class_attribute(type(x), f"__{name}__")
-        if found is not MISSING and found is not None and not hasattr(found, "__objclass__"):
-            return found
-    return None
 
 
 def _for_each_key(x: dict[Any, Any], key: Any, run: Callable[[Any], Any], absent: Any) -> Any:
@@ -96,6 +88,10 @@ def get_item(x: Any, index: Any) -> Any:
         return subscripts.get_item(x, index)
     if method := special(x, "getitem"):
         return dispatch(method, x, index)
+    return _get_item(x, index)
+
+
+def _get_item(x: Any, index: Any) -> Any:
     if isinstance(x, (Tracer, np.generic)) and python_type(x) not in (bool, int, float):
         return subscripts.get_item(to_array(x), index)
     if isinstance(x, (list, tuple, deque)):
@@ -106,14 +102,17 @@ def get_item(x: Any, index: Any) -> Any:
         )
     if isinstance(x, dict):
         key = as_key(x, index)
+        if method := special(x, "missing"):
+            return branch(
+                _contains(x, key), lambda: _value(x, key), lambda: dispatch(method, x, key)
+            )
         if isinstance(x, defaultdict) and x.default_factory:
             found = current_journal().load(x, key)
-            present = (
-                found.value if isinstance(found, MaybeAbsent) and found.other is MISSING else found
-            )
-            item = branch(contains(x, key), lambda: present, lambda: dispatch(x.default_factory))
+            factory = x.default_factory
+            item = branch(_contains(x, key), lambda: _value(x, key), lambda: dispatch(factory))
             if item is not found:
                 current_journal().write(x, key, item)
+        current_journal().load(x, key)  # A namespace fetches its keys one by one.
         return x[key]
     if type(x) is Series and x.keepable and not isinstance(index, slice):
         return x.item(wrap(checked_index(as_value(as_index(index)), x.length), weak=True))
@@ -122,6 +121,12 @@ def get_item(x: Any, index: Any) -> Any:
     if hasattr(type(x), "__getitem__") and not isinstance(x, (str, bytes, range, Tracer)):
         return dispatch(x.__getitem__, index)
     return x[_static_slice(index)] if not isinstance(x, Tracer) else python_type(x)()[0]
+
+
+def _value(x: dict[Any, Any], key: Any) -> Any:
+    """The value of a key that is known to be there."""
+    found = current_journal().load(x, key)
+    return found.value if isinstance(found, MaybeAbsent) and found.other is MISSING else found
 
 
 def _slice(x: Any, part: slice) -> Any:
@@ -169,7 +174,12 @@ def set_item(x: Any, index: Any, value: Any) -> None:
         subscripts.set_item(x, index, value)
     elif method := special(x, "setitem"):
         dispatch(method, x, index, value)
-    elif _is_searched(x, index) and depends_on_data(index.value):
+    else:
+        _set_item(x, index, value)
+
+
+def _set_item(x: Any, index: Any, value: Any) -> None:
+    if _is_searched(x, index) and depends_on_data(index.value):
         retry_hashed(x)
         new_key = TraceError("A key that depends on the data is new to this dict.", "Add it first.")
         _for_each_key(
@@ -178,6 +188,11 @@ def set_item(x: Any, index: Any, value: Any) -> None:
     elif isinstance(x, dict):
         current_journal().write(x, as_key(x, index), value)
     elif not isinstance(x, (list, deque)):
+        if not isinstance(x, Tracer) and hasattr(type(x), "__setitem__"):
+            raise TraceError(
+                f"Setting an item of a `{type(x).__name__}` is not supported.",
+                "Do it through `ad.callback`, or outside the compiled function.",
+            )
         raise TypeError(f"{python_type(x).__name__!r} object does not support item assignment")
     elif _is_cut(x, index):
         _splice(x, index, value)
@@ -192,6 +207,10 @@ def set_item(x: Any, index: Any, value: Any) -> None:
 def delete_item(x: Any, index: Any) -> None:
     if method := special(x, "delitem"):
         return dispatch(method, x, index)
+    return _delete_item(x, index)
+
+
+def _delete_item(x: Any, index: Any) -> None:
     if _is_cut(x, index):
         return _splice(x, index, ())
     if type(x) is list and is_number(index):
@@ -205,6 +224,10 @@ def delete_item(x: Any, index: Any) -> None:
 def contains(x: Any, item: Any) -> Any:
     if method := special(x, "contains"):
         return truth(dispatch(method, x, item))
+    return _contains(x, item)
+
+
+def _contains(x: Any, item: Any) -> Any:
     if _is_searched(x, item):
         return _for_each_key(x, item, lambda k: contains(x, k), lambda: False)
     if isinstance(x, dict):
@@ -213,6 +236,8 @@ def contains(x: Any, item: Any) -> Any:
         return wrap(found.flag, weak=True) if is_unsure else found is not MISSING
     if isinstance(x, Array):
         return truth(dispatch(np.any, dispatch(operator.eq, x, item)))
+    if isinstance(x, set):
+        sets.settled(x)
     if is_plain(x) and is_plain(item):
         return item in x
     result = current_journal().new({"found": False})
@@ -282,12 +307,43 @@ def operate_in_place(name: str, x: Any, y: Any) -> Any:
     return x
 
 
+def call_builtin_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """`call_method` for any name, such as the special ones that a subclass reaches by `super`."""
+    if isinstance(x, (list, dict)):
+        if name == "__init__":
+            if isinstance(x, defaultdict):
+                x.default_factory, args = (*args, None)[0], args[1:]
+            if isinstance(x, list):
+                return call_method(x, "extend", *args) if args else None
+            return call_method(x, "update", *args, **kwargs)
+        if name == "__iter__":
+            return dispatch(iter, lists.copy_of(x) if isinstance(x, list) else tuple(present(x)))
+        if name == "__len__":
+            return wrap_size(lists.length(x)) if isinstance(x, list) else len(present(x))
+        if operation := _OPERATIONS.get(name):
+            return operation(x, force(args[0]), *args[1:])
+    return call_method(x, name, *args, **kwargs)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "__getitem__": _get_item,
+    "__setitem__": _set_item,
+    "__delitem__": _delete_item,
+    "__contains__": _contains,
+}
+
+
 def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """A method of a builtin container or string."""
     if isinstance(x, str):
         args = tuple(to_list(a) if isinstance(a, (Series, Stream)) else a for a in args)
         return text(lambda a, k: getattr(x, name)(*a, **k), args, kwargs)
-    if name == "update" and args and isinstance(x, (dict, set)) and not isinstance(args[0], dict):
+    if (
+        name == "update"
+        and args
+        and isinstance(x, (dict, set))
+        and not isinstance(args[0], (dict, set))
+    ):
         args = (_new_keys(x, args[0]), *args[1:])
     if isinstance(x, dict):
         return _dict_method(x, name, args, kwargs)
@@ -320,19 +376,26 @@ def call_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
                 return lists.pop_end(x, where)
     if isinstance(x, (tuple, frozenset)):
         return adopt(getattr(x, name)(*args, **kwargs))
+    args = tuple(items_of(a) if isinstance(a, (Series, Stream)) else a for a in args)
+    if isinstance(x, set):
+        return sets.apply(lambda s, *rest: getattr(s, name)(*rest), x, *as_key(x, args))
     # The rest need separate items: run the real method on a copy, and record the outcome.
     copy = x.copy()
     poke(copy, WHOLE, before := tuple(items_of(x)))
-    args = tuple(items_of(a) if isinstance(a, (Series, Stream)) else a for a in args)
-    result = getattr(copy, name)(*(as_key(x, args) if isinstance(x, set) else args), **kwargs)
+    result = getattr(copy, name)(*args, **kwargs)
     if list(map(id, before)) != list(map(id, copy)):
         current_journal().write(x, WHOLE, tuple(copy))
     return x if result is copy else adopt(result)
 
 
-def _new_keys(x: Any, items: Any) -> list[Any]:
+def _new_keys(x: Any, items: Any) -> Any:
     """What `x.update(items)` adds, with keys that Python can hash."""
-    items = to_list(items) if isinstance(items, Stream) else items
+    if not isinstance(x, set) and special(items, "getitem") and dispatch(hasattr, items, "keys"):
+        keys = items_of(dispatch(dispatch(getattr, items, "keys")))
+        return {as_key(x, key): get_item(items, key) for key in keys}
+    if id(items) in current().outside.live and isinstance(items, Mapping) and isinstance(x, dict):
+        return read(dict, (items,), {})
+    items = to_list(items) if isinstance(items, Stream) or special(items, "iter") else items
     if (series := as_series(items)) and isinstance(series.length, Value):
         if depends_on_data(series.length):
             retry_hashed(x)
@@ -357,13 +420,27 @@ def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
         x = present(x)
     copy = x.copy()
     if name != "get":
-        copy.update({key: force_unless_none(value) for key, value in x.items()})
+        for key, value in x.items():
+            poke(copy, key, force_unless_none(value))
     before = dict(copy)
     result = getattr(copy, name)(*args, **kwargs)
+    if name == "move_to_end":
+        return _reorder(x, copy)
     for key in {**before, **copy}:
         if (value := copy.get(key, MISSING)) is not before.get(key, MISSING):
             current_journal().write(x, key, value)
     return x if result is copy else current_journal().new(result) if name == "copy" else result
+
+
+def _reorder(x: dict[Any, Any], ordered: dict[Any, Any]) -> None:
+    """The journal does not record the order of keys, so the dict must be one that needs no undo."""
+    journal = current_journal()
+    if not journal.is_newer(x, max((region.start for region in journal.regions), default=0)):
+        raise TraceError(
+            "The keys of this dict cannot be reordered here.", "Keep the order in a list."
+        )
+    x.clear()
+    x.update(ordered)
 
 
 def index_of(items: Any, wanted: Any) -> Any:

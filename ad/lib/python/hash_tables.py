@@ -10,10 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad.errors import TraceError
+from ad.ir import INT, Type
+from ad.ops.effects import host, stop_gradient
 from ad.trace.registry import intrinsic
+from ad.trace.values.deferred import defer
 from ad.trace.values.keys import HashMap
 from ad.trace.values.objects import Exportable
-from ad.trace.values.tracers import Proxy, is_number
+from ad.trace.values.tracers import Proxy, is_number, wrap
 
 _is_number = intrinsic(lambda x: is_number(x))
 
@@ -102,17 +105,50 @@ class _Table(Proxy, Exportable):
         _refuse("Outliving the call")
 
 
+@intrinsic
+def _python_order(keys: Any, steps: Any) -> Any:
+    """The positions of a set's members, in the order in which Python's own set would give them."""
+    values, rebuild = defer((keys, steps))
+
+    def replay(*data: Any) -> np.ndarray:
+        members, places = set(), {}
+        given, order = rebuild([np.asarray(x)[()] for x in data])
+        for at in order:
+            if places.pop(key := given[at], None) is None:
+                members.add(key)
+                places[key] = at
+            else:
+                members.remove(key)
+        return np.array([places[key] for key in members], INT)
+
+    data = [stop_gradient(x) if x.is_float else x for x in values]
+    return wrap(host(replay, data, [Type(INT, (None,))])[0])
+
+
 class Members(_Table):
     stands_for = set
-    remove = _Table._remove
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._steps: list[int] = []  # Each entry's position, as it is added and as it is removed.
+
+    def keys(self) -> list[Any]:
+        if not self._keys:
+            return []
+        return [self._keys[at] for at in _python_order(self._keys, self._steps)]
 
     def add(self, key: Any) -> None:
         if key not in self:
+            self._steps.append(len(self._keys))
             self._insert(key)
+
+    def remove(self, key: Any) -> None:
+        self._steps.append(self._require(key))
+        self._remove(key)
 
     def discard(self, key: Any) -> None:
         if key in self:
-            self._remove(key)
+            self.remove(key)
 
     def fill(self, keys: Any) -> Members:
         for key in keys:

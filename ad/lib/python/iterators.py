@@ -25,6 +25,8 @@ from ad.trace.python.calls import is_plain
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values import lists
 from ad.trace.values.big_ints import BigInt, is_big
+from ad.trace.values.classes import special
+from ad.trace.values.objects import class_of
 from ad.trace.values.specialise import as_extent, as_index, static
 from ad.trace.values.tracers import Proxy, Tracer, is_number, is_weak, promoted, wrap, wrap_size
 
@@ -55,21 +57,38 @@ def range_(*args: Any) -> Any:
 def iter_(x: Any) -> Any:
     if isinstance(x, (Cursor, Stream)):
         return x
-    series = as_series(x)
-    if series is None:
-        return dispatch(type(x).__iter__, x)
+    if method := special(x, "iter"):
+        return dispatch(method, x)
+    series: Any = as_series(x)
     return Cursor(series.length, series.item, series.keepable)
 
 
 @implements("builtins.next")
 def next_(items: Any, *default: Any) -> Any:
-    if hasattr(type(items), "__next__"):
-        return items.__next__()
+    if _has_next(items):
+        if not default:
+            return items.__next__()
+        try:
+            return items.__next__()
+        except StopIteration:
+            return default[0]
     for item in first_of(items):
         return item
     if not default:
         raise StopIteration
     return default[0]
+
+
+_has_next = intrinsic(lambda x: hasattr(class_of(x), "__next__"))
+
+
+def advance(iterator: Any) -> Iterator[Any]:
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            return
+        yield item
 
 
 @intrinsic
@@ -184,6 +203,8 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
 def reversed_(x: Any) -> Any:
     if isinstance(x, (Cursor, Stream)):
         raise TypeError("an iterator is not reversible")
+    if method := special(x, "reversed"):
+        return dispatch(method, x)
     series: Any = as_series(x) or as_series(to_list(x))
     last = wrap_size(as_size(as_value(series.length) - 1))
     return Cursor(series.length, lambda k: series.item(last - k), series.keepable)

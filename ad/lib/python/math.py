@@ -14,12 +14,12 @@ import numpy as np
 from ad.ir import FLOAT, PRIMITIVES, Value, constant, state
 from ad.lib.convert import to_value
 from ad.lib.numpy.ufuncs import FORMULAS
-from ad.lib.python.containers import special
 from ad.ops import elementwise as e
 from ad.ops.special import gamma, gammaln
 from ad.trace.control.branches import raise_if_caught
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.big_ints import is_python_int
+from ad.trace.values.classes import special
 from ad.trace.values.tracers import wrap
 
 

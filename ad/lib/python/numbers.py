@@ -10,12 +10,12 @@ import numpy as np
 
 from ad.ir import FLOAT, INT, Type, Value, cond, state
 from ad.lib.convert import not_finite, to_value
-from ad.lib.python.containers import special
 from ad.ops import elementwise as e
 from ad.ops.effects import host, require, stop_gradient
 from ad.trace.control.branches import raise_if_caught
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.big_ints import BigInt, is_python_int
+from ad.trace.values.classes import special
 from ad.trace.values.specialise import as_index
 from ad.trace.values.tracers import Array, Tracer, is_weak, number_dtype, wrap, wrap_size
 

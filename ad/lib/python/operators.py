@@ -14,16 +14,20 @@ from ad.ir import BOOL, FLOAT, Value, state
 from ad.lib.convert import broadcast, to_value
 from ad.lib.numpy.ufuncs import operand
 from ad.lib.python import containers, integers
-from ad.lib.python.containers import special
 from ad.ops.elementwise import absolute, equal
 from ad.ops.window import Window
 from ad.trace.context import current
 from ad.trace.control.branches import raise_if_caught
+from ad.trace.control.iteration import negation
 from ad.trace.python.calls import is_plain
 from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values import sets
 from ad.trace.values.big_ints import is_python_int
+from ad.trace.values.classes import special
 from ad.trace.values.deferred import Text, text
-from ad.trace.values.objects import is_record
+from ad.trace.values.functions import Closure
+from ad.trace.values.objects import class_of, is_record
+from ad.trace.values.specialise import as_real
 from ad.trace.values.tracers import (
     Array,
     Scalar,
@@ -69,12 +73,26 @@ def _python_arithmetic(name: str, args: Any) -> Any:
     return wrap(result, weak=True)
 
 
+def _by_methods(name: str, args: Any) -> Any:
+    """The operator as the program's own classes define it, or NotImplemented."""
+    tries = list(zip((args, args[::-1]), (name, MIRRORS.get(name, "r" + name))))[: len(args)]
+    left, right = class_of(args[0]), class_of(args[-1])
+    if right is not left and issubclass(right, left):  # A subclass that has its own goes first.
+        if name in MIRRORS or special(args[1], "r" + name) is not special(args[0], "r" + name):
+            tries.reverse()
+    for operands, method in tries:
+        is_negated = method == "ne" and not special(operands[0], "ne")
+        if found := special(operands[0], "eq" if is_negated else method):
+            if (result := dispatch(found, *operands)) is not NotImplemented:
+                return negation(result) if is_negated else result
+    return NotImplemented
+
+
 def _apply(name: str, *args: Any) -> Any:
-    for x, method in zip(args, (name, MIRRORS.get(name, "r" + name))):
-        if found := special(x, method):
-            result = dispatch(found, *(args if x is args[0] else args[::-1]))
-            if result is not NotImplemented:
-                return result
+    if (result := _by_methods(name, args)) is not NotImplemented:
+        return result
+    if name in ("eq", "ne") and any(is_record(x) or isinstance(x, Closure) for x in args):
+        return is_(*args) == (name == "eq")
     if any(isinstance(x, (str, Text)) for x in args) and not is_plain(args):
         if name in ("add", "mod", "mul"):
             return text(getattr(operator, name), *args)
@@ -87,6 +105,8 @@ def _apply(name: str, *args: Any) -> Any:
     if not any(isinstance(x, Tracer) for x in args):
         if any(isinstance(x, Text) for x in args):
             raise TraceError("This text depends on traced values.", "Only print or raise it.")
+        if any(type(x) is set for x in args):
+            return sets.apply(getattr(operator, f"__{name}__"), *args)
         with np.errstate(all="ignore"):
             return adopt(getattr(operator, f"__{name}__")(*args))
     if any(x is None or isinstance(x, (str, dict)) or is_record(x) for x in args):
@@ -101,7 +121,8 @@ def _apply(name: str, *args: Any) -> Any:
 
 def _apply_in_place(name: str, x: Any, y: Any) -> Any:
     if found := special(x, "i" + name):
-        return dispatch(found, x, y)
+        if (result := dispatch(found, x, y)) is not NotImplemented:
+            return result
     if isinstance(x, (list, dict, set)):
         return containers.operate_in_place(name, x, y)
     if not isinstance(x, Array):
@@ -141,7 +162,10 @@ def is_(a: Any, b: Any) -> Any:
     if isinstance(a, Array) and isinstance(b, Array) and a.box is not b.box:
         if context.journal.may_be(a.box, b.box):
             raise TraceError("Whether these are one array depends on the data.", "Keep a flag.")
-    names = [context.outside.sources.get(id(x)) for x in (a, b)]
-    if a is not b and all(names):
-        context.outside.require(f"{names[0]} is not {names[1]}")
+    outside = context.outside
+    names = [outside.sources.get(id(x)) for x in (a, b)]
+    if any(isinstance(x, Closure) for x in (a, b)) and a is not b:
+        a, b = as_real(a), as_real(b)  # A function has a proxy for each way that it is reached.
+    elif a is not b and all(names):
+        outside.require(f"{names[0]} is not {names[1]}")
     return a is b

@@ -12,7 +12,6 @@ import numpy as np
 from ad.ir import FLOAT, Type
 from ad.lib.python.builtins import on_host
 from ad.ops.effects import host, ordered_host
-from ad.trace.context import current
 from ad.trace.registry import implements, intrinsic
 from ad.trace.values.tracers import wrap
 
@@ -138,34 +137,6 @@ def variance(data: Any) -> Any:
 @implements("statistics.stdev")
 def stdev(data: Any) -> Any:
     return variance(data) ** 0.5
-
-
-def memoised(function: Any, memo: dict[Any, Any]) -> Any:
-    """Recursion that relies on a cache would otherwise unroll exponentially."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or not _are_known(args):
-            return function(*args, **kwargs)
-        if args not in memo:
-            memo[args] = function(*args)
-        return memo[args]
-
-    return call
-
-
-_are_known = intrinsic(lambda args: all(type(x) in (int, str, bool) for x in args))
-
-
-@implements("functools.cache", "functools.lru_cache")
-def cache(maxsize: Any = None, typed: bool = False) -> Any:
-    return memoised(maxsize, {}) if callable(maxsize) else cache
-
-
-def call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return memoised(function.__wrapped__, _memo_of(function))(*args, **kwargs)
-
-
-_memo_of = intrinsic(lambda function: current().memos.setdefault(function, {}))
 
 
 def _clock(read: Callable[[], float]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from ad.errors import TraceError, located
 from ad.ir import Block, Value, building, state
@@ -15,7 +15,7 @@ from ad.ops.elementwise import equal
 from ad.trace.context import Restart, Unwind, current, current_journal
 from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
-from ad.trace.journal import MISSING, Poison, Region
+from ad.trace.journal import MISSING, Poison, Region, attribute_names, peek, poke
 from ad.trace.registry import dispatch
 from ad.trace.values.deferred import defer
 from ad.trace.values.merge_types import Case, Choice
@@ -93,6 +93,10 @@ def when(test: Any, run: Callable[[], None]) -> None:
     branch(test, run, lambda: None)
 
 
+def throw(error: BaseException) -> NoReturn:
+    raise error
+
+
 def chain(tests: Iterable[Callable[[], Any]], is_and: bool) -> Any:
     """The `and`, or else the `or`, of tests that only run while the outcome is open."""
     result = is_and
@@ -116,23 +120,29 @@ def for_each_option(choice: Choice, run: Callable[[Any], Any], first: int = 0) -
 
 def raise_if_caught(test: Value, error: Exception) -> None:
     """Where Python raises and we give inf or NaN, do as Python if a handler is waiting."""
-
-    def throw() -> None:
-        raise error
-
     if isinstance(error, state.caught):
-        when(wrap(test), throw)
+        when(wrap(test), lambda: throw(error))
+
+
+def attributes_of(error: BaseException) -> dict[str, Any]:
+    return {name: peek(error, name) for name in attribute_names(error) if name != "obj"}
 
 
 def emit_raise(error: BaseException) -> None:
     """Raise a copy of `error` when the kernel gets here."""
-    values, rebuild = defer((error.args, vars(error)))
+    chain = [error]
+    while chain[-1].__cause__ is not None and chain[-1].__cause__ not in chain:
+        chain.append(chain[-1].__cause__)
+    values, rebuild = defer(tuple((link.args, attributes_of(link)) for link in chain))
 
     def throw(*data: Any) -> None:
-        raised = type(error).__new__(type(error))
-        raised.args, attributes = rebuild(data)
-        vars(raised).update(copy.deepcopy(attributes))
-        raise raised
+        copies = [type(link).__new__(type(link)) for link in chain]
+        for made, cause, (args, attributes) in zip(copies, [*copies[1:], None], rebuild(data)):
+            made.args, made.__cause__ = args, cause
+            for name, value in copy.deepcopy(attributes).items():
+                poke(made, name, value)
+        copies[-1].__suppress_context__ = chain[-1].__suppress_context__
+        raise copies[0]
 
     error.__traceback__ = None
     host(throw, values, [], raise_p)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from types import GeneratorType
 from typing import Any
 
 from ad.errors import TraceError
@@ -14,13 +15,17 @@ from ad.ops.elementwise import equal, minimum, select
 from ad.trace.context import MAX_UNROLLED, Restart, Unwind, current, current_journal
 from ad.trace.control.branches import branch, truth
 from ad.trace.control.loops import Body, LoopSite, keep
+from ad.trace.guards.reads import read
+from ad.trace.hooks import hooks
 from ad.trace.journal import Region
 from ad.trace.registry import dispatch
-from ad.trace.values import lists
+from ad.trace.values import lists, sets
+from ad.trace.values.classes import special
 from ad.trace.values.objects import Opaque, is_record
 from ad.trace.values.specialise import present, resolve, static
 from ad.trace.values.tracers import (
     Array,
+    Proxy,
     Tracer,
     adopt,
     force,
@@ -46,8 +51,10 @@ class Series(Opaque):
         return iter(items_of(self))
 
 
-class Cursor(Series):
+class Cursor(Series, Proxy):
     """An iterator over a series: what has been consumed is gone."""
+
+    stands_for = type(iter(()))
 
     def __init__(self, length: Size, item: Callable[[Any], Any], keepable: bool = True) -> None:
         super().__init__(length, item, keepable)
@@ -71,11 +78,13 @@ class Cursor(Series):
         return Series(length, item, self.keepable)
 
 
-class Stream(Opaque):
+class Stream(Opaque, Proxy):
     """A generator: `run(consume)` hands over its items until told to stop.
 
     One that `resumes` keeps its own place. Otherwise `source` is the function, if any, that would.
     """
+
+    stands_for = GeneratorType
 
     def __init__(
         self, run: Callable[[Consumer], Any], source: Any = None, resumes: bool = False
@@ -106,16 +115,14 @@ def as_series(x: Any) -> Series | None:
         return Series(x.sizes[0], x.__getitem__)
     if isinstance(x, range):
         return Series(len(x), lambda k: x.start + k * x.step)
-    if is_record(x):
-        if hasattr(type(x), "__iter__"):
-            return as_series(dispatch(type(x).__iter__, x))
-        if hasattr(type(x), "__getitem__") and hasattr(type(x), "__len__"):
-            return Series(
-                static(dispatch(len, x)), lambda k: dispatch(type(x).__getitem__, x, k), False
-            )
+    if method := special(x, "iter"):
+        return as_series(iterator_of(x, method))
+    if is_record(x) and (method := special(x, "getitem")) and special(x, "len"):
+        return Series(static(dispatch(len, x)), lambda k: dispatch(method, x, k), False)
     if isinstance(x, Tracer) or is_record(x) or not isinstance(x, Iterable):
         raise TypeError(f"{python_type(x).__name__!r} object is not iterable")
     if not isinstance(x, (list, tuple, deque)):
+        x = sets.in_order(x) if type(x) is set else x
         x = _drained(present(x) if isinstance(x, dict) else x)
     length = lists.length(x)
 
@@ -127,6 +134,12 @@ def as_series(x: Any) -> Series | None:
     return Series(length, item, _is_keepable(x))
 
 
+def iterator_of(x: Any, method: Any) -> Any:
+    """What the `__iter__` `method` of `x` gives. An object with `__next__` becomes a generator."""
+    made = dispatch(method, x)
+    return dispatch(hooks.advance, made) if special(made, "next") else made
+
+
 def _is_keepable(x: Any) -> bool:
     return lists.is_packed(x) or (len(x) > SHORT and lists.can_pack(x))
 
@@ -134,6 +147,8 @@ def _is_keepable(x: Any) -> bool:
 def _drained(x: Iterable[Any]) -> tuple[Any, ...]:
     if iter(x) is x and id(x) in current().outside.sources:
         raise TraceError("An iterator from outside would be used up by compiling.", "Pass a list.")
+    if id(x) in current().outside.live:
+        return read(tuple, (x,), {})
     items = tuple(itertools.islice(x, MAX_UNROLLED + 1))
     if len(items) > MAX_UNROLLED:
         raise _too_long(None)
@@ -152,8 +167,8 @@ def _too_long(site: LoopSite | None) -> TraceError:
 
 def iterate(x: Any, consume: Consumer) -> None:
     x = force(x)
-    if is_record(x) and hasattr(type(x), "__iter__"):
-        x = dispatch(type(x).__iter__, x)
+    if method := special(x, "iter"):
+        x = iterator_of(x, method)
     if isinstance(x, Stream):
         return _run(x, consume)
     if type(x) is list and not _is_keepable(x):  # Such a list may grow while we go over it.
@@ -289,7 +304,7 @@ def negation(x: Any) -> Any:
 
 def to_list(x: Any) -> list[Any]:
     x = force(x)
-    if isinstance(x, (list, tuple)):
+    if isinstance(x, (list, tuple)) and not special(x, "iter"):
         return lists.copy_of(x)
     made = current_journal().new([])
 
@@ -304,7 +319,7 @@ def to_list(x: Any) -> list[Any]:
 def items_of(x: Any, count: int | None = None) -> list[Any]:
     """Every item, separately. `count` is how many are expected, which may fix an unknown length."""
     x = force(x)
-    if isinstance(x, Stream) or (is_record(x) and hasattr(type(x), "__iter__")):
+    if isinstance(x, Stream) or special(x, "iter"):
         x = to_list(x)
     if isinstance(x, (tuple, list)) and not lists.is_packed(x):
         return list(x)

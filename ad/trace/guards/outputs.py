@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from types import MethodType
+from types import BuiltinMethodType, CellType, MethodType
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,14 @@ import numpy as np
 from ad.errors import TraceError
 from ad.ir import FALSE, Block, Value, as_value
 from ad.trace.guards.inputs import Input
-from ad.trace.guards.outside import Access, Outside, Shadow
+from ad.trace.guards.outside import Outside, Shadow
 from ad.trace.guards.records import Guard
 from ad.trace.guards.views import may_overlap, view_source, views_in
-from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, peek, poke
+from ad.trace.journal import SEQUENCES, WHOLE, Poison, peek, poke
 from ad.trace.values.deferred import Text, assemble, unpack
 from ad.trace.values.layout import check_guesses
 from ad.trace.values.merge_types import Choice, Rows
-from ad.trace.values.objects import Exportable, Opaque, is_holder
+from ad.trace.values.objects import Bare, Exportable, Opaque, is_holder
 from ad.trace.values.specialise import resolve
 from ad.trace.values.tracers import Array, Box, MaybeAbsent, Scalar, force, python_type
 
@@ -46,6 +46,10 @@ class Traced:
     notes: dict[Any, str]
     #: Whether `after` changes outside variables, attributes or containers.
     has_write_backs: bool
+
+
+def _partial(function: Any, args: Any, keywords: Any) -> Any:
+    return functools.partial(function, *args, **keywords)
 
 
 class Exporter:
@@ -129,34 +133,13 @@ class Exporter:
             self.lines.append(f"{name} = {self.array(a.value)}")
 
     def write_back(self, shadow: Shadow) -> Iterator[str]:
-        changes = {}
-        for key in dict.fromkeys(
-            [
-                *shadow.loaded,
-                *(shadow.holder if shadow.access is Access.ITEM else ()),
-                *getattr(shadow.holder, "__dict__", ()),
-            ]
-        ):
-            old, new = shadow.loaded.get(key, MISSING), peek(shadow.holder, key)
-            is_equal = key is WHOLE and isinstance(old, tuple) and isinstance(new, tuple)
-            if new is not old and not (is_equal and list(map(id, old)) == list(map(id, new))):
-                changes[key] = new
-        if changes:  # Another proxy for the same object would not have seen these writes.
-            for other in self.outside.shadows:
-                if (
-                    other is not shadow
-                    and type(other.real) is type(shadow.real)
-                    and other.name not in self.outside.constants
-                ):
-                    self.outside.require(f"{shadow.name} is not {other.name}")
-        is_class = shadow.owner is not None
-        setter = (
-            "setattr" if is_class or not is_holder(shadow.real) else self.outside.constant(poke)
-        )
+        if changes := shadow.changes():
+            self.outside.require_apart(shadow)
+        setter = "setattr" if type(shadow.real) is CellType else self.outside.constant(poke)
+        target = self.outside.constant(shadow.owner) if shadow.owner else shadow.name
         for key, new in changes.items():
             value = f"tuple({self.contents(shadow.holder)})" if key is WHOLE else self.visit(new)
-            target = self.outside.constant(shadow.owner) if is_class else shadow.name
-            yield f"{setter}({target}, {self.outside.constant(key)}, {value})"
+            yield f"{setter}({target}, {self.visit(key)}, {value})"
 
     def output(self, value: Value, python: bool = False) -> str:
         self.block.results.append(value)
@@ -193,6 +176,12 @@ class Exporter:
             )
         if isinstance(x, MethodType):
             return self.call(MethodType, self.visit(x.__func__), self.visit(x.__self__))
+        if isinstance(x, slice):
+            return self.call(slice, *map(self.visit, (x.start, x.stop, x.step)))
+        if isinstance(x, functools.partial):
+            return self.call(_partial, *map(self.visit, (x.func, x.args, x.keywords)))
+        if isinstance(x, BuiltinMethodType) and is_holder(x.__self__):
+            return self.call(getattr, self.visit(x.__self__), repr(x.__name__))
         if isinstance(x, Choice):
             return f"({''.join(self.visit(o) + ', ' for o in x.options)})[{self.output(x.code)}]"
         if isinstance(x, Text):
@@ -212,10 +201,21 @@ class Exporter:
             self.build(x, self.names[id(x)][0])
         return self.names[id(x)][0]
 
+    def factory(self, function: Any) -> str:
+        """The factory of a `defaultdict`. One that the function defined cannot outlive it."""
+        is_local = isinstance(function, Opaque) and id(function) not in self.outside.sources
+        return "None" if is_local else self.visit(function)
+
     def build(self, x: Any, name: str) -> None:
         kind = self.outside.constant(type(x))
         if isinstance(x, Array):
             self.build_array(x, name)
+        elif isinstance(x, Bare):
+            self.lines.append(f"{name} = {self.call(assemble, kind, '{}')}")
+            for key in self.outside.context.journal.keys(x):
+                item = peek(x, key)
+                value = f"tuple({self.contents(x)})" if key is WHOLE else self.visit(item)
+                self.lines.append(self.call(poke, name, self.visit(key), value))
         elif isinstance(x, SEQUENCES):
             limit = f", {x.maxlen}" if isinstance(x, deque) else ""
             self.lines.append(f"{name} = {kind}({self.contents(x)}{limit})")
@@ -224,9 +224,11 @@ class Exporter:
             self.lines.append(
                 f"{name} = {'{}' if type(x) is dict else self.call(assemble, kind, '{}')}"
             )
+            if isinstance(x, defaultdict):
+                self.lines.append(f"{name}.default_factory = {self.factory(x.default_factory)}")
             entries = {key: peek(x, key) for key in journal.keys(x)}
             for key, item in entries.items():
-                label, value = self.outside.constant(key), self.visit(item)
+                label, value = self.visit(key), self.visit(item)
                 if isinstance(item, MaybeAbsent) or not (
                     is_dict or key in getattr(x, "__dict__", ())
                 ):

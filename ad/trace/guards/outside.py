@@ -6,31 +6,55 @@ fetches the same thing on a later call and either checks it or passes it to the 
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import enum
 import functools
-from collections import deque
-from types import FunctionType, MethodType, ModuleType
+import gc
+import inspect
+import keyword
+from collections import defaultdict, deque
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
+from ad.errors import TraceError
 from ad.trace.context import Context, Restart
 from ad.trace.guards.inputs import Inputs
 from ad.trace.guards.records import filled
 from ad.trace.hooks import hooks
-from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, attribute_names, peek, poke
+from ad.trace.journal import (
+    ATTRIBUTES,
+    MISSING,
+    SEQUENCES,
+    WHOLE,
+    Poison,
+    attribute_names,
+    builtin_base,
+    instance_dict,
+    peek,
+    poke,
+    unchanged,
+)
 from ad.trace.python.source import source_of
 from ad.trace.registry import dispatch, is_foreign, is_ours, lookup
+from ad.trace.values import sets
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Number, Rows
-from ad.trace.values.objects import empty_like, is_holder, is_record
+from ad.trace.values.objects import empty_like, is_holder, is_record, proxy_class
 from ad.trace.values.packing import layout_of
 from ad.trace.values.tracers import WEAK_DTYPES, Array, adopt, is_supported
 
 LONG_LIST = 16  # A longer list of like items is packed into a few inputs.
 _ATOMS = str, bytes, range, np.dtype, frozenset, np.bool_
+_BY_IDENTITY = bool, ModuleType, type, enum.Enum, property, staticmethod, classmethod
 
 
 class Access(enum.Enum):
@@ -55,6 +79,14 @@ class Shadow:
     #: The class, if `real` is the namespace of one.
     owner: type | None = None
 
+    def changes(self) -> dict[Any, Any]:
+        """The keys that the trace has written so far, with their new values."""
+        holder = self.holder
+        entries = holder if isinstance(holder, dict) else instance_dict(holder)
+        keys = (*self.loaded, *(() if self.access is Access.WHOLE else entries))
+        now = {key: peek(holder, key) for key in keys}
+        return {k: x for k, x in now.items() if not unchanged(x, self.loaded.get(k, MISSING), k)}
+
 
 def _is_literal(x: Any, kinds: tuple[type, ...] = (bool, int, float, str)) -> bool:
     if type(x) is tuple:
@@ -62,46 +94,109 @@ def _is_literal(x: Any, kinds: tuple[type, ...] = (bool, int, float, str)) -> bo
     return x is None or type(x) in kinds
 
 
+def _is_name(key: str) -> bool:
+    return key.isidentifier() and not keyword.iskeyword(key)
+
+
+def _is_bound(method: Any) -> bool:
+    return not (method.__self__ is None or isinstance(method.__self__, (ModuleType, type)))
+
+
+def _is_live(x: Any) -> bool:
+    """Whether the state of a library's object may change. A hash of its value says it cannot."""
+    is_code = inspect.isroutine(x) or inspect.isdatadescriptor(x) or type(x) is object
+    if is_code or type(x).__hash__ not in (None, object.__hash__):
+        return False
+    return not any(x is constant for constant in vars(np).values())  # Such as `np.r_`.
+
+
+def _builtin_copy(x: Any) -> Any:
+    """The items of an instance of a subclass of `dict` or `list`, whatever that overrides."""
+    base = builtin_base(type(x))
+    return list.copy(x) if base is list else dict(base.items(x))
+
+
+def class_dict(cls: type) -> dict[str, Any]:
+    """The dict behind `vars(cls)`, which is quicker to look in. It must not be written."""
+    return gc.get_referents(vars(cls))[0]
+
+
 class Outside(Inputs):
     """The proxies of one trace."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.constants["attribute_names"] = attribute_names
         self.shadows: list[Shadow] = []
         self.copied: dict[str, bool] = {}  # Packed lists of records, and whether those are mutable.
-        self.has_class_writes = False
+        #: The ids of library objects whose contents may change. They have no proxies: the guards
+        #: make each read of one.
+        self.live: set[int] = set()
+        #: The names of what the guards make anew on each call.
+        self.fresh: set[str] = set()
+        #: The ids of the live objects, and their parts, that the kernel changes.
+        self.changed: set[int] = set()
+        #: For each call that the guards make: its proxy, and its result on two tries.
+        self.reads: dict[str, tuple[Any, Any, Any]] = {}
+        self._lifted: dict[str, Any] = {}
         self._known: dict[int, tuple[str, Any, Any]] = {}
         self._alive: list[Any] = []
 
     def lift(self, x: Any, template: str, parent: str = "", fixed: bool = False) -> Any:
-        """The proxy for `x`. With `fixed`, ints in it are settings rather than data."""
-        if x is None or isinstance(x, (bool, ModuleType, type)) or x is Ellipsis:
-            self.require(f"{filled(template, parent)} is {self.constant(x)}", reads=parent)
+        """The proxy for `x`, which the guards get from `template`, with `parent` for its `{}`.
+
+        With `fixed`, ints in it are settings rather than data.
+        """
+        expression = filled(template, parent)
+        if x is None or x is Ellipsis or issubclass(type(x), _BY_IDENTITY):
+            self.require(f"{expression} is {self.constant(x)}", reads=parent)
             return x
-        name = self.fetch(template, parent)
-        self.objects[name] = x
-        if isinstance(x, _ATOMS) or (fixed and _is_literal(x, (bool, int, str))):
+        if expression not in self._lifted:
+            name = self.fetch(template, parent)
+            if parent in self.fresh:
+                self.fresh.add(name)
+            self._lifted[expression] = self.lift_named(x, name, fixed)
+        return self._lifted[expression]
+
+    def lift_constant(self, x: Any) -> Any:
+        """The proxy for an object that a guard has found to be this very one."""
+        return self.lift(x, "{}", self.constant(x))
+
+    def lift_named(self, x: Any, name: str, fixed: bool = False) -> Any:
+        """The proxy for `x`, which the guards have fetched as `name`."""
+        self.objects[name], cls = x, type(x)
+        if x is None or issubclass(cls, _BY_IDENTITY):
+            return self.lift(x, name)
+        if issubclass(cls, _ATOMS) or (fixed and _is_literal(x, (bool, int, str))):
             self.require_equal(name, x)
             return x
-        if type(x) in WEAK_DTYPES or (isinstance(x, np.generic) and is_supported(x.dtype)):
+        if cls in WEAK_DTYPES or (issubclass(cls, np.generic) and is_supported(x.dtype)):
             return self.number(x, name)
-        if isinstance(x, tuple):
-            self.require(f"type({name}) is {self.constant(type(x))} and len({name}) == {len(x)}")
+        if issubclass(cls, tuple):
+            self.require(f"type({name}) is {self.constant(cls)} and len({name}) == {len(x)}")
             items = [self.lift(item, f"{{}}[{k}]", name, fixed) for k, item in enumerate(x)]
-            return tuple.__new__(type(x), items)
+            return tuple.__new__(cls, items)
         if self._known.get(id(x), [""])[0]:
             first, _, lifted = self._known[id(x)]
             if not isinstance(lifted, Closure) or lifted.real.__closure__:
                 self.require(f"{name} is {first}")
                 return lifted
+        if is_record(x):
+            self.require(f"type({name}) is {self.constant(cls)}")
+            return self._shadow(x, name, empty_like(x, proxy_class(cls)), Access.ATTRIBUTE).holder
+        if proxy_class(cls) is not cls:
+            self.require(f"type({name}) is {self.constant(cls)}")
+            return self._derived_container(x, name)
         return self._object(x, name)
 
     def _remember(self, x: Any, name: str, lifted: Any) -> Any:
         self._known[id(x)] = name, x, lifted
         self.sources[id(lifted)] = name
-        self._alive.append(lifted)  # Were it freed, a new object could inherit its id and its name.
-        return lifted
+        return self.keep_alive(lifted)
+
+    def keep_alive(self, x: Any) -> Any:
+        """Were `x` freed, a new object could inherit its id, and all that is filed under that."""
+        self._alive.append(x)
+        return x
 
     def _object(self, x: Any, name: str) -> Any:
         cls = type(x)
@@ -120,6 +215,10 @@ class Outside(Inputs):
                 self.lift(x.__func__, "{}.__func__", name),
                 self.lift(x.__self__, "{}.__self__", name),
             )
+        if cls in (BuiltinMethodType, MethodWrapperType) and _is_bound(x):
+            self.require(f"{name}.__name__ == {x.__name__!r}")
+            owner = self.lift(x.__self__, "{}.__self__", name)
+            return dispatch(getattr, owner, x.__name__)
         if cls in (slice, functools.partial):
             fields = ("start", "stop", "step") if cls is slice else ("func", "args", "keywords")
             a, b, c = (self.lift(getattr(x, field), "{}." + field, name) for field in fields)
@@ -156,14 +255,15 @@ class Outside(Inputs):
                 self.require(f"{name}.dtype == {self.constant(x.dtype)}")
             remedy = "Convert it first to a plain array of bool, int, float32 or float64."
             return Poison(f"{kind} have their own meaning, which is not supported.", remedy)
-        if is_record(x):
-            return self._shadow(x, name, empty_like(x), Access.ATTRIBUTE).holder
         if isinstance(x, (dict, *SEQUENCES)):
-            if is_foreign(cls) or (isinstance(x, dict) and not getattr(x, "__dict__", None)):
-                return self._container(x, name)
-            remedy = "Use a plain list or dict, or a class that holds one."
+            if is_foreign(cls):
+                return self._container(x, name, empty_like(x))
+            remedy = "Use a plain set or deque, or a class that holds one."
             return Poison(f"The container class `{cls.__name__}` is not supported.", remedy)
-        if not cls.__module__.startswith("numpy.random"):
+        if _is_live(x):
+            self.live.add(id(x))
+        is_new = id(x) in self.live and name in self.fresh
+        if not (is_new or cls.__module__.startswith("numpy.random")):
             self.require(f"{name} is {self.constant(x)} or {name} == {self.constant(x)}")
         return self._remember(x, name, x)
 
@@ -175,27 +275,52 @@ class Outside(Inputs):
         self._remember(real, name, holder)
         return shadow
 
-    def _container(self, x: Any, name: str) -> Any:
-        shadow = self._shadow(
-            x, name, empty_like(x), Access.ITEM if isinstance(x, dict) else Access.WHOLE
-        )
+    def _container(self, x: Any, name: str, holder: Any) -> Any:
+        shadow = self._shadow(x, name, holder, Access.ITEM if isinstance(x, dict) else Access.WHOLE)
+        self._load_items(shadow)
+        return holder
+
+    def _derived_container(self, x: Any, name: str) -> Any:
+        """An instance of a subclass of `dict` or `list`. The guards read a plain copy of it."""
+        holder = empty_like(x, proxy_class(type(x)))
+        access = Access.ITEM if isinstance(holder, dict) else Access.WHOLE
+        shadow = self._shadow(x, name, holder, access)
+        copied = self.fetch(f"{self.constant(_builtin_copy)}({{}})", name)
+        self.paths[copied], self.objects[copied] = self.paths[name], _builtin_copy(x)
+        self._load_items(dataclasses.replace(shadow, name=copied, real=self.objects[copied]))
+        template = f"{self.constant(peek)}({{}}, {self.constant(ATTRIBUTES)})"
+        shadow.loaded[ATTRIBUTES] = self.lift(peek(x, ATTRIBUTES), template, name)
+        poke(holder, ATTRIBUTES, shadow.loaded[ATTRIBUTES])
+        shadow.is_complete = True
+        return holder
+
+    def _load_items(self, shadow: Shadow) -> None:
+        x, name = shadow.real, shadow.name
+        if isinstance(x, defaultdict):
+            factory = self.lift(x.default_factory, "{}.default_factory", name)
+            shadow.holder.default_factory = factory
         if isinstance(x, dict):
-            self._fill(shadow, None)
-            return shadow.holder
+            return self._fill(shadow, None)
         items: Any = self._packed(x, name) if type(x) is list else None
-        if isinstance(x, set):
-            self.require(f"{name} == {self.constant(set(x))}", reads=name)
-            items = tuple(x)
+        if isinstance(x, set):  # Equal sets may give their members in different orders.
+            self.require(f"tuple({name}) == {self.constant(tuple(x))}", reads=name)
+            items = tuple(map(self._key, x))
         elif items is None:
-            self.require(
-                f"len({name}) == {len(x)}"
-                + isinstance(x, deque) * f" and {name}.maxlen == {getattr(x, 'maxlen', 0)}",
-                reads=name,
-            )
+            limit = f" and {name}.maxlen == {x.maxlen}" if isinstance(x, deque) else ""
+            self.require(f"len({name}) == {len(x)}{limit}", reads=name)
             items = tuple(self.lift(item, f"{{}}[{k}]", name) for k, item in enumerate(x))
         shadow.loaded[WHOLE], shadow.is_complete = items, True
         poke(shadow.holder, WHOLE, items)
-        return shadow.holder
+        if isinstance(x, set):
+            sets.record(shadow.holder, sets.Recipe(lambda: set(items), order=items))
+            shadow.loaded[WHOLE] = peek(shadow.holder, WHOLE)
+
+    def _key(self, key: Any) -> Any:
+        """A key as the program sees it: an object that is hashed by identity has its proxy."""
+        if type(key) is tuple:
+            return tuple(map(self._key, key))
+        is_proxied = is_record(key) and type(key).__hash__ is object.__hash__
+        return self.lift_constant(key) if is_proxied else key
 
     def _packed(self, x: list[Any], name: str) -> Rows | None:
         path, context = self.paths[name], self.context
@@ -213,10 +338,9 @@ class Outside(Inputs):
             return None
         packed = self.fetch(f"{self.constant(layout.columns)}({{}})", name)
         self.paths[packed] = path + "[:]"
-        columns = [
-            self.array_parameter(c, self.fetch(f"{{}}[{k}]", packed)).value
-            for k, c in enumerate(examples)
-        ]
+        names = {self.fetch(f"{{}}[{k}]", packed): column for k, column in enumerate(examples)}
+        self.objects.update(names)
+        columns = [self.array_parameter(column, at).value for at, column in names.items()]
         rows = Rows(layout.spec(iter(columns)), columns)
         if not isinstance(rows.element, Number):
             self.copied[path] = rows.has_mutable_items
@@ -234,51 +358,68 @@ class Outside(Inputs):
             return
         real, name = shadow.real, shadow.name
         if key is None:
-            listing = "attribute_names" if shadow.access is Access.ATTRIBUTE else "tuple"
-            keys = attribute_names(real) if shadow.access is Access.ATTRIBUTE else tuple(real)
+            is_item = shadow.access is Access.ITEM
+            keys = tuple(real) if is_item else attribute_names(real)
             if is_ours(type(real)):
                 self.require(f"len({name}.__dict__) == {len(keys)}", reads=name)
             else:
+                listing = "tuple" if is_item else self.constant(attribute_names)
                 self.require(f"{listing}({name}) == {self.constant(keys)}", reads=name)
             shadow.is_complete = True
             for key in keys:
                 if key not in shadow.loaded:
                     self._load(shadow, key)
-            if hasattr(shadow.holder, "__dict__") and shadow.access is Access.ATTRIBUTE:
-                entries = vars(shadow.holder)
+            if not is_item:
+                entries = instance_dict(shadow.holder)
                 entries.update({key: entries.pop(key) for key in keys if key in entries})
         else:
             self._load(shadow, key)
 
     def _load(self, shadow: Shadow, key: Any) -> None:
-        real, name = shadow.real, shadow.name
-        by_item = shadow.access is Access.ITEM
-        x = real.get(key, MISSING) if by_item else peek(real, key)
+        real, name, cls = shadow.real, shadow.name, type(shadow.real)
         label = repr(key) if type(key) in (str, int) else self.constant(key)
-        is_slot = not by_item and key not in getattr(real, "__dict__", ()) and x is not MISSING
-        if x is MISSING:
-            if by_item:
-                self.require(f"{label} not in {name}", reads=name)
-            elif hasattr(real, "__dict__") and not is_ours(type(real)):
-                self.require(f"{label} not in {name}.__dict__", reads=name)
+        if shadow.access is Access.ITEM:
+            x, key = real.get(key, MISSING), self._key(key)
+            template, absence = f"{{}}[{label}]", f"{label} not in {name}"
         else:
-            plain = is_slot or (not by_item and key.isidentifier() and not hasattr(type(real), key))
-            template = (
-                f"{{}}[{label}]" if by_item else "{}." + key if plain else f"{{}}.__dict__[{label}]"
-            )
-            x = self.lift(x, template, name, fixed=is_ours(type(real)))
+            x, template = peek(real, key), f"{self.constant(peek)}({{}}, {label})"
+            absence = f"{filled(template, name)} is {self.constant(MISSING)}"
+            is_slot = type(inspect.getattr_static(cls, key, None)) is MemberDescriptorType
+            if type(shadow.holder) is cls and cls.__dictoffset__ and not is_slot:
+                template, absence = f"{{}}.__dict__[{label}]", f"{label} not in {name}.__dict__"
+            is_direct = is_slot or not (hasattr(cls, key) or hasattr(cls, "__getattr__"))
+            if type(shadow.holder) is cls and is_direct and _is_name(key):
+                template = "{}." + key
+        if x is MISSING:
+            self.require(absence, reads=name)
+        else:
+            x = self.lift(x, template, name, fixed=is_ours(cls))
         shadow.loaded[key] = x
         poke(shadow.holder, key, x)
 
     def namespace(self, owner: Any) -> dict[str, Any]:
         """The proxy for a module's globals, or for the attributes of a class."""
-        if id(owner) not in self._known or type(self._known[id(owner)][2]) is not dict:
-            real = vars(owner) if isinstance(owner, type) else owner
+        real = class_dict(owner) if isinstance(owner, type) else owner
+        if id(real) not in self._known:
             shadow = self._shadow(real, self.constant(real), {}, Access.ITEM)
-            if isinstance(owner, type):
-                shadow.owner, self.paths[shadow.name] = owner, f"<{id(owner)}>"
-                self._remember(owner, shadow.name, shadow.holder)
-        return self._known[id(owner)][2]
+            shadow.owner = owner if isinstance(owner, type) else None
+        return self._known[id(real)][2]
+
+    def require_apart(self, changed: Shadow) -> None:
+        """Another proxy for the object of `changed` would not have seen the writes to it."""
+        entries = changed.real if type(changed.real) is dict else instance_dict(changed.real)
+        for other in self.shadows:
+            if other is changed:
+                continue
+            if type(other.real) is type(changed.real) and other.name not in self.constants:
+                self.require(f"{changed.name} is not {other.name}")
+            if changed.access is Access.ATTRIBUTE or other.access is Access.ATTRIBUTE:
+                if entries is other.real or entries is instance_dict(other.real):
+                    raise TraceError(
+                        "The function changes an object whose `__dict__` it also reaches in "
+                        "another way.",
+                        "Use the attributes of one object alone.",
+                    )
 
     def trusted(self, function: Any) -> Closure:
         if id(function) not in self._known:
@@ -310,15 +451,25 @@ class Outside(Inputs):
                 "__defaults__": function.__defaults__,
                 "__kwdefaults__": function.__kwdefaults__,
             }
-            for field, x in parts.items():
-                if name and _is_literal(tuple(x.values()) if isinstance(x, dict) else x):
-                    self.require(f"{name}.{field} == {self.constant(copy.copy(x))}", reads=name)
-                elif name:
+            for field, x in parts.items() if name else ():
+                if _is_literal(tuple(x.values()) if isinstance(x, dict) else x):
+                    self._require_literals(f"{name}.{field}", x, name)
+                else:
                     parts[field] = self.lift(x, "{}." + field, name)
             return parts["__defaults__"] or (), parts["__kwdefaults__"] or {}
 
         made.find, made.defaults = find, defaults
         return made
+
+    def _require_literals(self, expression: str, x: Any, function: str) -> None:
+        """Defaults are constants. Their texts are compared, as `==` takes 1 for 1.0 and True."""
+        if isinstance(x, dict):
+            for key, item in x.items():
+                self._require_literals(f"{expression}[{key!r}]", item, function)
+            self.require(f"len({expression}) == {len(x)}", reads=function)
+        else:
+            same, text = self.constant(x), self.constant(repr(x))
+            self.require(f"{expression} is {same} or repr({expression}) == {text}", reads=function)
 
     def _cell(self, cell: Any, name: str) -> dict[str, Any]:
         if id(cell) in self._known:

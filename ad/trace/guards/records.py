@@ -45,22 +45,27 @@ class Guards:
         self.objects: dict[str, Any] = {}
         #: The names of proxies and of opaque outside objects, by their ids.
         self.sources: dict[int, str] = {}
+        self._constant_names: dict[int, str] = {}
+        self._required: set[str] = set()
 
     def constant(self, x: Any) -> str:
         """A name for this very object."""
-        name = f"c{len(self.constants)}"
-        self.constants[name] = self.objects[name] = x
-        self.paths[name] = f"<{id(x)}>"
-        return name
+        if id(x) not in self._constant_names:
+            name = self._constant_names[id(x)] = f"c{len(self.constants)}"
+            self.constants[name] = self.objects[name] = x
+            self.paths[name] = f"<{id(x)}>"
+        return self._constant_names[id(x)]
 
     def require(self, condition: str, reads: str = "") -> None:
         """`reads` names the object, if any, whose contents the condition looks at."""
-        self.guards.append(Guard(condition, reads=self.objects.get(reads)))
+        if condition not in self._required:
+            self._required.add(condition)
+            self.guards.append(Guard(condition, reads=self.objects.get(reads)))
 
-    def fetch(self, template: str, parent: str = "") -> str:
+    def fetch(self, template: str, parent: str = "", reads: str = "") -> str:
         """A name for the value of `template`, in which `{}` stands for the name `parent`."""
         name = f"v{len(self.guards)}"
-        self.guards.append(Guard(filled(template, parent), name, self.objects.get(parent)))
+        self.guards.append(Guard(filled(template, parent), name, self.objects.get(reads or parent)))
         self.paths[name] = filled(template, self.paths.get(parent, parent))
         return name
 
@@ -73,6 +78,7 @@ class Guards:
         if id(x) not in self.sources:
             return lambda: x
         slot = threading.local()
+        slot.value = x  # For use while tracing.
         self.guards.append(Guard(self.sources[id(x)], f"{self.constant(slot)}.value"))
         return lambda: slot.value
 

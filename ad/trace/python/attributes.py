@@ -1,24 +1,26 @@
-"""Python's attribute protocol, on proxies."""
+"""Python's attribute protocol, on proxies: descriptors, hooks and `__dict__`."""
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import functools
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from ad.errors import TraceError
 from ad.trace.context import current, current_journal
-from ad.trace.control.branches import for_each_option
-from ad.trace.journal import MISSING
+from ad.trace.control.branches import branch, for_each_option, throw, when
+from ad.trace.control.iteration import negation
+from ad.trace.guards.reads import library_attribute, read_attribute
+from ad.trace.journal import ATTRIBUTES, MISSING, Poison, instance_dict, peek
 from ad.trace.registry import dispatch, is_foreign, is_ours
+from ad.trace.values.classes import class_attribute, hook, is_users, method_of
 from ad.trace.values.deferred import Text
-from ad.trace.values.functions import Closure
+from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Choice
-from ad.trace.values.objects import Opaque, is_record
-from ad.trace.values.tracers import Tracer, adopt, force, python_type
-
-_PLAIN = property, staticmethod, classmethod, functools.cached_property, MemberDescriptorType
+from ad.trace.values.objects import Bare, Opaque, class_of, is_record
+from ad.trace.values.tracers import MaybeAbsent, Proxy, Tracer, force, python_type, wrap
 
 
 class Super(Opaque):
@@ -26,50 +28,55 @@ class Super(Opaque):
         self.after, self.instance = after, instance
 
 
-def _is_users(thing: Any) -> bool:
-    return not (is_foreign(thing) or is_ours(thing) or current_journal().is_newer(thing, 0))
+def _has_proxied_attributes(x: Any) -> bool:
+    return is_record(x) or isinstance(x, Bare)
 
 
-def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
-    """What `cls` or a base defines as `name`, before any binding; else MISSING."""
-    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    if not any(name in vars(base) for base in bases) and not current().outside.has_class_writes:
-        return MISSING
-    for base in bases:
-        found = vars(base).get(name, MISSING)
-        is_descriptor = isinstance(found, _PLAIN) or type(found).__name__ in (
-            "_tuplegetter",
-            "getset_descriptor",
-        )
-        if (
-            _is_users(base)
-            and not is_descriptor
-            and (isinstance(found, FunctionType) or not name.startswith("__"))
-        ):
-            found = current_journal().load(current().outside.namespace(base), name)
-        if found is not MISSING:
-            return found
-    return MISSING
+def _is_absent_at_times(x: Any) -> bool:
+    return type(x) is MaybeAbsent and x.other is MISSING
 
 
-def _bind(found: Any, instance: Any, cls: type, name: str) -> Any:
+def _no_attribute(x: Any, name: str) -> AttributeError:
+    if isinstance(x, type):
+        return AttributeError(f"type object {x.__name__!r} has no attribute {name!r}")
+    return AttributeError(f"{python_type(x).__name__!r} object has no attribute {name!r}")
+
+
+def _bind(found: Any, instance: Any, cls: type) -> Any:
+    """What the class attribute `found` gives for `instance`, or with None for `cls` itself."""
+    found = force(found, keep_none=True) if not _is_absent_at_times(found) else found
     if isinstance(found, staticmethod):
-        return found.__func__
+        return method_of(found.__func__)
     if isinstance(found, classmethod):
-        return MethodType(found.__func__, cls)
-    if instance is None:
+        return MethodType(method_of(found.__func__), cls)
+    if isinstance(found, (FunctionType, Closure, Transformed)):
+        return found if instance is None else MethodType(found, instance)
+    if not is_foreign(class_of(found)) and (getter := hook(class_of(found), "__get__")):
+        return dispatch(getter, found, instance, cls)
+    if not hasattr(type(found), "__get__"):
         return found
+    if instance is None:
+        return found.__get__(None, cls)
     if isinstance(found, property):
         return dispatch(found.fget, instance)
     if isinstance(found, functools.cached_property):
-        current_journal().write(instance, name, value := dispatch(found.func, instance))
+        value = dispatch(found.func, instance)
+        current_journal().write(_attribute_holder(instance), found.attrname, value)
         return value
-    if isinstance(found, (FunctionType, Closure)):
-        return MethodType(found, instance)
-    getter = getattr(type(found), "__get__", None)
-    if isinstance(getter, FunctionType) and not is_ours(getter):
-        return dispatch(getter, found, instance, cls)
-    return getter(found, instance, cls) if getter else found
+    if isinstance(found, functools.partialmethod):
+        args, keywords = (read_attribute(found, part) for part in ("args", "keywords"))
+        return functools.partial(_bind(found.func, instance, cls), *args, **keywords)
+    return found.__get__(instance, cls)
+
+
+def _is_data_descriptor(found: Any) -> bool:
+    cls = class_of(found)
+    return hasattr(cls, "__set__") or hasattr(cls, "__delete__")
+
+
+def _attribute_holder(x: Any) -> Any:
+    """What the journal has the attributes of `x` in."""
+    return x if is_record(x) else instance_dict(x)
 
 
 def get_attribute(x: Any, name: str) -> Any:
@@ -83,77 +90,254 @@ def get_attribute(x: Any, name: str) -> Any:
             return functools.partial(getattr(str, name), x)
         return for_each_option(x, lambda option: get_attribute(option, name))
     if isinstance(x, ModuleType):
-        found = (
-            current_journal().load(current().outside.namespace(vars(x)), name)
-            if _is_users(x)
-            else MISSING
-        )
-        return adopt(getattr(x, name)) if found is MISSING else found
-    if isinstance(x, type):
-        found = (
-            class_attribute(x, name) if _is_users(x) and not hasattr(x, "__members__") else MISSING
-        )
-        return getattr(x, name) if found is MISSING else _bind(found, None, x, name)
+        return _of_module(x, name)
     if isinstance(x, Super):
-        cls = x.instance if isinstance(x.instance, type) else type(x.instance)
-        return _bind(class_attribute(cls, name, x.after), x.instance, cls, name)
+        return _of_super(x, name)
     if isinstance(x, Text):
         return functools.partial(Text, getattr(str, name), x)
-    if is_record(x) or (isinstance(x, (tuple, list, dict)) and not is_foreign(type(x))):
-        return _instance_attribute(x, name)
-    real = x.real if isinstance(x, Closure) and name not in ("__name__", "__call__") else x
-    found, source = getattr(real, name), current().outside.sources.get(id(x))
-    if source and not isinstance(x, (list, dict, set)) and not callable(found):
-        return current().outside.lift(found, "{}." + name, source)
-    return adopt(found)
+    if isinstance(x, Closure):
+        return _of_function(x, name)
+    if isinstance(x, MethodType) and not hasattr(MethodType, name):
+        return get_attribute(x.__func__, name)
+    if isinstance(x, type) and is_foreign(x):
+        return library_attribute(x, name)
+    if isinstance(x, type) or _has_proxied_attributes(x) or not _is_library_object(x):
+        return _through_hooks(x, name)
+    return read_attribute(x, name)
 
 
-def _instance_attribute(x: Any, name: str) -> Any:
-    cls = type(x)
+def _is_library_object(x: Any) -> bool:
+    return is_foreign(type(x)) or is_ours(type(x))
+
+
+def _of_module(module: ModuleType, name: str) -> Any:
+    if not is_users(module):
+        return library_attribute(module, name)
+    namespace = current().outside.namespace(vars(module))
     if name == "__dict__":
-        return current_journal().new(
-            {key: current_journal().load(x, key) for key in current_journal().keys(x)}
+        current_journal().keys(namespace)
+        return namespace
+    if (found := current_journal().load(namespace, name)) is not MISSING:
+        return found
+    if (fallback := current_journal().load(namespace, "__getattr__")) is not MISSING:
+        return dispatch(fallback, name)
+    return read_attribute(module, name) if type(module) is not ModuleType else getattr(module, name)
+
+
+def _of_super(x: Super, name: str) -> Any:
+    is_class = isinstance(x.instance, type) and issubclass(x.instance, x.after)
+    cls = x.instance if is_class else class_of(x.instance)
+    if (found := class_attribute(cls, name, x.after)) is MISSING:
+        raise AttributeError(f"'super' object has no attribute {name!r}")
+    if is_class and name == "__init_subclass__" and not isinstance(found, classmethod):
+        return found.__get__(None, cls)
+    return _bind(found, None if is_class else x.instance, cls)
+
+
+def function_dict(x: Closure) -> dict[str, Any]:
+    outside = current().outside
+    if id(x) not in outside.sources:
+        return x.attributes
+    return outside.lift(vars(x.real), "{}.__dict__", outside.sources[id(x)])
+
+
+def _of_function(x: Closure, name: str) -> Any:
+    if name in ("__call__", "__get__"):
+        return getattr(x, name)
+    if name == "__dict__":
+        return function_dict(x)
+    if x.real is not None and hasattr(FunctionType, name):
+        source = current().outside.sources.get(id(x))
+        found = getattr(x.real, name)
+        return current().outside.lift(found, "{}." + name, source) if source else found
+    if (found := current_journal().load(function_dict(x), name)) is not MISSING:
+        return found
+    if name in ("__name__", "__qualname__"):
+        return x.__name__
+    if name == "__module__":
+        return current_journal().load(x.globals, "__name__")
+    if name == "__doc__":
+        return ast.get_docstring(x.node, False) if isinstance(x.node, ast.FunctionDef) else None
+    if hasattr(FunctionType, name):
+        raise TraceError(
+            f"`.{name}` of a function that is defined in compiled code is not supported.",
+            "Define the function outside.",
         )
-    is_data = any(hasattr(vars(base).get(name), "__set__") for base in cls.__mro__)
-    is_slot = isinstance(getattr(cls, name, None), MemberDescriptorType)
-    if is_record(x) and (is_slot or not is_data):
-        if (found := current_journal().load(x, name)) is not MISSING:
-            return found
-    if not is_slot and (found := class_attribute(cls, name)) is not MISSING:
-        return _bind(found, x, cls, name)
-    if (fallback := class_attribute(cls, "__getattr__")) is not MISSING:
-        return dispatch(fallback, x, name)
-    raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+    raise _no_attribute(x, name)
+
+
+def _through_hooks(x: Any, name: str) -> Any:
+    cls = class_of(x)
+
+    def fall_back(error: AttributeError) -> Any:
+        if fallback := hook(cls, "__getattr__"):
+            return dispatch(fallback, x, name)
+        raise error
+
+    try:
+        getter = hook(cls, "__getattribute__")
+        found = dispatch(getter, x, name) if getter else get_plainly(x, name)
+    except AttributeError as error:
+        try:
+            return fall_back(error)
+        except AttributeError:
+            _refuse_if_real(x, name)
+            raise
+    if _is_absent_at_times(found) and hook(cls, "__getattr__"):
+        absent = _no_attribute(x, name)
+        return branch(wrap(found.flag), lambda: found.value, lambda: fall_back(absent))
+    return found
+
+
+def may_have(cls: type, name: str) -> bool:
+    """Whether instances of a library's class have an attribute, going by its methods' code."""
+    methods = (vars(base).get("__init__") for base in cls.__mro__)
+    names = (method.__code__.co_names for method in methods if isinstance(method, FunctionType))
+    return any(name in known for known in (*map(vars, cls.__mro__), *names))
+
+
+def _refuse_if_real(x: Any, name: str) -> None:
+    """What our proxy lacks must not pass for absent from the object that it stands for."""
+    if isinstance(x, Proxy) and not isinstance(x, Bare) and may_have(x.stands_for, name):
+        raise TraceError(
+            f"`.{name}` of a `{x.stands_for.__name__}` is not supported.",
+            "Use it outside the compiled function.",
+        )
+
+
+def get_plainly(x: Any, name: str) -> Any:
+    """What `object.__getattribute__` or `type.__getattribute__` does."""
+    cls = class_of(x)
+    if name == "__class__":
+        return python_type(x)
+    if name == "__dict__" and (isinstance(x, type) or _has_proxied_attributes(x)):
+        return _dict_of(x)
+    found = class_attribute(cls, name)
+    is_slot = type(found) is MemberDescriptorType and is_record(x)
+    if _is_data_descriptor(found) and not is_slot and hasattr(class_of(found), "__get__"):
+        is_traced = _has_proxied_attributes(x) or isinstance(x, (tuple, type))
+        return _bind(found, x, cls) if is_traced or _is_walked(found) else read_attribute(x, name)
+
+    def inherited() -> Any:
+        if found is MISSING or is_slot:
+            raise _no_attribute(x, name)
+        return _bind(found, x, cls)
+
+    if isinstance(x, type):
+        own = class_attribute(x, name)
+        return inherited() if own is MISSING else _bind(own, None, x)
+    if not _has_proxied_attributes(x):
+        return (
+            read_attribute(x, name) if name in instance_dict(x) or found is MISSING else inherited()
+        )
+    own = current_journal().load(_attribute_holder(x), name)
+    if _is_absent_at_times(own) and found is not MISSING and not is_slot:
+        return branch(wrap(own.flag), lambda: own.value, inherited)
+    return inherited() if own is MISSING else own
+
+
+def _is_walked(descriptor: Any) -> bool:
+    """Whether a descriptor runs the program's own code."""
+    getter = descriptor.fget if isinstance(descriptor, property) else class_of(descriptor)
+    return not is_foreign(getter)
+
+
+def _dict_of(x: Any) -> Any:
+    """`vars(x)`: the proxy's own `__dict__`, whose writes the journal takes for attributes'."""
+    journal, outside = current_journal(), current().outside
+    if isinstance(x, type):
+        if not is_users(x):
+            return vars(x)
+        journal.keys(namespace := outside.namespace(x))
+        return namespace
+    if not class_of(x).__dictoffset__:
+        raise _no_attribute(x, "__dict__")
+    entries = instance_dict(x)
+    if is_record(x) and id(entries) not in journal.instances:
+        journal.keys(x)
+        journal.instances[id(entries)] = x
+        journal.births[id(entries)] = journal.births.get(id(x), (0,))[0], entries
+        if source := outside.sources.get(id(x)):
+            template = f"{outside.constant(instance_dict)}({{}})"
+            outside.sources[id(entries)] = outside.fetch(template, source)
+    return entries
 
 
 def set_attribute(x: Any, name: str, value: Any) -> None:
     """Set, or with MISSING delete."""
     x = force(x)
-    if isinstance(x, ModuleType) and _is_users(x):
-        return current_journal().write(current().outside.namespace(vars(x)), name, value)
-    if isinstance(x, type) and _is_users(x):
-        current().outside.has_class_writes = True
-        return current_journal().write(current().outside.namespace(x), name, value)
-    if not is_record(x):
-        raise TraceError(
-            f"Setting `.{name}` of a {python_type(x).__name__} is not supported.",
-            "Keep state in the attributes of a plain Python class, or in a dict.",
-        )
-    if dataclasses.is_dataclass(x) and x.__dataclass_params__.frozen:  # type: ignore[union-attr]
-        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-    if isinstance(type(x).__setattr__, FunctionType) and value is not MISSING:
-        return dispatch(type(x).__setattr__, x, name, value)
+    if isinstance(x, Choice):
+        return for_each_option(x, lambda option: set_attribute(option, name, value))
+    if isinstance(x, ModuleType) and is_users(x):
+        return _store(current().outside.namespace(vars(x)), name, value, x)
+    if isinstance(x, Closure) and (x.real is None or not hasattr(FunctionType, name)):
+        if name in ("__code__", "__defaults__", "__kwdefaults__"):
+            _cannot_set(x, name)
+        return _store(function_dict(x), name, value, x)
+    if not (isinstance(x, type) or _has_proxied_attributes(x)):
+        _cannot_set(x, name)
+    cls = class_of(x)
+    if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        if "__dataclass_params__" in vars(cls) or name in cls.__dataclass_fields__:
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+    elif setter := hook(cls, "__delattr__" if value is MISSING else "__setattr__"):
+        dispatch(setter, x, name, *([] if value is MISSING else [value]))
+        return
     set_plainly(x, name, value)
 
 
-def set_plainly(x: Any, name: str, value: Any) -> None:
-    """What `object.__setattr__` does."""
-    found = next((vars(base)[name] for base in type(x).__mro__ if name in vars(base)), None)
-    if isinstance(found, property):
-        if found.fset is None:
-            raise AttributeError(f"property {name!r} of {type(x).__name__!r} object has no setter")
-        dispatch(found.fset, x, value)
-    elif isinstance(getattr(type(found), "__set__", None), FunctionType):
-        dispatch(type(found).__set__, found, x, value)  # type: ignore[union-attr]
+def _cannot_set(x: Any, name: str) -> NoReturn:
+    cls = python_type(x)
+    if not (cls.__dictoffset__ or hasattr(cls, name) or hasattr(cls, "__slots__")):
+        raise _no_attribute(x, name)
+    raise TraceError(
+        f"Setting `.{name}` of a {cls.__name__} is not supported.",
+        "Keep state in the attributes of a plain Python class, or in a dict.",
+    )
+
+
+def set_plainly(x: Any, name: str, value: Any = MISSING) -> None:
+    """What `object.__setattr__` or `type.__setattr__` does, or without a value `__delattr__`."""
+    if not (is_users(x) if isinstance(x, type) else _has_proxied_attributes(x)):
+        _cannot_set(x, name)
+    if name == "__dict__" and not isinstance(x, type):
+        return _replace_dict(x, force(value))
+    cls, given = class_of(x), [] if value is MISSING else [value]
+    found = class_attribute(cls, name)
+    is_slot = type(found) is MemberDescriptorType and is_record(x)
+    if is_slot or not _is_data_descriptor(found):
+        if not (is_slot or cls.__dictoffset__):
+            raise _no_attribute(x, name)
+        holder = current().outside.namespace(x) if isinstance(x, type) else _attribute_holder(x)
+        _store(holder, name, value, x)
+    elif setter := hook(class_of(found), "__set__" if given else "__delete__"):
+        dispatch(setter, found, x, *given)
+    elif not isinstance(found, property):
+        _cannot_set(x, name)
+    elif setter := found.fset if given else found.fdel:
+        dispatch(setter, x, *given)
     else:
-        current_journal().write(x, name, value)
+        kind = "setter" if given else "deleter"
+        raise AttributeError(f"property {name!r} of {cls.__name__!r} object has no {kind}")
+
+
+def _store(holder: Any, name: str, value: Any, x: Any) -> None:
+    if value is MISSING:
+        old = current_journal().load(holder, name)
+        is_there = wrap(old.flag) if _is_absent_at_times(old) else old is not MISSING
+        when(negation(is_there), lambda: throw(_no_attribute(x, name)))
+    current_journal().write(holder, name, value)
+
+
+def _replace_dict(x: Any, entries: Any) -> None:
+    """`x.__dict__ = entries`. The object takes the entries over, and the dict is left unusable."""
+    journal = current_journal()
+    if not is_record(x):
+        return journal.write(x, ATTRIBUTES, None if entries is x else entries)
+    remedy = "Write `self.__dict__.update(entries)` instead."
+    if not journal.is_newer(entries, 0) or id(entries) in journal.instances:
+        raise TraceError("Objects that share one `__dict__` are not supported.", remedy)
+    for key in (*_dict_of(x), *entries):
+        journal.write(x, key, peek(entries, key))
+    for key in tuple(entries):
+        journal.restate(entries, key, Poison("This dict has become a `__dict__`.", remedy))

@@ -1,51 +1,60 @@
-"""Calling things under a trace: which are walked, which replaced, which run, and which refused."""
+"""Calls under a trace. Each is put to `hooks.resolvers` in turn, until one takes it.
+
+This module has the resolvers that only need to know Python. `ad.lib.resolvers` has the whole list.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import dis
 import functools
-import inspect
 from collections import deque
-from collections.abc import Iterator
-from types import CellType, CodeType, FunctionType, MethodType
+from collections.abc import Sequence
+from types import FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
-from ad.errors import TraceError
-from ad.trace.context import current, current_journal
+from ad.trace.context import current
 from ad.trace.control.branches import for_each_option
-from ad.trace.control.iteration import items_of
 from ad.trace.hooks import hooks
-from ad.trace.journal import MISSING, WHOLE, Poison, peek, poke
-from ad.trace.python.attributes import class_attribute, set_plainly
+from ad.trace.journal import WHOLE, Poison, peek
+from ad.trace.python.sourceless import run_on_tracers
 from ad.trace.python.statements import run_function
-from ad.trace.registry import (
-    TRACED_PACKAGES,
-    home_of,
-    is_foreign,
-    is_ours,
-    lookup,
-    traits_of,
-)
+from ad.trace.registry import TRACED_PACKAGES, home_of, is_foreign, is_ours, traits_of
 from ad.trace.values import lists
+from ad.trace.values.classes import initialise_dataclass, instantiate, is_generated, special
 from ad.trace.values.complex import is_complex, is_complex_dtype
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Choice, Rows
-from ad.trace.values.objects import Opaque, is_holder, is_record, uninitialised
-from ad.trace.values.tracers import MaybeAbsent, Tracer, adopt, force, python_type
+from ad.trace.values.objects import Bare, Opaque, is_record, proxy_class
+from ad.trace.values.tracers import MaybeAbsent, Tracer, force, python_type
 
-LARGEST_CONSTANT = 100_000  # A larger constant result is computed by the kernel instead.
+#: What a resolver returns for a call that is not its to make.
+UNRESOLVED: Any = object()
+Args = Sequence[Any]
+
+
+def call(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    function = force(function)
+    for resolver in hooks.resolvers:
+        if (result := resolver(function, args, kwargs)) is not UNRESOLVED:
+            return result
+    raise AssertionError("the last resolver refuses every call")
 
 
 def is_plain(x: Any) -> bool:
-    """Whether untraced code can be given `x`: it holds nothing that is traced."""
+    """Whether `x` is the same on every call, so that untraced code can be given it now."""
+    if isinstance(x, Bare):
+        return False
     if isinstance(x, (tuple, list, set, deque)):
         return not lists.is_packed(x) and all(map(is_plain, x))
     if isinstance(x, (dict, slice)):
         return is_plain(tuple(x.values()) if isinstance(x, dict) else (x.start, x.stop, x.step))
-    return not (isinstance(x, (Tracer, Opaque, MaybeAbsent, Poison)) or is_record(x))
+    if isinstance(x, functools.partial):
+        return is_plain((x.func, x.args, x.keywords))
+    if isinstance(x, MethodType):
+        return is_plain((x.__func__, x.__self__))
+    if type(x) is FunctionType:
+        return is_foreign(x)
+    is_traced = isinstance(x, (Tracer, Opaque, MaybeAbsent, Poison)) or is_record(x)
+    return not (is_traced or id(x) in current().outside.live)
 
 
 def involves_complex(x: Any) -> bool:
@@ -58,181 +67,75 @@ def involves_complex(x: Any) -> bool:
     return isinstance(items, tuple) and any(map(involves_complex, items))
 
 
-def is_mathematical(function: Any) -> bool:
-    """Whether `function` is library mathematics, with no effect and no state."""
-    package, *rest = home_of(function).split(".")
-    if package not in ("numpy", "scipy", "math", "cmath"):
-        return isinstance(getattr(function, "__self__", function), np.ufunc)
-    stateful = ("load", "save", "from", "genfrom", "seterr", "set_", "memmap", "rvs")
-    name = getattr(function, "__name__", "")
-    return not {"random", "io", "_npyio_impl"} & set(rest) and not name.startswith(stateful)
+def walk_source(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """A Python function that the trace holds a proxy for."""
+    if type(function) is not Closure:
+        return UNRESOLVED
+    if function.node:
+        return run_function(function, args, kwargs)
+    if is_generated(function.real) and function.real.__name__ == "__init__":
+        return initialise_dataclass(function.real, *args, **kwargs)
+    return run_on_tracers(function, args, kwargs)
 
 
-def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    function = force(function)
-    kind = type(function)
-    if kind is Closure:
-        return (
-            run_function(function, args, kwargs)
-            if function.node
-            else _run_natively(function, args, kwargs)
-        )
-    if kind not in (MethodType, functools.partial) and not is_record(function):
-        parts = [function, *args, *kwargs.values()]
-        if choice := next((x for x in parts if type(x) is Choice), None):
-            return for_each_option(choice, lambda option: _call_with(parts, kwargs, choice, option))
-    if not (is_record(function) or isinstance(function, Tracer)) and (overload := lookup(function)):
-        if is_mathematical(function) and is_plain(args) and is_plain(kwargs):
-            if traits_of(overload).folds:
-                with np.errstate(all="ignore"):
-                    result = function(*args, **kwargs)
-                if getattr(result, "size", 0) <= LARGEST_CONSTANT:
-                    return adopt(result)
-        return hooks.call_overload(function, overload, args, kwargs)
-    if kind is MethodType and (not is_foreign(function.__func__) or is_record(function.__self__)):
-        return call(function.__func__, (function.__self__, *args), kwargs)
-    if kind is functools.partial:
+def split_choice(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """A library call that involves one of a few fixed things is made in a branch for each."""
+    if type(function) in (MethodType, functools.partial) or is_record(function):
+        return UNRESOLVED
+    parts = [function, *args, *kwargs.values()]
+    if not (choice := next((x for x in parts if type(x) is Choice), None)):
+        return UNRESOLVED
+
+    def call_with(option: Any) -> Any:
+        chosen, *rest = (option if x is choice else x for x in parts)
+        return call(chosen, rest[: len(args)], dict(zip(kwargs, rest[len(args) :])))
+
+    return for_each_option(choice, call_with)
+
+
+def unwrap(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """A bound method, a partial, or the result of a transform."""
+    if type(function) is MethodType:
+        inner, owner = function.__func__, function.__self__
+        if is_record(owner) or is_record(inner) or not is_foreign(inner):
+            return call(inner, (owner, *args), kwargs)
+    if type(function) is functools.partial:
         return call(function.func, (*function.args, *args), function.keywords | kwargs)
     if isinstance(function, Transformed):
         return function.transform(function.function, *args, **kwargs)
-    if is_ours(function) and isinstance(function, (FunctionType, type)):
-        if involves_complex((*args, *kwargs.values())):
-            if form := hooks.complex_form(function):
-                return call(form, args, kwargs)
-        traits = traits_of(function)
-        if traits.is_intrinsic or not home_of(function).startswith(TRACED_PACKAGES):
-            keep = traits.keeps_none
-            return function(
-                *(force(x, keep) for x in args), **{k: force(x, keep) for k, x in kwargs.items()}
-            )
-        if kind is FunctionType:
-            return run_function(current().outside.trusted(function), args, kwargs)
-    if kind is FunctionType and not is_foreign(function):
-        outside = current().outside
-        return call(outside.lift(function, outside.constant(function)), args, kwargs)
-    if (
-        isinstance(function, type)
-        and not is_foreign(function)
-        and not issubclass(function, BaseException)
-    ):
-        return _instantiate(function, args, kwargs)
-    if is_record(function) and (method := class_attribute(kind, "__call__")) is not MISSING:
+    return UNRESOLVED
+
+
+def call_ours(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """One of our own functions or classes, which is run if intrinsic and otherwise walked."""
+    if not (isinstance(function, (FunctionType, type)) and is_ours(function)):
+        return UNRESOLVED
+    if involves_complex((*args, *kwargs.values())) and (form := hooks.complex_form(function)):
+        return call(form, args, kwargs)
+    traits = traits_of(function)
+    if traits.is_intrinsic or not home_of(function).startswith(TRACED_PACKAGES):
+        keep = traits.keeps_none
+        return function(
+            *(force(x, keep) for x in args), **{k: force(x, keep) for k, x in kwargs.items()}
+        )
+    if isinstance(function, type):
+        return UNRESOLVED
+    return walk_source(current().outside.trusted(function), args, kwargs)
+
+
+def call_users(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """A function, class or callable object whose source can be walked."""
+    if type(function) is FunctionType and not is_foreign(function):
+        return call(current().outside.lift_constant(function), args, kwargs)
+    if isinstance(function, type):
+        is_walked = not (is_foreign(function) or issubclass(function, BaseException))
+        is_walked |= proxy_class(function) is not function  # A subclass of `dict`, for one.
+        return instantiate(function, args, kwargs) if is_walked else UNRESOLVED
+    if method := special(function, "call"):
         return call(method, (function, *args), kwargs)
     if isinstance(function, Tracer) or not callable(function):
         raise TypeError(f"{python_type(function).__name__!r} object is not callable")
-    return hooks.call_foreign(function, args, kwargs)
-
-
-def _call_with(parts: list[Any], names: Any, choice: Choice, option: Any) -> Any:
-    function, *rest = (option if x is choice else x for x in parts)
-    split = len(rest) - len(names)
-    return call(function, rest[:split], dict(zip(names, rest[split:])))
-
-
-def _instantiate(cls: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if issubclass(cls, tuple) or hasattr(cls, "__members__"):
-        return cls(*args, **kwargs)
-    if cls.__new__ is not object.__new__ or hasattr(cls, "__del__"):
-        raise TraceError(
-            f"`{cls.__name__}` is not a plain Python class, so it cannot be created here.",
-            "Create it outside the compiled function.",
-        )
-    made = current_journal().new(uninitialised(cls))
-    code = getattr(cls.__init__, "__code__", None)
-    if code and code.co_filename.startswith("<string") and dataclasses.is_dataclass(made):
-        _initialise_dataclass(made, args, kwargs)
-    elif cls.__init__ is not object.__init__ or args or kwargs:
-        call(class_attribute(cls, "__init__"), (made, *args), kwargs)
-    return made
-
-
-def _initialise_dataclass(made: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """The generated `__init__` has no source, and would run `__post_init__` untraced."""
-    cls = type(made)
-    given = inspect.signature(cls).bind(*args, **kwargs).arguments
-    fields = {field.name: field for field in dataclasses.fields(cls)}
-    for name, field in fields.items():
-        if name in given:
-            set_plainly(made, name, given[name])
-        elif field.default_factory is not dataclasses.MISSING:
-            set_plainly(made, name, call(field.default_factory, (), {}))
-        elif field.default is not dataclasses.MISSING:
-            set_plainly(made, name, field.default)
-    if hasattr(cls, "__post_init__"):
-        parameters = inspect.signature(cls).parameters
-        extra = [given.get(name, p.default) for name, p in parameters.items() if name not in fields]
-        call(cls.__post_init__, (made, *extra), {})
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for item in code.co_consts:
-        if isinstance(item, CodeType):
-            yield from names_in(item)
-
-
-def _run_natively(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Without source, run the bytecode on tracers, with proxies for its globals and cells."""
-    journal, code = current_journal(), function.real.__code__
-    places = {name: function.find(name) for name in (*code.co_freevars, *names_in(code))}
-    found = {name: journal.load(*place) for name, place in places.items()}
-    cells = {name: CellType(found[name]) for name in code.co_freevars}
-    namespace = {n: x for n, x in found.items() if x is not MISSING and n not in cells}
-    before = _snapshot([args, tuple(kwargs.values()), tuple(found.values())])
-    positional, named = function.defaults()
-    twin = FunctionType(code, namespace, function.__name__, positional, tuple(cells.values()))
-    twin.__kwdefaults__ = named
-    try:
-        result = twin(*map(force, args), **{k: force(x) for k, x in kwargs.items()})
-    except TypeError as error:
-        if _is_from_raise(error):
-            raise
-        raise TraceError(
-            f"`{function.__name__}` runs on traced values, since its source is missing or has "
-            f"changed, and that failed: {error}",
-            "Define the function in a file or notebook cell, or call it through `ad.callback`.",
-        ) from error
-    # It wrote behind the journal's back: undo that, and write the same through it.
-    for holder, old in before.values():
-        for key in {*old, *journal.keys(holder)}:
-            new = journal.load(holder, key)
-            poke(holder, key, old.get(key, MISSING))
-            if not unchanged(new, old.get(key, MISSING), key):
-                journal.write(holder, key, adopt(new))
-    for name, place in places.items():
-        new = cells[name].cell_contents if name in cells else namespace.get(name, MISSING)
-        if new is not found[name]:
-            journal.write(*place, adopt(new))
-    return adopt(result)
-
-
-def _is_from_raise(error: BaseException) -> bool:
-    """Whether a `raise` statement made `error`, rather than C code that may have met a tracer."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    return not last or dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-
-
-def unchanged(new: Any, old: Any, key: Any) -> bool:
-    if key is WHOLE and isinstance(new, tuple) and isinstance(old, tuple):
-        return len(new) == len(old) and all(a is b for a, b in zip(new, old))
-    return new is old
-
-
-def _snapshot(roots: list[Any]) -> dict[int, tuple[Any, dict]]:
-    """The contents of every mutable object within reach, fetched in full."""
-    journal, found = current_journal(), {}
-    while roots:
-        x = roots.pop()
-        if isinstance(x, tuple):
-            roots += x
-        elif is_holder(x) and id(x) not in found:
-            if lists.is_packed(x):
-                journal.restate(x, WHOLE, tuple(items_of(x)))
-            found[id(x)] = x, {key: journal.load(x, key) for key in journal.keys(x)}
-            roots += found[id(x)][1].values()
-    return found
+    return UNRESOLVED
 
 
 hooks.call = call

@@ -19,13 +19,14 @@ from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import Super, get_attribute, set_attribute
 from ad.trace.registry import dispatch, keeps_none
-from ad.trace.values import lists
+from ad.trace.values import lists, sets
+from ad.trace.values.classes import special
 from ad.trace.values.deferred import text
 from ad.trace.values.functions import Closure, Frame
 from ad.trace.values.keys import located_item, made_keyed
 from ad.trace.values.layout import call_noting_origin
 from ad.trace.values.merge_types import Choice
-from ad.trace.values.specialise import static
+from ad.trace.values.specialise import as_key, present
 from ad.trace.values.tracers import MaybeAbsent, adopt, force, force_unless_none, wrap
 
 OPERATORS: dict[type, str] = {
@@ -201,13 +202,19 @@ class Expressions:
         return made
 
     def Set(self, node: ast.Set) -> set:
-        return made_keyed(set(static(self._items(node.elts))), node)
+        members: Any = [as_key(None, item) for item in self._items(node.elts)]
+        if len(members) > 2 and all(isinstance(item, ast.Constant) for item in node.elts):
+            members = frozenset(members)  # As Python compiles it, which bears on the order.
+        return made_keyed(sets.record(set(members), sets.Recipe(lambda: set(members))), node)
 
     def _mapping(self, pairs: Any) -> dict:
         made = {}
         for key, node in pairs:
             if key is MISSING:
                 more = self.value(node)
+                if isinstance(more, dict) and not special(more, "iter"):
+                    made.update({k: force_unless_none(x) for k, x in present(more).items()})
+                    continue
                 keys = items_of(dispatch(get_attribute(more, "keys")))
                 made.update({key: dispatch(operator.getitem, more, key) for key in keys})
             else:
@@ -215,7 +222,7 @@ class Expressions:
         return made
 
     def Dict(self, node: ast.Dict) -> dict:
-        keys = (MISSING if key is None else static(self.value(key), "A key") for key in node.keys)
+        keys = (MISSING if key is None else as_key(None, self.value(key)) for key in node.keys)
         return made_keyed(self._mapping(zip(keys, node.values)), node)
 
     def BinOp(self, node: ast.BinOp) -> Any:

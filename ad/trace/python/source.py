@@ -1,10 +1,14 @@
 """Finding a function's syntax tree, and making sure that it is the code which would run."""
 
 from __future__ import annotations
+import __future__
 
 import ast
+import bisect
 import dis
 import functools
+import importlib
+import inspect
 import linecache
 import warnings
 import zlib
@@ -13,6 +17,8 @@ from types import CodeType
 from typing import Any
 
 Function = ast.FunctionDef | ast.Lambda
+_INCIDENTAL = "PUSH_NULL", "EXTENDED_ARG", "NOP"
+_FUTURE = __future__.annotations.compiler_flag
 _received: dict[str, None] = {}
 
 
@@ -51,40 +57,58 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(text: str) -> list[CodeType]:
+def _compiled(text: str, flags: int, has_rewritten_asserts: bool) -> list[CodeType]:
+    """The code objects that `text` gives, if it is compiled as the running code was."""
     with warnings.catch_warnings(action="ignore"):
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        return list(_nested(compile(text, "<source>", "exec", flags, dont_inherit=True)))
+        tree = ast.parse(text)
+        if has_rewritten_asserts:
+            importlib.import_module("_pytest.assertion.rewrite").rewrite_asserts(
+                tree, text.encode()
+            )
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        return list(_nested(compile(tree, "<source>", "exec", flags, dont_inherit=True)))
 
 
-def _steps(code: CodeType) -> Iterator[tuple[Any, ...]]:
-    """What the code does, without the details that depend on how its module was compiled."""
-    for inner in _nested(code):
-        for step in dis.get_instructions(inner):
-            name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
-            if name not in ("PUSH_NULL", "EXTENDED_ARG", "KW_NAMES", "NOP"):
-                vague = step.opcode in dis.hasjrel or isinstance(step.argval, CodeType)
-                yield step.positions and step.positions.lineno, name, vague or repr(step.argval)
+def _constant(x: Any) -> Any:
+    if isinstance(x, CodeType):
+        return _meaning(x)
+    if isinstance(x, (tuple, frozenset)):
+        return type(x)(map(_constant, x))
+    return repr(x)
 
 
-def _agree(real: CodeType, fresh: CodeType, node: Function) -> bool:
-    if real == fresh:
-        return True
-    # Test runners rewrite asserts, and `from __future__` changes inner functions' annotations.
-    spans = [(n.lineno, n.end_lineno) for n in ast.walk(node) if isinstance(n, ast.Assert)]
-    spans += [
-        (n.lineno, n.body[0].lineno - 1)
-        for n in ast.walk(node)
-        if isinstance(n, ast.FunctionDef) and n is not node
-    ]
-    if not spans:
-        return list(_steps(real)) == list(_steps(fresh))
+def _meaning(code: CodeType) -> tuple[Any, ...]:
+    """All that `code` does, without what depends on the rest of its module.
 
-    def outside(code: CodeType) -> set[Any]:
-        telling = (s for s in _steps(code) if s[0] and s[2] not in (True, "None"))
-        return {(s[0], s[2]) for s in telling if not any(a <= s[0] <= b for a, b in spans)}
+    Python calls a method of an imported name by other instructions, and a notebook compiles each
+    statement apart from the imports. Jumps are counted in the instructions that are kept.
+    """
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
+    place = functools.partial(bisect.bisect_left, [step.offset for step in steps])
 
-    return outside(fresh) == outside(real)
+    def operand(step: dis.Instruction) -> Any:
+        if step.opcode in dis.hasconst:
+            return _constant(code.co_consts[step.arg or 0])
+        return place(step.argval) if step.opcode in dis.hasjrel else repr(step.argval)
+
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    return (
+        tuple((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(step)) for step in steps),
+        tuple((place(entry.start), place(entry.end), place(entry.target)) for entry in handlers),
+        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_varnames),
+        code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
+    )
+
+
+def _compiles_to(text: str, node: Function, code: CodeType) -> bool:
+    """Whether the function `node` of `text` is the running `code`."""
+    is_rewritten = any("@pytest_ar" in inner.co_names for inner in _nested(code))
+    return any(
+        other.co_firstlineno == code.co_firstlineno
+        and _encloses(node, other)
+        and (other == code or _meaning(other) == _meaning(code))
+        for other in _compiled(text, code.co_flags & _FUTURE, is_rewritten)
+    )
 
 
 def _encloses(node: Function, code: CodeType) -> bool:
@@ -115,17 +139,12 @@ def _syntax_of(code: CodeType, file: str, trusted: bool) -> Function | None:
         text = "".join(linecache.getlines(file))
         try:
             nodes = [n for n in _parse(text)[1].get(code.co_firstlineno, ()) if _encloses(n, code)]
-            if nodes and (trusted or any(_is_twin(code, c, nodes[-1]) for c in _compiled(text))):
+            if nodes and (trusted or _compiles_to(text, nodes[-1], code)):
                 return nodes[-1]
-        except SyntaxError:
+        except (SyntaxError, ImportError):
             pass
         linecache.checkcache(file)  # The module may have been edited and reloaded.
     return None
-
-
-def _is_twin(code: CodeType, other: CodeType, node: Function) -> bool:
-    place = other.co_name, other.co_firstlineno
-    return place == (code.co_name, code.co_firstlineno) and _agree(code, other, node)
 
 
 class Scope:

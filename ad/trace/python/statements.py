@@ -25,11 +25,17 @@ from ad.trace.python.patterns import matches
 from ad.trace.python.source import scope_of
 from ad.trace.registry import dispatch
 from ad.trace.values import lists
+from ad.trace.values.classes import is_told_of_subclasses
 from ad.trace.values.functions import Closure, Frame
 from ad.trace.values.keys import located_item
 from ad.trace.values.tracers import MaybeAbsent, force_unless_none
 
 SKIP, STOP, RETURNED, RESULT = "<skip>", "<stop>", "<returned>", "<result>"
+_IMPLICIT = {
+    "__new__": staticmethod,
+    "__init_subclass__": classmethod,
+    "__class_getitem__": classmethod,
+}
 _FALL_OFF = ast.Return(None)
 
 
@@ -38,6 +44,10 @@ def _always_exits(body: Sequence[ast.stmt]) -> bool:
     if isinstance(last, ast.If):
         return _always_exits(last.body) and _always_exits(last.orelse)
     return isinstance(last, (ast.Return, ast.Break, ast.Continue))
+
+
+def _as_exception(x: Any) -> Any:
+    return dispatch(x) if isinstance(x, type) else x
 
 
 def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -248,7 +258,10 @@ class Walker(Expressions):
     def Raise(self, node: ast.Raise) -> None:
         if node.exc is None:
             raise self.frame.variables.get("<handling>") or RuntimeError("No active exception")
-        raise self.value(node.exc)
+        error = _as_exception(self.value(node.exc))
+        if node.cause:
+            error.__cause__ = _as_exception(self.value(node.cause))
+        raise error
 
     def Try(self, node: ast.Try) -> None:
         kinds = [self.value(h.type) if h.type else BaseException for h in node.handlers]
@@ -327,9 +340,12 @@ class Walker(Expressions):
         self._decorated(node, self.Lambda(node))
 
     def ClassDef(self, node: ast.ClassDef) -> None:
-        if node.keywords:
-            raise unsupported("A metaclass here", "Define the class outside the compiled function.")
         bases, cell = tuple(map(self.value, node.bases)), current_journal().new({})
+        if node.keywords or any(map(is_told_of_subclasses, bases)):
+            raise unsupported(
+                "A metaclass or `__init_subclass__` here",
+                "Define the class outside the compiled function.",
+            )
         frame = Frame(scope_of(node).bound, self.frame.find, self.frame.function)
         # Methods see the scope around the class, not its body.
         frame.enclosing = lambda name: (
@@ -342,6 +358,9 @@ class Walker(Expressions):
         fields = [n.target for n in node.body if isinstance(n, ast.AnnAssign)]
         entries["__annotations__"] = {n.id: Any for n in fields if isinstance(n, ast.Name)}
         entries["__module__"] = "__main__"
+        for name, kind in _IMPLICIT.items():  # Python only wraps real functions.
+            if isinstance(entries.get(name), Closure):
+                entries[name] = kind(entries[name])
         cell["__class__"] = types.new_class(
             node.name, bases, None, lambda space: space.update(entries)
         )

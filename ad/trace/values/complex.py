@@ -13,7 +13,7 @@ from ad.trace.context import current_journal
 from ad.trace.hooks import hooks
 from ad.trace.registry import OVERLOADS, dispatch
 from ad.trace.values.objects import Exportable
-from ad.trace.values.tracers import Array, Proxy, Tracer, call_array_method, number_dtype
+from ad.trace.values.tracers import Array, Proxy, Tracer, call_array_method, is_weak, number_dtype
 
 
 def assembled(real: Any, imag: Any) -> Any:
@@ -31,10 +31,15 @@ class Complex(Proxy, Exportable):
     The tracer sees a plain object, so containers, transforms and operators need no more.
     """
 
-    stands_for: type = complex
     __array_ufunc__, __array_function__ = Tracer.__array_ufunc__, Tracer.__array_function__
     real: Any
     imag: Any
+
+    @property
+    def stands_for(self) -> type:  # type: ignore[override]
+        if isinstance(self.real, Array):
+            return np.ndarray
+        return complex if is_weak(self.real) and is_weak(self.imag) else self.dtype.type
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype":
@@ -64,8 +69,6 @@ class Complex(Proxy, Exportable):
 
 
 class ComplexArray(Complex):
-    stands_for = np.ndarray
-
     def __len__(self) -> Any:
         return dispatch(len, self.real)
 

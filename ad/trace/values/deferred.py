@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ad.ir import Value
-from ad.trace.context import current_journal
-from ad.trace.journal import MISSING, WHOLE, poke
+from ad.trace.context import current, current_journal
+from ad.trace.journal import MISSING, WHOLE, Poison, poke
+from ad.trace.registry import is_ours
 from ad.trace.values.big_ints import BigInt, assemble_int
 from ad.trace.values.complex import Complex, assembled
 from ad.trace.values.merge_types import (
@@ -26,7 +28,7 @@ from ad.trace.values.merge_types import (
     Rows,
     Spec,
 )
-from ad.trace.values.objects import Opaque, uninitialised
+from ad.trace.values.objects import Bare, Exportable, Opaque, is_record, real_class, uninitialised
 from ad.trace.values.tracers import Array, MaybeAbsent, Proxy, Tracer, force
 
 Builder = Callable[[Iterator[Any]], Any]
@@ -43,6 +45,22 @@ class Text(Opaque, Proxy):
         current_journal().new(self)
 
 
+class Fetched(Opaque, Proxy, Exportable):
+    """An object that only exists at run time, in `slot`. While tracing, that holds a model of it.
+
+    Whatever uses it is also given the `values` that it was made from, or a derivative with respect
+    to those would silently be zero.
+    """
+
+    def __init__(self, model: Any, values: list[Value]) -> None:
+        self.stands_for, self.values, self.slot = type(model), values, threading.local()
+        self.slot.value = model
+        current_journal().new(self)
+
+    def exported(self) -> tuple[Any, ...]:
+        return (lambda: self.slot.value,)
+
+
 def text(function: Callable[..., str], *args: Any) -> str | Text:
     later = Text(function, *args)
     return later if later.values else later.render(())
@@ -51,6 +69,7 @@ def text(function: Callable[..., str], *args: Any) -> str | Text:
 def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
     """The IR values in `x`, and a function that makes a plain `x` from their contents."""
     values: list[Value] = []
+    entered: set[int] = set()
 
     def take(*more: Value) -> Callable[[Iterator[Any]], list[Any]]:
         values.extend(more)
@@ -73,9 +92,14 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
         if isinstance(x, Complex):
             both = visit((x.real, x.imag))
             return lambda data: assembled(*both(data))
+        if isinstance(x, Fetched):
+            part, slot = take(*x.values), x.slot
+            return lambda data: (part(data), slot.value)[1]
         if isinstance(x, Text):
             part, render = take(*x.values), x.render
             return lambda data: render(part(data))
+        if isinstance(x, Bare) or (is_record(x) and not is_ours(type(x))):
+            return instance(x)
         if isinstance(x, list) and isinstance(
             rows := force(current_journal().load(x, WHOLE)), Rows
         ):
@@ -88,7 +112,23 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
         if isinstance(x, dict):
             entries = {key: visit(item) for key, item in x.items()}
             return lambda data: {key: build(data) for key, build in entries.items()}
+        if id(x) in current().outside.live:
+            fetch = current().outside.handle(x)
+            return lambda data: fetch()
         return lambda data: x
+
+    def instance(x: Any) -> Builder:
+        """A copy of an object, so that its own methods can print it."""
+        if id(x) in entered:  # It holds itself.
+            return lambda data: ...
+        entered.add(id(x))
+        items = {key: current_journal().load(x, key) for key in current_journal().keys(x)}
+        if WHOLE in items:
+            items[WHOLE] = current_journal().new([])
+            poke(items[WHOLE], WHOLE, current_journal().load(x, WHOLE))
+        parts = {key: visit(item) for key, item in items.items() if type(item) is not Poison}
+        entered.remove(id(x))
+        return lambda data: assemble(type(x), {key: build(data) for key, build in parts.items()})
 
     build = visit(x)
     return values, lambda data: build(iter(data))
@@ -136,13 +176,13 @@ def _item(spec: Any, data: Iterator[Any]) -> Any:
     if spec.keys is None:
         return tuple.__new__(kind, items)
     if spec.keys == (WHOLE,):
-        return kind(items[0])
+        return assemble(kind, {WHOLE: items[0]}) if issubclass(kind, Bare) else kind(items[0])
     return assemble(kind, {key: x for key, x in zip(spec.keys, items) if x is not MISSING})
 
 
 def assemble(kind: Any, entries: dict[Any, Any]) -> Any:
     """A dict or object of class `kind`, without running its constructor."""
-    made = uninitialised(kind)
+    made = uninitialised(real_class(kind))
     for key, value in entries.items():
-        poke(made, key, value)
+        poke(made, key, tuple(value) if key is WHOLE else value)
     return made

@@ -72,6 +72,8 @@ class Closure(Opaque, Proxy):
         self.file, self.globals, self.is_trusted = file, namespace, is_trusted
         self.find: Callable[[str], tuple[Any, Any]] = lambda name: (namespace, name)
         self.defaults: Callable[[], tuple[Any, Any]] = lambda: ((), {})
+        #: The `__dict__` of one that the trace defined, and any names that were given to it.
+        self.attributes: dict[str, Any] = current_journal().new({})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return dispatch(self, *args, **kwargs)

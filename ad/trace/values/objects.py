@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import enum
 import functools
-from types import SimpleNamespace
+from collections import Counter, OrderedDict, defaultdict, deque
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from ad.ir import Value
 from ad.trace.journal import MISSING, SEQUENCES, Packed, Poison
-from ad.trace.registry import is_foreign
+from ad.trace.registry import is_foreign, is_ours
 from ad.trace.values.tracers import (
     Array,
     MaybeAbsent,
+    Proxy,
     Tracer,
     is_number,
     python_type,
 )
 
 _IMMUTABLE_TYPE = 1 << 8  # A flag of CPython.
+#: The containers that may be subclassed.
+CONTAINERS = OrderedDict, defaultdict, Counter, dict, list
 
 
 class Opaque:
@@ -33,13 +37,44 @@ class Exportable:
         raise NotImplementedError
 
 
-def is_record(x: Any) -> bool:
-    """Whether `x` is a plain Python object, whose state is just its attributes."""
-    return x is not MISSING and _is_record_class(type(x))  # type: ignore[arg-type]
+class Bare(Proxy):
+    """Base of the proxies for objects whose classes redefine access to items or attributes.
+
+    Any other proxy is an instance of the real class. Here that would run the program's hooks
+    whenever the tracer looked at the proxy, so its class has none of the real one's methods.
+    """
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_record_class(cls: Any) -> bool:
+def proxy_class(cls: Any) -> Any:
+    """The class of the proxies for instances of `cls`: itself, or a `Bare` one."""
+    if cls in CONTAINERS or is_ours(cls):
+        return cls
+    if issubclass(cls, CONTAINERS):
+        bases = [next(base for base in cls.__mro__ if base in CONTAINERS)]
+    elif is_record_class(cls) and isinstance(cls.__getattribute__, FunctionType):
+        bases = [base for base in cls.__mro__ if is_ours(base)][:1]
+    else:
+        return cls
+    return type(cls.__name__, (*bases, Bare), {"stands_for": cls, "__module__": __name__})
+
+
+def class_of(x: Any) -> Any:
+    """The class in which the methods of `x` are looked up."""
+    return real_class(type(x))
+
+
+def real_class(cls: Any) -> Any:
+    return cls.stands_for if issubclass(cls, Bare) else cls
+
+
+def is_record(x: Any) -> bool:
+    """Whether `x` is a plain Python object, whose state is just its attributes."""
+    return x is not MISSING and is_record_class(type(x))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1024)
+def is_record_class(cls: Any) -> bool:
     if (
         issubclass(cls, SimpleNamespace)
         or f"{cls.__module__}.{cls.__name__}" == "argparse.Namespace"
@@ -47,29 +82,34 @@ def _is_record_class(cls: Any) -> bool:
         return True
     if issubclass(cls, (Opaque, Tracer, Packed, Value, Poison, MaybeAbsent, type, enum.Enum)):
         return False
-    if cls.__flags__ & _IMMUTABLE_TYPE:  # Written in C, so its state is out of sight.
+    if cls.__flags__ & _IMMUTABLE_TYPE or issubclass(cls, CONTAINERS):  # Not all is in attributes.
         return False
     plain = all(
         not is_foreign(c) or c.__module__ in ("abc", "typing", "collections.abc")
         for c in cls.__mro__[:-1]
     )
-    return plain and cls is not object and not hasattr(cls, "__del__")
+    return plain and not is_foreign(cls) and not hasattr(cls, "__del__")
 
 
 def is_holder(x: Any) -> bool:
-    return isinstance(x, (dict, *SEQUENCES)) or is_record(x)
+    return issubclass(type(x), (dict, *SEQUENCES)) or is_record(x)
 
 
 def uninitialised(kind: Any) -> Any:
-    return (kind if issubclass(kind, (dict, list, SimpleNamespace)) else object).__new__(kind)
+    bases = (*CONTAINERS, SimpleNamespace, object)
+    return next(base for base in kind.__mro__ if base in bases).__new__(kind)
 
 
-def empty_like(x: Any) -> Any:
-    """A new, empty container or object of the same kind."""
-    if is_record(x) or not is_foreign(type(x)):
-        return uninitialised(type(x))
-    made = x.copy()
-    made.clear()
+def empty_like(x: Any, cls: Any = None) -> Any:
+    """A new, empty container or object like `x`, of its class or else of `cls`."""
+    cls = cls or type(x)
+    if issubclass(cls, (set, deque)):
+        made = x.copy()
+        made.clear()
+        return made
+    made = uninitialised(cls)
+    if issubclass(cls, defaultdict):
+        vars(defaultdict)["default_factory"].__set__(made, x.default_factory)
     return made
 
 

@@ -6,15 +6,18 @@ the function never changes; `Outside.unpack` takes it back.
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ad.ir import INT, Type, Value
 from ad.trace.context import current
-from ad.trace.journal import WHOLE, Poison, attribute_names
+from ad.trace.journal import WHOLE, Poison, attribute_names, peek
 from ad.trace.values.merge_types import (
     Broken,
     Dense,
@@ -26,7 +29,7 @@ from ad.trace.values.merge_types import (
     Same,
     Spec,
 )
-from ad.trace.values.objects import empty_like, is_record
+from ad.trace.values.objects import empty_like, is_record, proxy_class
 from ad.trace.values.tracers import WEAK_DTYPES, is_supported
 
 MAX_OPTIONS = 16
@@ -65,6 +68,7 @@ def layout_of(items: Sequence[Any], depth: int = 0) -> Layout:
         return _ragged(
             lambda rows: numbers.columns([x for r in rows for x in r])[0], items, numbers
         )
+    _expect(proxy_class(type(first)) is type(first))
     _expect(isinstance(first, tuple) or kinds == {dict} or is_record(first))
     return _fields(items, depth)
 
@@ -135,13 +139,20 @@ def _field(items: Sequence[Any], depth: int) -> Layout:
         return Layout(lambda items: [], lambda values: unpacked)
 
 
+def _attribute(cls: type, name: str) -> Callable[[Any], Any]:
+    """How to read what an instance stores as `name`, which a descriptor may hide."""
+    found = type(inspect.getattr_static(cls, name, None))
+    is_hidden = found is not MemberDescriptorType and hasattr(found, "__set__")
+    return (lambda x: peek(x, name)) if is_hidden or "." in name else operator.attrgetter(name)
+
+
 def _fields(example: Sequence[Any], depth: int) -> Layout:
     first = example[0]
     kind, is_tuple = type(first), isinstance(first, tuple)
     names: Any = len if is_tuple else tuple if kind is dict else attribute_names
     listing = names(first)
     _expect(set(map(names, example)) == {listing})
-    getter: Any = operator.attrgetter if is_record(first) else operator.itemgetter
+    getter: Any = functools.partial(_attribute, kind) if is_record(first) else operator.itemgetter
     getters = [getter(key) for key in (range(listing) if is_tuple else listing)]
     parts = [_field(list(map(get, example)), depth + 1) for get in getters]
     blank = tuple.__new__(kind, ()) if is_tuple else empty_like(first)

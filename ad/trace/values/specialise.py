@@ -14,9 +14,11 @@ from ad.ops.elementwise import cast
 from ad.ops.indexing import known
 from ad.trace.context import Restart, current
 from ad.trace.hooks import hooks
-from ad.trace.journal import MISSING
+from ad.trace.journal import MISSING, poke
+from ad.trace.values.functions import Closure
 from ad.trace.values.keys import retry_hashed
 from ad.trace.values.merge_types import Choice
+from ad.trace.values.objects import is_record, uninitialised
 from ad.trace.values.tracers import Array, MaybeAbsent, Tracer, force, python_type, wrap
 
 FEW_KEYS = 16  # A loop of more trips than this is not unrolled just to know its keys.
@@ -113,7 +115,21 @@ def as_key(container: Any, key: Any) -> Any:
         counts = [v.block.count.const for v in _origins(key.value)[1] if v.block in loops]  # type: ignore[union-attr]
         if depends_on_data(key.value) or any(n is None or n > FEW_KEYS for n in counts):
             retry_hashed(container)
-    return static(key, "A key")
+    if is_record(key) and type(key).__hash__ not in (None, object.__hash__):
+        journal, made = current().journal, uninitialised(type(key))
+        for name in journal.keys(key):  # Python itself will hash and compare it.
+            poke(made, name, as_key(container, journal.load(key, name)))
+        return made
+    return as_real(static(key, "A key"))
+
+
+def as_real(x: Any) -> Any:
+    """The outside function of which `x` is a proxy, guarded to be that very one; else `x`."""
+    outside = current().outside
+    if not isinstance(x, Closure) or id(x) not in outside.sources:
+        return x
+    outside.require(f"{outside.sources[id(x)]} is {outside.constant(x.real)}")
+    return x.real
 
 
 def present(entries: dict[Any, Any]) -> dict[Any, Any]:

@@ -1,0 +1,89 @@
+"""Memoised functions. One from outside keeps its real cache, which the guards consult."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad.errors import TraceError
+from ad.ir import walk
+from ad.ir.builder import recording
+from ad.ops.effects import acts
+from ad.trace.context import current, current_journal
+from ad.trace.control.branches import branch
+from ad.trace.guards.reads import read, real_call
+from ad.trace.journal import MISSING, Region
+from ad.trace.python.calls import Args
+from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values.specialise import as_extent, as_key, retry_knowing
+from ad.trace.values.tracers import MaybeAbsent, Scalar, Tracer, force, wrap, wrap_size
+
+
+def _tracers(x: Any) -> list[Tracer]:
+    if isinstance(x, tuple):
+        return [tracer for item in x for tracer in _tracers(force(item))]
+    return [x] if isinstance(x, Tracer) else []
+
+
+def _afresh(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """Without its key a call cannot be looked up. It may be run again if no one could tell."""
+    context, region = current(), Region()
+    changes: Any = {}
+    try:
+        with recording() as ops, context.journal.undone(region) as changes:
+            result = dispatch(function, *args, **kwargs)
+    finally:
+        context.journal.redo(changes)
+    memos = set(map(id, context.memos.values()))
+    writes = [holder for holder, _, _ in changes.values() if id(holder) not in memos]
+    if writes or any(map(acts, walk(ops))):
+        for key in _tracers((*args, *kwargs.values())):
+            retry_knowing(key.value)
+        raise TraceError(
+            "This memoised function has effects, such as random draws, and its cache cannot be "
+            "consulted before the kernel runs.",
+            "Call it outside the compiled function, or through `ad.callback`.",
+        )
+    return result
+
+
+def _remembered(owner: Any, function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """Call `function` with a cache that lasts for the trace."""
+    if _tracers((*args, *kwargs.values())):
+        return _afresh(function, args, kwargs)
+    memo = current().memos.setdefault(owner, {})
+    key = as_key(None, (tuple(args), tuple(kwargs.items())))
+    found = current_journal().load(memo, key)
+    is_unsure = isinstance(found, MaybeAbsent) and found.other is MISSING
+
+    def compute() -> Any:
+        current_journal().write(memo, key, result := dispatch(function, *args, **kwargs))
+        return result
+
+    is_known = wrap(found.flag) if is_unsure else found is not MISSING
+    return branch(is_known, lambda: found.value if is_unsure else found, compute)
+
+
+def _settled(x: Any) -> Any:
+    """An int that rarely changes, as a constant."""
+    x = force(x)
+    is_computed = isinstance(x, Scalar) and x.value not in current().outside.specialisations
+    return wrap_size(as_extent(x)) if is_computed and x.weak and x.dtype.kind == "i" else x
+
+
+def call_cached(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """Call what `functools.cache` or `lru_cache` made outside the trace."""
+    args, kwargs = tuple(map(_settled, args)), {key: _settled(x) for key, x in kwargs.items()}
+    if real_call(function, args, kwargs):
+        return read(function, args, kwargs)
+    if not any(current_journal().is_newer(x, 0) for x in args):  # The real cache may have it.
+        return _afresh(function.__wrapped__, args, kwargs)
+    return _remembered(function, function.__wrapped__, args, kwargs)
+
+
+@implements("functools.cache", "functools.lru_cache")
+@intrinsic
+def cache(maxsize: Any = 128, typed: bool = False) -> Any:
+    if not callable(function := maxsize):
+        return cache
+    owner = object()
+    return intrinsic(lambda *args, **kwargs: _remembered(owner, function, args, kwargs))

@@ -1,0 +1,229 @@
+"""Warning filters and `np.errstate`, under which floating-point trouble may raise.
+
+A kernel gives inf or NaN in silence. Where the program has asked for an exception instead, each of
+its NumPy calls is followed by a test. If the result looks wrong, NumPy itself makes the call again,
+and says whether it raises.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.ir import INT, Type, state
+from ad.lib.purity import Purity, purity_of
+from ad.lib.python.builtins import on_host
+from ad.ops.effects import host, stop_gradient
+from ad.trace.context import current, current_journal
+from ad.trace.control.branches import branch, throw, when
+from ad.trace.journal import MISSING
+from ad.trace.python.calls import UNRESOLVED, Args, call, is_plain
+from ad.trace.registry import dispatch, home_of, implements, intrinsic, never_fold
+from ad.trace.values.deferred import Text, defer
+from ad.trace.values.objects import Opaque
+from ad.trace.values.tracers import Tracer, call_array_method, force, is_weak, wrap
+from ad.trace.values.trees import leaves
+
+_ERRORS = FloatingPointError, RuntimeWarning
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(Opaque):
+    """What the enclosing `with` statements of the traced code have set."""
+
+    #: The calls that add filters, or None outside any `catch_warnings`.
+    filters: tuple[Any, ...] | None = None
+    errors: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with warnings.catch_warnings(), np.errstate(**self.errors):  # type: ignore[arg-type]
+            for add in self.filters or ():
+                add()
+            yield
+
+
+_NONE = Settings()
+
+
+def _settings() -> Settings:
+    found = current().settings.get("now", MISSING)
+    return _NONE if found is MISSING else force(found)
+
+
+def _set(settings: Settings) -> None:
+    current_journal().write(current().settings, "now", MISSING if settings is _NONE else settings)
+
+
+class _Scope(Opaque):
+    """A context manager under which the settings are `change(settings)`."""
+
+    def __init__(self, change: Any) -> None:
+        self.change, self.outer = change, _NONE
+
+    @intrinsic
+    def __enter__(self) -> None:
+        self.outer = _settings()
+        _set(self.change(self.outer))
+
+    @intrinsic
+    def __exit__(self, *error: Any) -> None:
+        _set(self.outer)
+
+
+@implements("numpy.errstate")
+@never_fold
+@intrinsic
+def errstate(**options: Any) -> _Scope:
+    modes = (
+        dict.fromkeys(("divide", "over", "under", "invalid"), options.pop("all", None)) | options
+    )
+    modes = {kind: mode for kind, mode in modes.items() if mode is not None}
+    if not all(mode in ("ignore", "warn", "raise") for mode in modes.values()):
+        raise TraceError("A kernel cannot report errors in this way.", "Test with `np.isfinite`.")
+    return _Scope(lambda outer: dataclasses.replace(outer, errors=outer.errors | modes))
+
+
+@implements("warnings.catch_warnings")
+@intrinsic
+def catch_warnings(*, record: bool = False, action: Any = None, category: Any = Warning) -> _Scope:
+    if record:
+        raise TraceError("A kernel cannot record warnings.", "Record them around the call.")
+    added = () if action is None else (functools.partial(warnings.simplefilter, action, category),)
+    return _Scope(lambda outer: dataclasses.replace(outer, filters=(outer.filters or ()) + added))
+
+
+def _add_filter(add: Any, action: str, /, *args: Any, **kwargs: Any) -> None:
+    now = _settings()
+    if now.filters is None:  # It outlasts the call.
+        on_host(add, action, *args, **kwargs)
+    added = functools.partial(add, action, *args, **kwargs)
+    _set(dataclasses.replace(now, filters=(*(now.filters or ()), added)))
+
+
+def _filter_adder(add: Any) -> Any:
+    return intrinsic(lambda action, *args, **kwargs: _add_filter(add, action, *args, **kwargs))
+
+
+for _add in (warnings.simplefilter, warnings.filterwarnings):
+    implements(f"warnings.{_add.__name__}")(_filter_adder(_add))
+
+
+@implements("warnings.warn")
+@intrinsic
+def warn(message: Any, category: Any = None, *args: Any, **options: Any) -> None:
+    if (now := _settings()).filters:
+        with warnings.catch_warnings(record=True, action="always") as shown, now.applied():
+            try:
+                warnings.warn("" if isinstance(message, Text) else message, category, stacklevel=1)
+            except Warning as error:
+                raise type(error)(message) if isinstance(message, Text) else error from None
+        if not shown:
+            return
+    on_host(warnings.warn, message, category, *args, **options)
+
+
+def _ambient() -> tuple[dict[str, str], bool]:
+    """NumPy's settings outside the call, and whether a filter there may make its warnings raise."""
+    is_error = any(f[0] == "error" and issubclass(RuntimeWarning, f[2]) for f in warnings.filters)
+    return dict(np.geterr()), is_error
+
+
+def _expected(now: Settings) -> list[type[Exception]]:
+    """The errors that a call here may raise. Settings from outside only count for a handler."""
+    asked = ["raise" in now.errors.values(), any(f.args[0] == "error" for f in now.filters or ())]
+    caught = [issubclass(kind, state.caught) for kind in _ERRORS]
+    if any(asked + caught):
+        outside, (errors, is_error) = current().outside, _ambient()
+        test = f"{outside.constant(_ambient)}() == {errors, is_error}"
+        outside.require(test, reads=outside.constant(warnings.filters))
+        asked[0] |= caught[0] and "raise" in (errors | now.errors).values()
+        asked[1] |= caught[1] and is_error
+    return [kind for kind, is_asked in zip(_ERRORS, asked) if is_asked]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Question:
+    """Makes a call again, and gives the place in `_ERRORS` of what that raises, or -1.
+
+    A `try` traces its body again for each outcome, and must then find an equal question.
+    """
+
+    text: str
+    run: Any = dataclasses.field(compare=False)
+    settings: Settings = dataclasses.field(compare=False)
+
+    def __call__(self, *data: Any) -> int:
+        try:
+            with self.settings.applied():
+                self.run([np.asarray(x)[()] for x in data])
+        except _ERRORS as error:
+            return int(isinstance(error, RuntimeWarning))
+        return -1
+
+
+def _looks_wrong(result: Any, has_underflow: bool) -> Any:
+    wrong = False
+    for x in result:
+        wrong = wrong or not np.all(np.isfinite(x))
+        if has_underflow:
+            wrong = wrong or bool(np.any(np.abs(x) < np.finfo(x.dtype).tiny))
+    return wrong
+
+
+def check_floats(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """A NumPy call or an operator in the user's code, where floating-point trouble may raise."""
+    context = current()
+    if not (context.settings or state.caught) or context.is_checking_floats:
+        return UNRESOLVED
+    if not context.frames or context.frames[-1].is_trusted or isinstance(function, type):
+        return UNRESOLVED
+    real = function
+    if function is call_array_method:
+        real = lambda name, x, /, *rest, **named: getattr(x, name)(*rest, **named)  # noqa: E731
+    elif not (isinstance(function, np.ufunc) or home_of(function).startswith(("numpy", "_oper"))):
+        return UNRESOLVED
+    elif purity_of(function) is not Purity.PURE or function.__name__.endswith(("item", "contains")):
+        return UNRESOLVED
+    parts = [*args, *kwargs.values()]
+    if not all(isinstance(x, Tracer) or is_plain(x) for x in parts):
+        return UNRESOLVED
+    if all(map(is_weak, parts)) and home_of(function) == "_operator":
+        return UNRESOLVED
+    if not (kinds := _expected(now := _settings())):
+        return UNRESOLVED
+    now = dataclasses.replace(now, errors=_ambient()[0] | now.errors)
+    values, rebuild = defer((args, kwargs))  # Before the call, which may work in place.
+    context.is_checking_floats = True
+    try:
+        result = call(function, args, kwargs)
+        floats = tuple(
+            x for x in leaves(result) if isinstance(x, (Tracer, np.generic)) and x.dtype.kind == "f"
+        )
+        wrong = dispatch(_looks_wrong, floats, now.errors.get("under") == "raise")
+    finally:
+        context.is_checking_floats = False
+
+    def again(data: Any) -> None:
+        given, named = rebuild(data)
+        real(*given, **named)
+
+    ask = _Question(repr((function, args, kwargs, now)), again, now)
+
+    def asked() -> Any:
+        data = [stop_gradient(x) if x.is_float else x for x in values]
+        return wrap(host(ask, data, [Type(INT)])[0], weak=True)
+
+    code = branch(wrong, asked, lambda: -1)
+    name = args[0] if function is call_array_method else function.__name__
+    for kind in kinds:
+        error = kind(f"a floating-point error was encountered in {name}")
+        when(code == _ERRORS.index(kind), functools.partial(throw, error))
+    return result

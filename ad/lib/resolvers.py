@@ -1,0 +1,145 @@
+"""How a call is made under a trace: by the first of `RESOLVERS` that does not give `UNRESOLVED`."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import types
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ad.errors import TraceError
+from ad.lib.declining import call_overload
+from ad.lib.foreign import read_live_object, run_early, run_real
+from ad.lib.hosted import HostObject
+from ad.lib.numpy.grids import vectorize
+from ad.lib.python.builtins import on_host
+from ad.lib.python.caches import call_cached
+from ad.lib.python.containers import call_builtin_method
+from ad.lib.python.copying import default_state
+from ad.lib.python.float_errors import check_floats
+from ad.trace.context import current_journal
+from ad.trace.control.iteration import Managed
+from ad.trace.guards.reads import read_attribute
+from ad.trace.python.attributes import get_plainly, set_plainly
+from ad.trace.python.calls import (
+    UNRESOLVED,
+    Args,
+    call_ours,
+    call_users,
+    split_choice,
+    unwrap,
+    walk_source,
+)
+from ad.trace.registry import dispatch, home_of, lookup, traits_of
+from ad.trace.values.classes import allocate, construct
+from ad.trace.values.objects import CONTAINERS, is_record
+from ad.trace.values.tracers import Tracer, adopt, force
+
+#: These only hold or inspect their arguments, so they may be given tracers.
+_HOLDERS = (
+    slice, functools.partial, types.SimpleNamespace, dataclasses.fields, types.MethodType,
+    dataclasses.is_dataclass, collections.namedtuple, dataclasses.dataclass, dataclasses.field,
+    property, staticmethod, classmethod, functools.cached_property, issubclass, id,
+)  # fmt: skip
+#: What `object` and `type` do for a class that does not redefine it, or that calls `super`.
+_DEFAULTS: dict[str, Any] = {
+    "__init__": lambda *args, **kwargs: None,
+    "__getattribute__": get_plainly,
+    "__setattr__": set_plainly,
+    "__delattr__": set_plainly,
+    "__call__": construct,
+    "__getstate__": default_state,
+}
+_CONTAINERS = list, dict, set, frozenset, tuple, str, collections.deque
+_CACHED = type(functools.cache(id))
+
+
+def call_overloaded(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    if is_record(function) or isinstance(function, Tracer) or not (overload := lookup(function)):
+        return UNRESOLVED
+    if traits_of(overload).folds:
+        if (result := run_early(function, args, kwargs)) is not UNRESOLVED:
+            return result
+    return call_overload(function, overload, args, kwargs)
+
+
+def call_method(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """A method of a builtin class, or one that has an overload."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    home = getattr(function, "__objclass__", None)
+    if home and owner is None and args:  # As in `list.append(x, 1)`.
+        owner, args = force(args[0]), args[1:]
+        if isinstance(owner, Tracer) and home is np.ndarray:
+            return owner.__getattr__(name)(*args, **kwargs)
+    if name == "__new__" and owner in (object, tuple, *CONTAINERS):
+        return allocate(*args, **kwargs)
+    if name == "__init_subclass__":
+        return None
+    is_default = home in (object, type) or name == "__getattribute__"
+    if is_default and name in _DEFAULTS:
+        return _DEFAULTS[name](owner, *args, **kwargs)
+    if isinstance(owner, _CONTAINERS):
+        return call_builtin_method(owner, name, *args, **kwargs)
+    if method := lookup(real := getattr(type(owner), name, None)):
+        return call_overload(real, method, (owner, *args), kwargs)
+    if method := lookup(real := type(function).__call__):
+        return call_overload(real, method, (function, *args), kwargs)
+    return UNRESOLVED
+
+
+def call_wrapped(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """What a library's decorator has made of one of the user's functions."""
+    if isinstance(function, np.vectorize):
+        names = "pyfunc", "otypes", "excluded", "signature"
+        inner, otypes, excluded, signature = (read_attribute(function, name) for name in names)
+        return dispatch(vectorize(inner, otypes, None, excluded, False, signature), *args, **kwargs)
+    if isinstance(function, _CACHED):
+        return call_cached(function, args, kwargs)
+    if home_of(function) == "contextlib" and hasattr(function, "__wrapped__"):
+        return Managed(dispatch(function.__wrapped__, *args, **kwargs))
+    if type(function).__name__ == "DUFunc":  # What `numba.vectorize` makes.
+        return dispatch(vectorize(function.__wrapped__), *args, **kwargs)
+    return UNRESOLVED
+
+
+def call_harmless(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """What can be given tracers as they are."""
+    name = getattr(function, "__name__", "")
+    is_error = isinstance(function, type) and issubclass(function, BaseException)
+    if is_error or name in ("_replace", "_make") or any(function is x for x in _HOLDERS):
+        return current_journal().new(function(*args, **kwargs))
+    if name == "_asdict":
+        return adopt(function())
+    if isinstance(function, HostObject) or isinstance(getattr(function, "__self__", 0), HostObject):
+        return function(*args, **kwargs)
+    if home_of(function).startswith("numpy.testing") and name.startswith("assert"):
+        return on_host(function, *args, **kwargs)
+    return UNRESOLVED
+
+
+def refuse(function: Any, args: Args, kwargs: dict[str, Any]) -> NoReturn:
+    name = getattr(function, "__name__", repr(function))
+    raise TraceError(
+        f"`{'.'.join(filter(None, [home_of(function).lstrip('_'), name]))}` cannot be traced.",
+        "Call it through `ad.callback`, or move it outside the compiled function.",
+    )
+
+
+RESOLVERS = (
+    walk_source,
+    split_choice,
+    read_live_object,
+    check_floats,
+    call_overloaded,
+    unwrap,
+    call_ours,
+    call_users,
+    call_method,
+    call_wrapped,
+    call_harmless,
+    run_real,
+    refuse,
+)

@@ -1,0 +1,115 @@
+"""Functions whose source is missing or has changed: their bytecode runs on tracers and proxies."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Callable
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ad.errors import TraceError
+from ad.trace.context import current, current_journal
+from ad.trace.control.iteration import items_of
+from ad.trace.guards.reachable import fingerprint, names_in, reachable
+from ad.trace.journal import MISSING, WHOLE, poke, unchanged
+from ad.trace.values import lists
+from ad.trace.values.classes import is_generated, is_users
+from ad.trace.values.functions import Closure
+from ad.trace.values.objects import Bare, is_holder, is_record
+from ad.trace.values.tracers import adopt, force
+
+
+def run_on_tracers(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run the bytecode of `function`, with proxies for its globals and cells."""
+    journal, code = current_journal(), function.real.__code__
+    places = {name: function.find(name) for name in (*code.co_freevars, *names_in(code))}
+    found = {name: journal.load(*place) for name, place in places.items()}
+    cells = {name: CellType(found[name]) for name in code.co_freevars}
+    namespace = {n: x for n, x in found.items() if x is not MISSING and n not in cells}
+    positional, named = function.defaults()
+    objects = _within([*args, *kwargs.values(), *found.values(), positional, named])
+    is_unchanged = _pin(function, objects)
+    before = [
+        (x, {k: journal.load(x, k) for k in journal.keys(x)}) for x in objects if is_holder(x)
+    ]
+    twin = FunctionType(code, namespace, function.__name__, positional, tuple(cells.values()))
+    twin.__kwdefaults__ = named
+    try:
+        result = twin(*map(force, args), **{k: force(x) for k, x in kwargs.items()})
+    except TypeError as error:
+        if _is_from_raise(error):
+            raise
+        raise _refusal(function, f"that failed: {error}") from error
+    if not is_unchanged():
+        raise _refusal(function, "changes a module, a class or a library's object.")
+    # It wrote behind the journal's back: undo that, and write the same through it.
+    for holder, old in before:
+        for key in {*old, *journal.keys(holder)}:
+            new = journal.load(holder, key)
+            poke(holder, key, old.get(key, MISSING))
+            if not unchanged(new, old.get(key, MISSING), key):
+                journal.write(holder, key, adopt(new))
+    for name, place in places.items():
+        new = cells[name].cell_contents if name in cells else namespace.get(name, MISSING)
+        if new is not found[name]:
+            journal.write(*place, adopt(new))
+    return adopt(result)
+
+
+def _is_from_raise(error: BaseException) -> bool:
+    """Whether a `raise` statement made `error`, rather than C code that may have met a tracer."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return not last or dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _refusal(function: Closure, problem: str) -> TraceError:
+    return TraceError(
+        f"`{function.__name__}` runs on traced values, since its source is missing or has changed, "
+        f"and {problem}",
+        "Define the function in a file or notebook cell, or call it through `ad.callback`.",
+    )
+
+
+def _pin(function: Closure, objects: list[Any]) -> Callable[[], bool]:
+    """Guard by value all that the bytecode can reach without a proxy. Returns the test.
+
+    That is the user's modules and classes, with whatever their methods read, and live objects.
+    """
+    outside, roots = current().outside, {}
+    for x in objects:
+        if isinstance(x, Bare):
+            raise _refusal(function, f"is given a `{x.stands_for.__name__}`, which needs source.")
+        owner = type(x) if is_record(x) or isinstance(x, tuple) else x
+        if id(x) in outside.live or (isinstance(owner, (type, ModuleType)) and is_users(owner)):
+            roots[id(owner)] = owner
+    if is_generated(function.real) or not roots:
+        return lambda: True
+    names = tuple(names_in(function.real.__code__))
+    state = fingerprint(reachable(roots.values(), names))
+
+    def holds() -> bool:
+        return fingerprint(reachable(roots.values(), names)) == state
+
+    outside.require(f"{outside.constant(holds)}()", reads=outside.constant(roots.values()))
+    return holds
+
+
+def _within(roots: list[Any]) -> list[Any]:
+    """`roots` and all that they hold, with proxies fetched in full and lists unpacked."""
+    journal, found = current_journal(), {}
+    while roots:
+        x = roots.pop()
+        if id(x) in found:
+            continue
+        found[id(x)] = x
+        if isinstance(x, tuple):
+            roots += x
+        elif isinstance(x, MethodType):
+            roots.append(x.__self__)
+        elif is_holder(x):
+            if lists.is_packed(x):
+                journal.restate(x, WHOLE, tuple(items_of(x)))
+            roots += [journal.load(x, key) for key in journal.keys(x)]
+    return list(found.values())

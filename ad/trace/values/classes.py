@@ -1,0 +1,167 @@
+"""Classes under a trace: looking up their attributes, and making their instances."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+from collections.abc import Sequence
+from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
+from typing import Any
+
+from ad.errors import TraceError
+from ad.trace.context import current, current_journal
+from ad.trace.journal import MISSING
+from ad.trace.registry import dispatch, home_of, is_foreign, is_ours
+from ad.trace.values.functions import Closure
+from ad.trace.values.objects import (
+    CONTAINERS,
+    Bare,
+    class_of,
+    is_record,
+    is_record_class,
+    proxy_class,
+    uninitialised,
+)
+from ad.trace.values.specialise import static
+
+
+def is_users(thing: Any) -> bool:
+    """Whether a class or module is the program's own, and was there before the call."""
+    return not (_is_library(thing) or current_journal().is_newer(thing, 0))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_library(thing: Any) -> bool:
+    return is_foreign(thing) or is_ours(thing)
+
+
+def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
+    """What `cls` or a base defines as `name`, before any binding; else MISSING.
+
+    The guards check each of the user's classes that is searched, for presence or absence.
+    """
+    outside = current().outside
+    for base in cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__:
+        if is_users(base):
+            found = current_journal().load(outside.namespace(base), name)
+        else:
+            found = vars(base).get(name, MISSING)
+        if type(found) is FunctionType and is_foreign(found):
+            is_derived = issubclass(base, CONTAINERS) and base not in CONTAINERS
+            if is_derived or found.__globals__ is vars(functools):  # Or from `total_ordering`.
+                found = outside.trusted(found)
+        if found is not MISSING:
+            return found
+    return MISSING
+
+
+def hook(cls: type, name: str) -> Any:
+    """The special method `name` of `cls`, or None if it has none but a builtin base's."""
+    if is_foreign(cls) and proxy_class(cls) is cls:
+        return None
+    found = class_attribute(cls, name)
+    is_slot = (
+        type(found) in (WrapperDescriptorType, MethodDescriptorType) and found.__name__ == name
+    )
+    is_builtin = is_slot or any(found is vars(base).get(name) for base in (*CONTAINERS, tuple))
+    return None if found is MISSING or is_builtin else found
+
+
+def special(x: Any, name: str) -> Any:
+    """The method `__name__` of one of the program's objects, or None."""
+    if is_record(x) or isinstance(x, Bare):
+        return hook(class_of(x), f"__{name}__")
+    if _is_library(type(x)):
+        return None
+    found = hook(type(x), f"__{name}__")
+    return found if isinstance(found, Closure) else None
+
+
+def method_of(function: Any) -> Any:
+    """The proxy for a function inside a descriptor, such as `staticmethod`."""
+    is_outside = type(function) is FunctionType and not (is_foreign(function) or is_ours(function))
+    return current().outside.lift_constant(function) if is_outside else function
+
+
+def is_told_of_subclasses(base: Any) -> bool:
+    """Whether deriving from `base` runs code from outside, which Python would do untraced."""
+    if not isinstance(base, type):
+        return False
+    hooked = (cls for cls in base.__mro__ if "__init_subclass__" in vars(cls))
+    return is_users(type(base)) or any(map(is_users, hooked))
+
+
+def instantiate(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`cls(*args, **kwargs)`."""
+    if isinstance(cls, enum.EnumType):
+        return cls(*static(tuple(args)), **kwargs)
+    if metaclass_call := hook(type(cls), "__call__"):
+        return dispatch(metaclass_call, cls, *args, **kwargs)
+    return construct(cls, *args, **kwargs)
+
+
+def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `type.__call__` does."""
+    new = class_attribute(cls, "__new__")
+    if not isinstance(new, staticmethod):
+        made = allocate(cls, *(args if issubclass(cls, tuple) else ()))
+    elif is_generated(new.__func__):
+        made = new.__func__(cls, *args, **kwargs)
+    else:
+        made = dispatch(new.__func__, cls, *args, **kwargs)
+    if issubclass(kind := class_of(made), cls):
+        initialise = class_attribute(kind, "__init__")
+        if initialise is not object.__init__:
+            dispatch(initialise, made, *args, **kwargs)
+        elif (args or kwargs) and new is object.__new__:
+            raise TypeError(f"{cls.__name__}() takes no arguments")
+    return made
+
+
+def allocate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What the `__new__` of `object`, or of a builtin container, does."""
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, dispatch(tuple, *args))
+    if not (is_record_class(cls) or issubclass(cls, CONTAINERS)):
+        raise TraceError(
+            f"`{cls.__name__}` is not a plain Python class, so it cannot be created here.",
+            "Create it outside the compiled function.",
+        )
+    if inspect.isabstract(cls):
+        object.__new__(cls)  # Raises Python's own error.
+    return current_journal().new(uninitialised(proxy_class(cls)))
+
+
+def is_generated(function: Any) -> bool:
+    """Whether this is a method that `namedtuple` or `dataclass` wrote, and so has no source."""
+    if type(function) is not FunctionType:
+        return False
+    name = function.__code__.co_qualname
+    return name.startswith("__create_fn__.") or home_of(function).startswith("namedtuple_")
+
+
+def initialise_dataclass(method: Any, made: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Do what the generated `__init__` does. Python would run `__post_init__` untraced."""
+    cls = next(base for base in class_of(made).__mro__ if vars(base).get("__init__") is method)
+    signature = inspect.signature(method)
+    given = signature.bind(made, *args, **kwargs).arguments
+    assign = object.__setattr__ if cls.__dataclass_params__.frozen else setattr
+    fields = {field.name: field for field in dataclasses.fields(cls)}
+    for name, field in fields.items():
+        if name in given:
+            dispatch(assign, made, name, given[name])
+        elif field.default_factory is not dataclasses.MISSING:
+            dispatch(assign, made, name, dispatch(field.default_factory))
+        elif field.default is not dataclasses.MISSING and (field.init or not cls.__dictoffset__):
+            dispatch(assign, made, name, _default(field.default))
+    if hasattr(cls, "__post_init__"):
+        _, *parameters = signature.parameters.values()
+        extra = [given.get(p.name, _default(p.default)) for p in parameters if p.name not in fields]
+        dispatch(class_attribute(class_of(made), "__post_init__"), made, *extra)
+
+
+def _default(x: Any) -> Any:
+    is_constant = x is inspect.Parameter.empty or type(x) in (int, float, complex)
+    return x if is_constant else current().outside.lift_constant(x)
