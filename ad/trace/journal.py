@@ -73,7 +73,7 @@ def peek(holder: Any, key: Any) -> Any:
     if issubclass(type(holder), dict):
         return dict.get(holder, key, MISSING)
     if key is WHOLE:
-        items = tuple(builtin_base(type(holder)).__iter__(holder))
+        items = tuple(list.__iter__(holder) if issubclass(type(holder), list) else holder)
         return items[0].contents if items and type(items[0]) is _Marker else items
     if slot := _slot(holder, key):
         with contextlib.suppress(AttributeError):

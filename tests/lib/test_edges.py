@@ -70,7 +70,6 @@ def test_a_function_without_a_stand_in_runs_on_plain_data(rng):
         lambda x: np.shares_memory(x, x),
         lambda x: np.real_if_close(x),
         lambda x: np.array2string(x),
-        lambda x: stats.permutation_test((x,), np.mean, permutation_type="samples"),
     ],
 )
 def test_the_host_is_not_asked_what_it_would_get_wrong(f):

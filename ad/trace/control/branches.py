@@ -125,7 +125,9 @@ def raise_if_caught(test: Value, error: Exception) -> None:
 
 
 def attributes_of(error: BaseException) -> dict[str, Any]:
-    return {name: peek(error, name) for name in attribute_names(error) if name != "obj"}
+    """Those in slots too, though an empty slot reads as None, and `obj` may be a proxy."""
+    slots = {name: peek(error, name) for name in attribute_names(error) if name != "obj"}
+    return {name: x for name, x in slots.items() if x is not None} | vars(error)
 
 
 def emit_raise(error: BaseException) -> None:
