@@ -21,8 +21,8 @@ from ad.ir.builder import splice, type_of
 from ad.ops.effects import marker
 from ad.trace.context import active, current, without_writes
 from ad.trace.control.iteration import items_of
-from ad.trace.python.source import remember
 from ad.trace.registry import dispatch
+from ad.trace.source import remember
 from ad.trace.values.functions import Transformed
 from ad.trace.values.tracers import force
 from ad.transforms.autodiff.activity import Activity

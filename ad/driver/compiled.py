@@ -19,7 +19,7 @@ from ad.stages import Stopwatch, timed
 from ad.trace.context import History, active
 from ad.trace.entry import compiling, trace
 from ad.trace.guards.outputs import Traced
-from ad.trace.python.source import receive, remember
+from ad.trace.source import receive, remember
 from ad.trace.values.functions import Transformed
 from ad.transforms.remat.budget import BOUNDED, hoist_guards
 

@@ -11,8 +11,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ad.trace.guards.reachable import names_in
-from ad.trace.python.source import source_of
 from ad.trace.registry import home_of, is_foreign, is_ours
+from ad.trace.source import source_of
 from ad.trace.values.functions import Transformed
 from ad.trace.values.objects import is_holder
 

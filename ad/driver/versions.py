@@ -21,7 +21,7 @@ from ad.driver.backends import Backend, Entry, can_write
 from ad.errors import Recompile
 from ad.trace.guards.outputs import Traced
 from ad.trace.guards.records import MISMATCHES, render
-from ad.trace.python.source import remember
+from ad.trace.source import remember
 from ad.trace.values.functions import Transformed
 
 MAX_VERSIONS = 64

@@ -43,8 +43,8 @@ from ad.trace.journal import (
     poke,
     unchanged,
 )
-from ad.trace.python.source import source_of
 from ad.trace.registry import dispatch, is_foreign, is_ours, lookup
+from ad.trace.source import source_of
 from ad.trace.values import sets
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Number, Rows

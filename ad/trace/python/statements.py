@@ -22,8 +22,8 @@ from ad.trace.python.attributes import get_attribute, set_attribute
 from ad.trace.python.expressions import Expressions, operate, unsupported
 from ad.trace.python.generators import AT, ITEM, LEAST, resumable
 from ad.trace.python.patterns import matches
-from ad.trace.python.source import scope_of
 from ad.trace.registry import dispatch
+from ad.trace.source import scope_of
 from ad.trace.values import lists
 from ad.trace.values.classes import is_told_of_subclasses
 from ad.trace.values.functions import Closure, Frame
