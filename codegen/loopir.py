@@ -74,10 +74,27 @@ class Access:
     offset: Size = 0
 
 
+@dataclass(frozen=True)
+class Extern:
+    """An operation that is a pure ufunc of another package, run in machine code without the GIL.
+
+    `types` is one of the ufunc's own, such as "ld->d". A complex number counts as two float64s,
+    among the operands and among the results, of which the `Let` takes number `output`.
+    """
+
+    module: str
+    name: str
+    types: str
+    output: int = 0
+
+    def __str__(self) -> str:
+        return f"extern {self.name}" + f".{self.output}" * (self.output > 0)
+
+
 @dataclass
 class Let:
     result: Var
-    operation: str
+    operation: str | Extern
     args: tuple[Atom, ...]
 
 

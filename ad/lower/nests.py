@@ -13,6 +13,7 @@ from ad.lower.ownership import Kind, is_virtual
 from ad.lower.writer import Counting, Writer
 from ad.ops.indexing import window_of
 from ad.ops.reduction import identity_of
+from ad.ops.special import special
 from ad.ops.window import Window
 from codegen import loopir as ir
 
@@ -64,7 +65,7 @@ class NestWriter:
     def add(self, node: Node) -> None:
         self._RULES[node.kind](self, node, *node.args)
 
-    def _let(self, dtype: Any, operation: str, *args: Any) -> ir.Var:
+    def _let(self, dtype: Any, operation: str | ir.Extern, *args: Any) -> ir.Var:
         self.body.append(ir.Let(result := ir.Var(dtype), operation, args))
         return result
 
@@ -84,7 +85,11 @@ class NestWriter:
 
     def _elementwise(self, node: Node, *args: Value) -> None:
         (result,) = node.results
-        self.local[result] = self._let(result.dtype, node.op.prim.name, *map(self.element, args))
+        operation: str | ir.Extern = node.op.prim.name
+        if node.op.prim is special:
+            f = node.op.attrs["function"]
+            operation = ir.Extern(f.module, f.name, f.types([x.dtype for x in args]), f.output)
+        self.local[result] = self._let(result.dtype, operation, *map(self.element, args))
 
     def _check(self, node: Node, value: Value, test: Value, *details: Value) -> None:
         number = self.w.host.add(node.op.attrs["failure"])

@@ -14,6 +14,7 @@ from ad.ops.indexing import conform_p, iota_p, read_p, reshape_p, resize, window
 from ad.ops.linalg.matmul import matmul
 from ad.ops.lowering_hints import packed, padded, task
 from ad.ops.reduction import reduction
+from ad.ops.special import special
 from codegen.loopir import OPERATIONS
 
 
@@ -69,7 +70,7 @@ MAPS = frozenset({Kind.ELEMENTWISE, Kind.CHECK, Kind.READ, Kind.PAD, Kind.COPY})
 
 def kind_of(op: Op) -> Kind:
     prim = op.prim
-    if isinstance(prim, Elementwise) and prim.name in OPERATIONS:
+    if isinstance(prim, Elementwise) and (prim.name in OPERATIONS or prim is special):
         return Kind.ELEMENTWISE
     if prim is read_p:
         if not op.args[0].shape:

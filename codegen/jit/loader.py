@@ -22,6 +22,7 @@ from codegen.jit import signals
 from codegen.llvm import cpython
 from codegen.llvm.builder import ENTRY
 from codegen.llvm.target import Target
+from codegen.maths import externs
 
 _METH_O = 8
 
@@ -82,6 +83,8 @@ def load(text: str) -> Code:
     with _lock, signals.deferred():
         if symbol not in _loaded:
             _register_symbols()
+            for name, address in externs.symbols(text).items():
+                llvm.add_symbol(name, address)
             stored = disk.load(symbol)
             _loaded[symbol] = _link(stored, symbol) if stored else _compile(text, symbol)
         return _loaded[symbol]

@@ -1,4 +1,4 @@
 """The scalar and vector operations of the loop IR, and the elementary functions.
 
-It imports `codegen.llvm`.
+It imports `codegen.llvm` and `codegen.loopir`.
 """

@@ -49,7 +49,8 @@ def emit_nest(nest: ir.Nest, scope: Scope, most_scalars: int = ir.TINY) -> None:
 
 def _unrolls(nest: ir.Nest, points: int, most: int) -> bool:
     """Scalars let tiny arrays stay in registers, but a few `exp`s are worth one vector."""
-    costly = any(isinstance(s, ir.Let) and s.operation in FUNCTIONS for s in nest.body)
+    operations = [s.operation for s in nest.body if isinstance(s, ir.Let)]
+    costly = any(name in FUNCTIONS or isinstance(name, ir.Extern) for name in operations)
     return points <= (3 if costly else most)
 
 
@@ -242,7 +243,7 @@ class _Loops:
 
     def _statement(self, statement: ir.Let | Memory | ir.Check, mask: Value | None) -> None:
         if isinstance(statement, ir.Let):
-            self.scope.let(statement)
+            self.scope.let(statement, mask)
         elif isinstance(statement, ir.Check):
             self.scope.check(statement, mask)
         elif isinstance(statement, ir.Store):

@@ -9,7 +9,7 @@ import numpy as np
 
 from codegen import loopir as ir
 from codegen.llvm.registers import BOOL, I64, Array, Pointer, Size, Value
-from codegen.maths import operations
+from codegen.maths import externs, operations
 from codegen.runtime.frame import Runtime
 
 
@@ -47,9 +47,12 @@ class Scope:
         shape, strides = (tuple(map(self.size, sizes)) for sizes in (view.shape, view.strides))
         return Array(self.pointer(view.pointer, view.dtype), shape, strides)
 
-    def let(self, statement: ir.Let) -> None:
+    def let(self, statement: ir.Let, mask: Value | None = None) -> None:
         assert statement.result.dtype is not None
-        args = map(self.value, statement.args)
+        args = [self.value(x) for x in statement.args]
+        if isinstance(statement.operation, ir.Extern):
+            self[statement.result] = externs.call(statement.operation, args, mask)
+            return
         self[statement.result] = operations.apply(
             statement.operation, statement.result.dtype, *args
         )

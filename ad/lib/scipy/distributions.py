@@ -11,7 +11,7 @@ import numpy as np
 
 from ad.lib.numpy.random.draws import common_size
 from ad.lib.scipy.linalg import solve_triangular
-from ad.lib.scipy.special import incomplete_beta, sp
+from ad.lib.scipy.special.functions import sp
 from ad.trace.registry import implements, intrinsic, never_fold
 
 INF, NAN, LOG_TAU = math.inf, math.nan, math.log(math.tau)
@@ -304,8 +304,8 @@ define(
 define(
     "beta a b",
     lambda z, a, b: _bernoulli(a - 1, b - 1, z) - sp("betaln", a, b),
-    lambda z, a, b: incomplete_beta(a, b, z, 1 - z),
-    lambda z, a, b: incomplete_beta(b, a, 1 - z, z),
+    lambda z, a, b: sp("betainc", a, b, z),
+    lambda z, a, b: sp("betainc", b, a, 1 - z),
     lambda a, b: (0.0, 1.0),
 )
 define(
@@ -347,8 +347,8 @@ define(
 define(
     "binom n p",
     lambda k, n, p: _choose(n, k) + _bernoulli(k, n - k, p),
-    lambda k, n, p: incomplete_beta(n - k, k + 1, 1 - p, p),
-    lambda k, n, p: incomplete_beta(k + 1, n - k, p, 1 - p),
+    lambda k, n, p: sp("betainc", n - k, k + 1, 1 - p),
+    lambda k, n, p: sp("betainc", k + 1, n - k, p),
     lambda n, p: (0.0, n),
     lambda n, p: (n >= 0) & (n == np.floor(n)) & _is_chance(p),
     discrete=True,
@@ -356,8 +356,8 @@ define(
 define(
     "nbinom n p",
     lambda k, n, p: _choose(n + k - 1, k) + _bernoulli(n, k, p),
-    lambda k, n, p: incomplete_beta(n, k + 1, p, 1 - p),
-    lambda k, n, p: incomplete_beta(k + 1, n, 1 - p, p),
+    lambda k, n, p: sp("betainc", n, k + 1, p),
+    lambda k, n, p: sp("betainc", k + 1, n, 1 - p),
     _half_line,
     lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     discrete=True,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.lib.scipy.special import stdtr
+from ad.lib.scipy.special.functions import sp
 from ad.trace.registry import implements
 
 PearsonRResult = namedtuple("PearsonRResult", "statistic pvalue")
@@ -62,7 +62,7 @@ def pearsonr(x: Any, y: Any, *, axis: Any = 0) -> Any:
     u, v = [w - np.mean(w, axis, keepdims=True) for w in np.broadcast_arrays(x, y)]
     size = np.linalg.norm(u, axis=axis) * np.linalg.norm(v, axis=axis)
     r = np.clip(np.sum(u * v, axis) / size, -1, 1)
-    tails = 2 * stdtr(max(n - 2, 1), -np.abs(r) * np.sqrt(max(n - 2, 1) / (1 - r * r)))
+    tails = 2 * sp("stdtr", max(n - 2, 1), -np.abs(r) * np.sqrt(max(n - 2, 1) / (1 - r * r)))
     return PearsonRResult(r, np.where(n == 2, 1 + 0 * r, tails).astype(r.dtype)[()])
 
 

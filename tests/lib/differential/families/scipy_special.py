@@ -1,0 +1,97 @@
+"""`scipy.special`."""
+
+import numpy as np
+from lib.differential.enrolment import Check, Family, real_function
+from lib.differential.strategies import (
+    EXTREME,
+    FINITE,
+    USUAL,
+    array,
+    axes,
+    axis,
+    broadcastable,
+    flag,
+    integer,
+    mostly,
+    number,
+    one_of,
+)
+
+from ad.lib.scipy.special.inline import FORMULAS
+from ad.trace.registry import OVERLOADS
+
+
+def operand(contents, kinds="ffffi", **bounds):
+    """An argument that broadcasts to the first."""
+    return array(kinds=kinds, shape=broadcastable(), contents=contents, **bounds)
+
+
+def leading(contents, kinds="ffffi", **bounds):
+    return array((0, 2), kinds, contents=contents, **bounds)
+
+
+def moderate(argument):
+    """For SciPy's own loops, some of which take minutes at huge arguments."""
+    contents = (*FINITE, "nonfinite")
+    return one_of(argument(contents), argument(contents, low=0), argument(contents, low=0, high=1))
+
+
+def is_defined(d):
+    return "where" not in d.given or "out" in d.given
+
+
+OPTIONS = "out=None, where=True, casting='same_kind', dtype=None"
+family = Family(
+    "ad.lib.scipy.special",
+    _=moderate(operand),
+    x=moderate(leading),
+    v=moderate(leading),
+    N=moderate(leading),
+    dtype=one_of(np.float64, float, np.float32),
+    casting=one_of("same_kind", "unsafe"),
+    exact=flag,
+    repetition=flag,
+    derivative=flag,
+    return_sign=flag,
+)
+for name in OVERLOADS:
+    if name.startswith("scipy.special.") and isinstance(real := real_function(name), np.ufunc):
+        signature = ", ".join([*"xyzw"[: real.nin], "/, *", OPTIONS])
+        is_inline = name.removeprefix("scipy.special.") in FORMULAS
+        extreme = {"x": leading(EXTREME), "y": operand(EXTREME)} if is_inline else {}
+        family.enrol(name, Check(signature=signature, valid=is_defined), **extreme)
+family.enrol("scipy.special.softplus", x=leading(EXTREME))
+family.enrol("numpy.i0", x=array(contents=EXTREME))
+family.enrol("scipy.special.*softmax", x=array(contents=EXTREME), axis=one_of(None, axis, axes))
+family.enrol(
+    "scipy.special.logsumexp",
+    a=array(contents=EXTREME),
+    b=array(shape=broadcastable()),
+    axis=one_of(None, axis, axes),
+)
+family.enrol(
+    "scipy.special.polygamma",
+    n=one_of(integer(0, 6), array(kinds="i", contents=FINITE, rank=0)),
+    x=array(contents=EXTREME),
+)
+family.enrol("scipy.special.multigammaln", d=integer(1, 3), a=array(low=0.9))
+family.enrol(
+    "scipy.special.factorial",
+    n=mostly(number(), array(contents=USUAL, least=1)),
+    extend=one_of("zero", "complex"),
+)
+family.enrol("scipy.special.[jyik]vp", n=integer(0, 3))
+family.enrol("scipy.special.spherical_*", n=leading(FINITE, "i"))
+family.enrol("scipy.special.wofz", x=array(kinds="fcci", contents=EXTREME))
+family.enrol(
+    "scipy.special.lambertw",
+    z=array(kinds="ffci", contents=EXTREME),
+    k=integer(-1, 1),
+    tol=one_of(1e-8, 1e-12),
+)
+for name in ("hyp0f1", "hyp1f1", "hyp2f1", "hyperu", "wright_bessel", "struve", "modstruve"):
+    # At an infinite argument, some of these never return.
+    family.enrol(f"scipy.special.{name}", x=leading(FINITE), _=operand(FINITE))
+for name in OVERLOADS:
+    if "_spherical_" in name or "eval_hermite" in name:
+        family.enrol(name, x=leading(FINITE, "i"))

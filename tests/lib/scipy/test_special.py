@@ -1,0 +1,219 @@
+"""Derivatives of the special functions, and their calls to SciPy's machine code."""
+
+import math
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers.support import check, interpreted
+from scipy import special
+from scipy.special import _ufuncs
+
+import ad
+from ad.lib.scipy.special.rules import sc
+
+# For each group of functions, some points. Floats are varied, and ints and strings are constant.
+# The points include those at which the textbook formula for a derivative is 0 / 0 or 0 * inf.
+POINTS = {
+    "gamma": [(2.3,), (-1.4,)],
+    "rgamma": [(2.3,), (0.0,), (-3.0,), (0.5,), (-1.4,)],
+    "poch": [
+        (2.3, 1.2),
+        (-3.0, 4.5),
+        (-2.3, 2.0),
+        (0.0, 2.0),
+        (-2.4, -1.3),
+        (3e4, 0.5),
+    ],
+    "binom": [(5.2, 2.1), (0.0, 3.0), (1.0, 4.0), (5.0, 5.0), (3.0, -1.0), (-2.5, 2.0), (0.0, 0.0)],
+    "beta betaln": [(1.2, 2.3), (-1.3, 4.0), (3e4, 1.5), (-0.4, -1.3), (2.0, 2.0)],
+    "zetac _riemann_zeta": [(2.5,), (0.0,), (-2.0,), (-7.5,)],
+    "_zeta": [(2.5, 0.7), (4.0, 30.0)],
+    "exp2 exp10 sindg cosdg tandg wrightomega erfi fresnel airy j0 j1 i0 i1": [
+        (0.0,),
+        (1.3,),
+        (-2.1,),
+    ],
+    "erfcx dawsn": [(0.0,), (-1.3,), (24.0,), (40.0,)],
+    "cotdg exp1 expi _scaled_exp1 sici shichi y0 y1 k0 k1 k0e k1e spence ellipkm1": [
+        (1.0,),
+        (0.3,),
+        (4.2,),
+    ],
+    "i0e i1e airye round": [(0.3,), (4.2,)],
+    "erfinv erfcinv ndtri _cosine_cdf _cosine_invcdf": [(0.5,), (0.1,)],
+    "ndtri_exp _log1mexp": [(-0.3,), (-900.0,)],
+    "powm1 agm elliprc": [(1.0, 1.0), (0.4, 2.5)],
+    "boxcox boxcox1p inv_boxcox inv_boxcox1p": [(0.7, 0.0), (1.0, 0.5), (3.0, -0.2), (9.0, 2.0)],
+    "owens_t": [(0.0, 0.0), (0.7, -2.0)],
+    "voigt_profile": [(0.0, 1.0, 0.5), (2.0, 0.3, 0.1), (50.0, 0.5, 1.0)],
+    "gammainc gammaincc chdtr chdtrc": [(1.0, 0.5), (3.0, 9.0), (0.3, 2.0), (80.0, 83.0)],
+    "gdtr gdtrc fdtr fdtrc": [(1.0, 2.0, 0.5), (3.0, 9.0, 4.0)],
+    "betainc betaincc betaincinv betainccinv fdtri gdtrix": [(1.0, 2.0, 0.5), (30.0, 9.0, 0.8)],
+    "btdtria gdtria _beta_pdf _beta_ppf _cauchy_ppf _cauchy_isf _invgauss_ppf _invgauss_isf": [
+        (0.3, 2.0, 0.6)
+    ],
+    "btdtrib gdtrib": [(2.0, 0.3, 0.6)],
+    "chdtriv": [(0.3, 2.0)],
+    "stdtr": [(3.0, 0.0), (0.7, -2.0), (40.0, 1.0), (3e6, 1.0)],
+    "gammaincinv gammainccinv chdtri stdtrit _nbinom_mean _nbinom_variance": [
+        (3.0, 0.5),
+        (0.7, 0.2),
+    ],
+    "_nbinom_skewness _nbinom_kurtosis_excess": [(3.0, 0.4)],
+    "pdtr pdtrc pdtri expn yn kn": [(0, 0.4), (3, 0.8)],
+    "bdtr bdtrc bdtri nbdtr nbdtrc nbdtri _binom_pmf _binom_cdf _binom_sf": [
+        (0, 4, 0.3),
+        (3, 4, 0.6),
+    ],
+    "_binom_ppf _binom_isf _nbinom_ppf _nbinom_isf": [(0.3, 4, 0.37)],
+    "_nbinom_pmf _nbinom_cdf _nbinom_sf": [(0, 4.0, 0.3), (3, 1.5, 0.6)],
+    "_skewnorm_cdf _skewnorm_ppf _skewnorm_isf": [(0.3, 0, 1, 2.0), (0.6, 0, 1, 0.0)],
+    "_ncx2_pdf chndtr _ncx2_sf chndtrix _ncx2_isf": [(0.4, 1, 2.0), (0.8, 5, 0.3)],
+    "jv jve iv struve modstruve hyp0f1": [(1, 0.0), (2, -1.5), (3, 7.0)],
+    "yv yve ive kv kve struve modstruve": [("0.5", 0.4), ("0.0", 3.0), ("-1.3", 3.0)],
+    "_spherical_jn _spherical_yn _spherical_in _spherical_kn": [(0, 0.7), (3, 2.0)],
+    "_spherical_jn_d _spherical_yn_d _spherical_in_d _spherical_kn_d": [(0, 0.7), (3, 2.0)],
+    "hyp1f1 hyperu wright_bessel": [("0.0", "1.5", 0.4), ("1.2", "2.5", 3.0)],
+    "hyp2f1": [("1.2", "-2", "2.5", 0.0), ("0.5", "1.5", "2.2", -3.0)],
+    "eval_legendre eval_chebyt eval_chebyu eval_chebyc eval_chebys": [
+        (0, 0.3),
+        (1, 0.0),
+        (5, 1.0),
+        (-4, 0.4),
+        (-1, 0.2),
+        (-2, 0.2),
+    ],
+    "eval_laguerre eval_hermite eval_hermitenorm": [(0, 0.3), (1, 0.0), (5, 1.0)],
+    "eval_sh_legendre eval_sh_chebyt eval_sh_chebyu eval_legendre eval_chebyu eval_laguerre": [
+        ("2.0", 0.5),
+        ("1.0", 0.1),
+        ("2.5", 0.7),
+    ],
+    "eval_genlaguerre eval_gegenbauer": [(0, "0.5", 0.3), (4, "1.5", 1.0), (1, "-0.3", 0.0)],
+    "eval_jacobi": [(0, "0.5", "1", 0.3), (4, "1.5", "-0.5", 1.0)],
+    "ellipk ellipe": [(0.0,), (0.9,), (-30.0,)],
+    "ellipkinc ellipeinc ellipj": [(0.7, 0.3), (0.0, 0.5), (-4.0, 0.8), (np.pi / 2, 0.1)],
+    "elliprd elliprf elliprg": [(1.0, 1.0, 1.0), (0.2, 3.0, 1.5)],
+    "elliprj": [(1.0, 1.0, 1.0, 1.0), (0.2, 3.0, 1.5, 9.0), (2.0, 3.0, 1.5, 0.1)],
+}
+# These are slow to evaluate, and their rules only combine others that are taken to second order.
+COMPOSED = re.compile(
+    r"_?(btd|gdt|fdt|chd|n?bdt|pdt|n?binom_[cs]|beta_ppf|betaincc|.*inc+inv|stdtrit|elliprj)"
+)
+CASES = [(name, points) for names, points in POINTS.items() for name in names.split()]
+
+
+def differences(f, x, direction, step=1e-3):
+    """Of the sixth order."""
+    weights = {1: 3 / 4, 2: -3 / 20, 3: 1 / 60}
+    pairs = (
+        w * (f(x + k * step * direction) - f(x - k * step * direction)) for k, w in weights.items()
+    )
+    return sum(pairs) / step
+
+
+def test_every_rule_has_points():
+    assert set(vars(sc)) - {name for name, _ in CASES} == set()
+
+
+@pytest.mark.parametrize("name, points", CASES, ids=[name for name, _ in CASES])
+def test_first_and_second_derivatives(name, points):
+    function, columns = getattr(special, name, None) or getattr(_ufuncs, name), list(zip(*points))
+    varied = [k for k, column in enumerate(columns) if isinstance(column[0], float)]
+    kinds = "".join("v" if k in varied else "c" for k in range(len(columns)))
+    fixed = [np.array(c, int if isinstance(c[0], int) else float) for c in columns]
+    x = np.array([fixed[k] for k in varied])
+    direction = np.cos(np.arange(len(varied)) + 0.3)[:, None] * np.ones(x.shape)
+
+    def values(x):
+        y = function(
+            *[x[kinds[:k].count("v")] if c == "v" else fixed[k] for k, c in enumerate(kinds)]
+        )
+        return sum([(k + 1) * part for k, part in enumerate(y)]) if isinstance(y, tuple) else y
+
+    gradient = interpreted(ad.grad(lambda x: np.sum(values(x))))
+    curvature = interpreted(ad.grad(lambda x: np.sum(gradient(x) * direction)))
+    close = {"rtol": 1e-6, "atol": 1e-9}
+    np.testing.assert_allclose(
+        np.sum(gradient(x) * direction, 0), differences(values, x, direction), **close
+    )
+    if not COMPOSED.match(name):
+        np.testing.assert_allclose(curvature(x), differences(gradient, x, direction), **close)
+
+
+# The expected values are limits, or come from mpmath at 50 digits.
+@pytest.mark.parametrize(
+    "f, x, first, second",
+    [
+        (lambda x: special.gammainc(1.0, x), 0.0, 1, -1),
+        (lambda x: special.gammainc(2.0, x), 0.0, 0, 1),
+        (lambda x: special.betainc(1.0, 3.0, x), 0.0, 3, -6),
+        (lambda x: special.betainc(3.0, 2.0, x), 1.0, 0, -12),
+        (lambda p: _ufuncs._binom_pmf(1.0, 3.0, p), 0.0, 3, -12),
+        (lambda z: special.poch(z, 2), -3.0, -5, 2),
+        (lambda n: special.binom(n, 2), 1e12, 1e12 - 0.5, 1),
+        (lambda x: special.sici(x)[0], 0.0, 1, 0),
+        (lambda x: special.spherical_jn(0, x), 0.0, 0, -1 / 3),
+        (lambda x: special.spherical_jn(1, x), 0.0, 1 / 3, 0),
+        (lambda x: special.erfcx(x), 1e9, -1e-18 / np.pi**0.5, 2e-27 / np.pi**0.5),
+        (lambda x: special.dawsn(x), -1e9, -0.5e-18, -1e-27),
+        (lambda x: special.lambertw(x).real, 0.0, 1, -2),
+        (lambda t: special.stdtr(np.inf, t), 1.0, 0.24197072451914337, -0.24197072451914337),
+    ],
+)
+def test_derivatives_at_edges(f, x, first, second):
+    assert interpreted(ad.grad(f))(x) == pytest.approx(first, rel=1e-9, abs=0 if first else 1e-15)
+    got = interpreted(ad.grad(ad.grad(f)))(x)
+    assert got == pytest.approx(second, rel=1e-9, abs=0 if second else 1e-15)
+
+
+@pytest.mark.parametrize("f", [special.gamma, special.gammaln, special.digamma, math.gamma])
+@pytest.mark.parametrize("x", [0.0, -1.0, -4.0])
+def test_a_pole_has_no_finite_derivative(f, x):
+    assert not np.isfinite(interpreted(ad.grad(lambda x: f(x)))(x))
+
+
+def test_a_nan_from_outside_the_domain_reaches_the_gradient():
+    assert np.isnan(interpreted(ad.grad(lambda x: special.gammainc(-0.5, x)))(1.0))
+    assert np.isnan(interpreted(ad.grad(lambda x: special.exp1(x)))(-1.0))
+
+
+def test_a_missing_rule_is_named():
+    with pytest.raises(ad.TraceError, match="`kv` has no derivative rule for its argument 1"):
+        ad.grad(lambda v: special.kv(v, 2.0))(1.5)
+
+
+def mixture(x):
+    z = special.wofz(x + 0.5j) + special.wofz(40 * x - 0.1j) + special.lambertw(x + 1j, 1)
+    total = z.real + 2 * z.imag + special.airy(x)[2] + special.eval_hermite(3, x)
+    total += special.gammainc(1 + x * x, 2.0) + special.jvp(1, x) + special.spherical_kn(1, x)
+    for v in x:
+        total[0] = special.j0(total[0] + v)
+    return np.sum(total)
+
+
+@pytest.mark.parametrize("n", [2, 11])
+def test_kernels_call_scipy_without_python(n):
+    x = np.linspace(-1.3, 2, n)
+    check(mixture, x, compile=True)
+    assert "host" not in ad.explain(ad.grad(mixture), x).loop_ir
+
+
+def test_cached_machine_code_finds_scipy_in_another_process(tmp_path):
+    script = tmp_path / "bessel.py"
+    script.write_text(
+        "import sys, ad, numpy as np\nfrom scipy.special import kv\n"
+        "x = np.linspace(1, 2, 50_000)\n"
+        "assert np.array_equal(ad.jit(lambda x: kv(0.3, x))(x), kv(0.3, x))\n"
+        "print('numba' in sys.modules)"
+    )
+    env = os.environ | {
+        "AD_CACHE_DIR": str(tmp_path / "cache"),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    runs = [subprocess.check_output([sys.executable, script], env=env, text=True) for _ in range(2)]
+    assert [run.strip() for run in runs] == ["True", "False"]
