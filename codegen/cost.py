@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from codegen import loopir as ir
@@ -21,6 +22,8 @@ GIL_WORK = 4000
 THREAD_WORK = 40_000
 #: The same for data that other threads wrote last, which one thread would have to fetch.
 SHARED_THREAD_WORK = THREAD_WORK // 5
+#: Beside this much work, the cost of a call does not show.
+CALL_WORK = 1000
 #: The work between two looks at the clock, to see whether signal handlers are due.
 POLL_WORK = 1 << 22
 
@@ -62,6 +65,10 @@ def assumed_inner(size: Size | ir.Size) -> int:
 def unbounded(size: Size | ir.Size) -> int:
     """For asking whether work may be large."""
     return size if isinstance(size, int) else POLL_WORK
+
+
+def points(shape: Iterable[ir.Size]) -> int:
+    return math.prod(map(assumed_inner, shape))
 
 
 def estimate(
@@ -107,4 +114,11 @@ def _work(statement: ir.Statement, target: Target, size: Callable[[ir.Size], Any
             return _KERNEL_WORK * sum(math.prod(map(size, x.shape)) for x in (*outputs, *inputs))
         case ir.Host():
             return _HOST_WORK
+        case ir.Call(procedure):
+            return _procedure_work(procedure, target, size(ir.Var(I64)))
     return 1
+
+
+@lru_cache(maxsize=64)
+def _procedure_work(procedure: ir.Procedure, target: Target, unknown: float) -> float:
+    return _total(procedure.body, target, lambda n: float(n) if isinstance(n, int) else unknown)

@@ -8,8 +8,8 @@ strides count elements, not bytes. Booleans take one byte in memory.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, is_dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -275,9 +275,29 @@ class Output:
     shape: tuple[Size, ...]
 
 
+@dataclass(eq=False)
+class Procedure:
+    """Statements that are compiled once, however many `Call`s name them.
+
+    The body sees only `params`, which are scalars and pointers. Its buffers are its own, and hold
+    nothing between calls. It has no `Output`, and never calls itself, even through others.
+    """
+
+    params: list[Var]
+    body: list[Statement]
+
+
+@dataclass
+class Call:
+    """Run a procedure, which gives its results through pointers. Never in a `Parallel`."""
+
+    procedure: Procedure
+    args: list[Atom]
+
+
 Statement = (
     Let | Advance | Load | Store | Check | Nest | Loop | Parallel | If
-    | Reserve | Address | Swap | Table | Kernel | Host | Output
+    | Reserve | Address | Swap | Table | Kernel | Host | Output | Call
 )  # fmt: skip
 
 
@@ -318,6 +338,21 @@ def bodies(statement: Statement) -> list[list[Any]]:
     return [statement.body] if isinstance(statement, Nest | Loop | Parallel) else []
 
 
+def results(statement: Statement) -> list[Var]:
+    """The variables that a statement defines for those after it."""
+    match statement:
+        case Loop():
+            return [*statement.results, statement.trips]
+        case If():
+            return statement.results
+        case Host():
+            parts = (x.shape if isinstance(x, Received) else [x] for x in statement.results)
+            return [x for part in parts for x in part if isinstance(x, Var)]
+        case Let() | Advance() | Load() | Address() | Table() | Output():
+            return [statement.result]
+    return []
+
+
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:
     """Every statement at any depth, each before those inside it."""
     pending = list(body)[::-1]
@@ -327,13 +362,37 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
             pending += reversed(inner)
 
 
+def procedures(program: Program) -> list[Procedure]:
+    """Every procedure that a program can reach, once."""
+    found: dict[Procedure, None] = {}
+    pending = [program.body]
+    while pending:
+        for statement in walk(pending.pop()):
+            if isinstance(statement, Call) and statement.procedure not in found:
+                found[statement.procedure] = None
+                pending.append(statement.procedure.body)
+    return list(found)
+
+
+def all_bodies(program: Program) -> Iterator[list[Statement]]:
+    """Every list of statements in a program and its procedures."""
+    for body in (program.body, *(procedure.body for procedure in procedures(program))):
+        yield body
+        for statement in walk(body):
+            yield from bodies(statement)
+
+
+_HOLDERS = frozenset([*get_args(Statement), Access, View, Arm, Received])
+
+
 def mentioned(node: Any) -> Iterator[Var | Buffer]:
     """The variables and buffers that a statement, or a list of them, defines or uses."""
     pending = [node]
     while pending:
-        if isinstance(node := pending.pop(), Var | Buffer):
+        kind = type(node := pending.pop())
+        if kind is Var or kind is Buffer:
             yield node
-        elif isinstance(node, list | tuple):
-            pending += reversed(node)
-        elif is_dataclass(node):
-            pending += reversed(vars(node).values())
+        elif kind is list or kind is tuple:
+            pending += node
+        elif kind in _HOLDERS:
+            pending += vars(node).values()

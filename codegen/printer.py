@@ -13,13 +13,17 @@ _MODES = {"set": "=", "add": "+=", "multiply": "*=", "maximum": "max=", "minimum
 
 
 def show(program: ir.Program) -> str:
-    """Variables are numbered in order of appearance: scalars `v`, pointers `p`, buffers `b`."""
+    """Names count up as they appear: scalars `v`, pointers `p`, buffers `b`, procedures `f`."""
     printer = _Printer()
     lines = [f"kernel({printer.join(program.params)}):", *printer.block(program.body)]
     results = (
         f"output {k}" if port is None else port.value for k, port in enumerate(program.results)
     )
-    return "\n".join([*lines, f"  return {printer.join(results)}"])
+    lines.append(f"  return {printer.join(results)}")
+    for procedure in ir.procedures(program):
+        lines.append(f"procedure {printer.text(procedure)}({printer.join(procedure.params)}):")
+        lines += printer.block(procedure.body)
+    return "\n".join(lines)
 
 
 def show_statement(statement: ir.Statement) -> str:
@@ -32,7 +36,7 @@ def _dtype(dtype: np.dtype) -> str:
 
 class _Printer:
     def __init__(self) -> None:
-        self.names: dict[ir.Var | ir.Buffer, str] = {}
+        self.names: dict[ir.Var | ir.Buffer | ir.Procedure, str] = {}
         self.indices: tuple[ir.Var, ...] = ()
 
     def join(self, items: Iterable[Any]) -> str:
@@ -46,6 +50,8 @@ class _Printer:
             case ir.Buffer(nbytes):
                 size = "?" if nbytes is None else nbytes
                 return self.names.setdefault(item, f"b{len(self.names)}<{size}>")
+            case ir.Procedure():
+                return self.names.setdefault(item, f"f{len(self.names)}")
             case ir.Access(_, pointer, strides, offset):
                 terms = [text(offset)] * (offset != 0) + [
                     text(index) if stride == 1 else f"{text(stride)}*{text(index)}"
@@ -122,6 +128,8 @@ class _Printer:
                 return f"{join(outputs)} = {name}({join([*inputs, *settings])})"
             case ir.Host(index, args, results):
                 return f"({join(results)}) = host {index}({join(args)})"
+            case ir.Call(procedure, args):
+                return f"call {text(procedure)}({join(args)})"
             case ir.Output(result, position, dtype, shape):
                 return f"{text(result)} = output {position}: {_dtype(dtype)}[{join(shape)}]"
         raise TypeError(f"{statement!r} is not a statement")

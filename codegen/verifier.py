@@ -57,6 +57,10 @@ class _Verifier:
         self.in_nest: set[ir.Var] = set()
         self.tasks: list[ir.Parallel] = []
         self.outputs: list[int] = []
+        self.procedures: set[ir.Procedure] = set()
+        #: The procedure being checked, and the one that each buffer belongs to.
+        self.procedure: ir.Procedure | None = None
+        self.owners: dict[ir.Buffer, ir.Procedure | None] = {}
 
     def require(self, holds: object, rule: str) -> None:
         if not holds:
@@ -106,6 +110,8 @@ class _Verifier:
     def buffer(self, buffer: ir.Buffer) -> None:
         is_private = not self.tasks or buffer in self.tasks[-1].private
         self.require(is_private, "a parallel loop uses a buffer that is not private")
+        is_own = self.owners.setdefault(buffer, self.procedure) is self.procedure
+        self.require(is_own, "a procedure shares a buffer")
 
     def access(self, access: ir.Access) -> None:
         self.expect(access.pointer, None)
@@ -193,6 +199,8 @@ class _Verifier:
                 self.sizes(shape)
                 self.define_pointer(result)
                 self.outputs.append(position)
+            case ir.Call():
+                self.call(statement)
             case _:
                 raise InvalidProgram(f"{statement!r} is not a statement")
 
@@ -250,6 +258,19 @@ class _Verifier:
                         self.body(arm.body)
                         self.match(arm.values, results)
                 self.define(*results)
+
+    def call(self, call: ir.Call) -> None:
+        procedure, callers = call.procedure, (s for s in self.path[:-1] if isinstance(s, ir.Call))
+        self.require(not self.tasks, "a parallel loop calls a procedure")
+        self.require(all(s.procedure is not procedure for s in callers), "a procedure calls itself")
+        self.match(call.args, procedure.params)
+        if procedure not in self.procedures:
+            self.procedures.add(procedure)
+            outer = self.visible, self.procedure
+            self.visible, self.procedure = {}, procedure
+            self.define(*procedure.params)
+            self.body(procedure.body)
+            self.visible, self.procedure = outer
 
     def host(self, call: ir.Host) -> None:
         self.require(not self.tasks, "a parallel loop calls the host")

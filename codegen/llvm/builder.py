@@ -12,7 +12,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -111,6 +111,10 @@ class Emitter:
         value = Value(self, text, dtype, lanes, None)
         value.constant = number
         return value
+
+    def unused(self, dtype: np.dtype) -> Value:
+        """An argument that the callee never looks at, which costs no instruction."""
+        return Value(self, "undef", dtype, 1, None)
 
     def value(self, operand: Operand, dtype: np.dtype | None = None) -> Value:
         """A register as it is, or a number as a constant of `dtype` (by default NumPy's choice)."""
@@ -231,6 +235,9 @@ class Emitter:
         with self.on_entry():
             return Cell(self.assign(f"alloca {type_text(dtype, lanes)}", PTR), dtype, lanes)
 
+    def memory_cell(self, dtype: np.dtype, lanes: int) -> Cell:
+        return replace(self.empty_cell(dtype, lanes), is_volatile=True)
+
     def copy(self, target: Value, source: Value, nbytes: Size) -> None:
         self.run("llvm.memcpy.p0.p0.i64", target, source, nbytes, False)
 
@@ -263,6 +270,12 @@ class Emitter:
     def enter(self, label: str) -> None:
         """Fall through into a new block."""
         self.emit(f"br label %{label}")
+        self.place(label)
+
+    def end_block(self) -> None:
+        """Start a basic block that LLVM will not merge with this one. It costs no instruction."""
+        label = self.fresh("segment")
+        self.emit(f'callbr void asm sideeffect "", ""() to label %{label} []')
         self.place(label)
 
     def jump_if(self, test: Value | bool, label: str, likely: bool | None = None) -> None:

@@ -377,16 +377,19 @@ class Cell:
     address: Value
     dtype: np.dtype
     lanes: int
+    #: Whether it must stay in memory instead.
+    is_volatile: bool = False
 
     def get(self) -> Value:
-        text = f"load {type_text(self.dtype, self.lanes)}, {self.address}"
+        kind = type_text(self.dtype, self.lanes)
+        text = f"load{' volatile' * self.is_volatile} {kind}, {self.address}"
         return self.address.e.assign(text, self.dtype, self.lanes)
 
     def set(self, value: Operand) -> None:
         e = self.address.e
         value = e.value(value, self.dtype).splat(self.lanes)
         assert value.dtype == self.dtype, f"setting a cell of {self.dtype} to {value.dtype}"
-        e.emit(f"store {value}, {self.address}")
+        e.emit(f"store{' volatile' * self.is_volatile} {value}, {self.address}")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,12 @@ _PATTERN = np.int8(-91)
 
 
 class GuardedRuntime(Runtime):
+    checks_on_exit = True
+
+    def _borrow(self, buffer: Buffer, nbytes: Size) -> Value:
+        self.reserve(buffer, nbytes)
+        return self.address(buffer)
+
     def _new_storage(self, buffer: Buffer) -> Storage:
         with self.on_entry():
             return Storage(self.cell(self.constant(0, PTR)), self.cell(0))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,11 +26,13 @@ class Storage:
     data: Cell | Value
     capacity: Cell | None = None
     slot: Pointer | None = None
+    #: Bytes to add to `data`. Adding them at each use spares a register for the whole function.
+    offset: int = 0
 
 
 @dataclass
 class Frame:
-    """The part of a kernel that one thread runs: the call itself, or a task."""
+    """The part of a kernel that one thread runs: the call itself, a task or a procedure."""
 
     context: Pointer
     layout: Layout
@@ -42,6 +44,7 @@ class Frame:
     failure: str
     fuel: Cell
     needs_block: bool = False
+    arena: Pointer | None = None
     #: Code that runs once the block is there, and emitters for code that follows a successful body.
     setup: list[str] = field(default_factory=list)
     epilogue: list[Callable[[], None]] = field(default_factory=list)
@@ -53,11 +56,17 @@ class Runtime(Emitter):
     """An `Emitter` inside a running call."""
 
     frame: Frame
+    #: Whether `_finish_frame` can turn success into failure.
+    checks_on_exit = False
 
     def __init__(self, target: Target, is_serial: bool = False) -> None:
         super().__init__(target)
         self.is_serial = is_serial
         self.in_task = self.uses_threads = False
+        #: The buffers that a `Swap` names. The others of constant size never move.
+        self.swapped: set[Buffer] = set()
+        #: Each procedure's name, whether it needs the block, and whether it may fail.
+        self._procedures: dict[Hashable, tuple[str, bool, bool]] = {}
         self._layouts = Layout("call_layout"), Layout("task_layout")
 
     def open_frame(self, context: Pointer, worker: Size = 0, rank: Size = 0) -> None:
@@ -67,8 +76,8 @@ class Runtime(Emitter):
         layout, fuel = self._layouts[self.in_task], self.cell(POLL_WORK)
         self.frame = Frame(context, layout, worker, rank, block, self.fresh("exit"), fuel)
 
-    def run_frame(self, body: Callable[[], None]) -> Value:
-        """Emit `body` with its memory around it; the result says whether it succeeded."""
+    def _frame_body(self, body: Callable[[], None]) -> tuple[list[str], Cell]:
+        """The current frame's code, set apart, and the cell that says whether it succeeded."""
         function, frame, succeeded = self.current, self.frame, self.cell(False)
         before, function.lines = function.lines, []
         body()
@@ -78,15 +87,21 @@ class Runtime(Emitter):
         self.enter(frame.failure)
         self._finish_frame(succeeded)
         lines, function.lines = function.lines, before
+        return frame.setup + lines, succeeded
+
+    def run_frame(self, body: Callable[[], None]) -> Value:
+        """Emit `body` with its memory around it; the result says whether it succeeded."""
+        function, frame = self.current, self.frame
+        lines, succeeded = self._frame_body(body)
         if not frame.needs_block:
-            function.lines += frame.setup + lines
+            function.lines += lines
             return succeeded.get()
         number, end = frame.worker + int(self.in_task), self.fresh("end")
         resting = frame.context[failures.STATE].to(PTR) + number * workspace.CELL_WORDS
         self.emit(f"{frame.block.text} = freeze {workspace.take_block(resting, frame.layout)}")
         with self.when(frame.block.eq(0), unlikely=True):
             self.raise_no_memory(end)
-        function.lines += frame.setup + lines
+        function.lines += lines
         workspace.return_block(resting, frame.block)
         self.enter(end)
         return succeeded.get()
@@ -94,6 +109,40 @@ class Runtime(Emitter):
     def _finish_frame(self, succeeded: Cell) -> None:
         """Code on a frame's one way out."""
         self.frame.layout.publish(self)
+
+    def procedure(self, key: Hashable, body: Callable[..., None], args: Sequence[Value]) -> None:
+        """Call `body(*args)` out of line, with a frame of its own. It is written once per `key`.
+
+        The function takes the caller's fuel and returns what is left, or -1 if it has failed.
+        """
+        outer, key = self.frame, (key, self.in_task, tuple(x.dtype for x in args))
+
+        def function(*params: Value) -> Value:
+            *values, block, fuel, context, worker, rank = params
+            self.frame = Frame(context.to(PTR), outer.layout, 0, 0, block, exit_, self.cell(fuel))
+            if self.in_task:
+                self.frame.worker, self.frame.rank = worker, rank
+            lines, succeeded = self._frame_body(lambda: body(*values))
+            self.current.lines += lines
+            may_fail = "\n".join(lines).count(f"label %{exit_}") > 1 or self.checks_on_exit
+            self._procedures[key] = name, self.frame.needs_block, may_fail
+            return self.select(succeeded.get(), self.frame.fuel.get(), -1)
+
+        if key not in self._procedures:
+            name, exit_ = self.fresh("procedure"), self.fresh("exit")
+            dtypes = [*(x.dtype for x in args), PTR, I64, PTR, I64, I64]
+            self.define(name, [(dtype, 1) for dtype in dtypes], function, "noinline")
+            self.frame = outer
+        name, needs_block, may_fail = self._procedures[key]
+        outer.needs_block |= needs_block
+        block = outer.block if needs_block else self.unused(PTR)
+        if not may_fail:
+            self.call(name, I64, *args, block, *map(self.unused, (I64, PTR, I64, I64)))
+            return
+        place = (outer.worker, outer.rank) if self.in_task else [self.unused(I64)] * 2
+        left = self.call(name, I64, *args, block, outer.fuel.get(), outer.context.address, *place)
+        outer.fuel.set(left)
+        self.fail_if(left < 0)
 
     # Failure
 
@@ -172,13 +221,25 @@ class Runtime(Emitter):
             function.lines = lines
         return frame.buffers[buffer]
 
+    def is_on_stack(self, buffer: Buffer) -> bool:
+        return buffer.nbytes is not None and buffer.nbytes <= 8 * TINY
+
+    def is_fixed(self, buffer: Buffer) -> bool:
+        """Whether a buffer's address never changes."""
+        return not isinstance(self._storage(buffer).data, Cell)
+
     def _new_storage(self, buffer: Buffer) -> Storage:
         frame, nbytes = self.frame, buffer.nbytes
-        if nbytes is not None and nbytes <= 8 * TINY:
+        if nbytes is not None and self.is_on_stack(buffer):
             return Storage(self.stack(I8, nbytes).address)
         frame.needs_block = True
         if nbytes is not None:
-            return Storage(self.cell(frame.layout.add_buffer(frame.block, nbytes)))
+            if frame.arena is None:
+                frame.arena = frame.layout.arena(frame.block)
+            arena, offset = frame.arena, frame.layout.add_buffer(nbytes)
+            if buffer in self.swapped:
+                return Storage(self.cell((arena + offset).address))
+            return Storage(arena.address, offset=offset)
         slot = frame.layout.slot(frame.block, buffer)
         return Storage(self.cell(slot.to(PTR)[DATA]), self.cell(slot[CAPACITY]), slot)
 
@@ -187,8 +248,10 @@ class Runtime(Emitter):
         return data
 
     def address(self, buffer: Buffer) -> Value:
-        data = self._storage(buffer).data
-        return data.get() if isinstance(data, Cell) else data
+        storage = self._storage(buffer)
+        if isinstance(storage.data, Cell):
+            return storage.data.get()
+        return (storage.data.to(I8) + storage.offset).address
 
     def reserve(self, buffer: Buffer, nbytes: Size, keep: bool = False) -> None:
         """Make a growing buffer hold `nbytes`, or raise MemoryError."""
@@ -226,8 +289,16 @@ class Runtime(Emitter):
             buffers.append(Buffer(None))
         buffer = buffers[frame.scratch_in_use]
         frame.scratch_in_use += 1
-        self.reserve(buffer, size * dtype.itemsize)
-        return self.address(buffer).to(dtype)
+        return self._borrow(buffer, size * dtype.itemsize).to(dtype)
+
+    def _borrow(self, buffer: Buffer, nbytes: Size) -> Value:
+        """Procedures share their caller's scratch buffers, so no frame mirrors those in cells."""
+        self.frame.needs_block = True
+        slot = self.frame.layout.slot(self.frame.block, buffer)
+        with self.when(self.value(nbytes).view(U64) > slot[CAPACITY].view(U64), unlikely=True):
+            with self.when(~workspace.grow(slot, nbytes, False), unlikely=True):
+                self.raise_no_memory()
+        return slot.to(PTR)[DATA]
 
     # Threads
 

@@ -81,15 +81,18 @@ class Layout:
     def slot(self, block: Value, buffer: Buffer) -> Pointer:
         return block.to(I64) + (1 + self.slots.setdefault(buffer, len(self.slots)) * SLOT_WORDS)
 
-    def add_buffer(self, block: Value, nbytes: int) -> Value:
-        e, offset = block.e, self.arena_bytes
+    def arena(self, block: Value) -> Pointer:
+        slots = self.publish(block.e)[0]
+        return _aligned((block.to(I64) + (1 + slots * SLOT_WORDS)).address).to(I8)
+
+    def add_buffer(self, nbytes: int) -> int:
+        """Make room in the arena, and give its offset."""
+        offset = self.arena_bytes
         lines = -(-nbytes // ALIGNMENT)
         # An odd number of cache lines keeps equal buffers from sharing their low address bits.
         self.arena_bytes += (lines if lines < 16 else (lines + 4) | 1) * ALIGNMENT
         self.arena_bytes = min(self.arena_bytes, _TOO_LARGE)
-        slots = self.publish(e)[0]
-        arena = _aligned((block.to(I64) + (1 + slots * SLOT_WORDS)).address)
-        return (arena.to(I8) + offset).address
+        return offset
 
 
 def take_block(cell: Pointer, layout: Layout) -> Value:

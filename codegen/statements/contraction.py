@@ -61,7 +61,7 @@ class Contractions:
     """`products` may fuse with any sum, and `steps`, keyed by result, need `emit_step`."""
 
     def __init__(self, program: ir.Program) -> None:
-        statements = list(ir.walk(program.body))
+        statements = [statement for body in ir.all_bodies(program) for statement in body]
         loops = [s for s in statements if isinstance(s, ir.Loop)]
         self.products = {x for loop in loops for x in _recurring_products(loop)}
         self.steps: dict[ir.Var, Step] = {}
@@ -189,6 +189,9 @@ class _Flow:
                     self.copy(*pair)
             case ir.If(_, then, otherwise, results):
                 for pair in (*zip(results, then.values), *zip(results, otherwise.values)):
+                    self.copy(*pair)
+            case ir.Call(procedure, args):
+                for pair in zip(procedure.params, args):
                     self.copy(*pair)
             case ir.Kernel("matmul", [output], inputs):
                 for view in inputs:

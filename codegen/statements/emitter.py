@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +24,10 @@ from codegen.statements import contraction
 from codegen.statements.nest import emit_scalar
 from codegen.statements.nest_threads import Tuning, emit_shared
 from codegen.statements.scope import Scope
+from codegen.statements.segments import in_segments
+from codegen.statements.sharing import Pattern, Sharing
 
+_BULKY = ir.Nest | ir.Kernel | ir.Loop | ir.Call
 #: More than any chain of operations within one loop, so an inner loop's chain always ranks first.
 _DEPTH_PER_LOOP = 1_000_000
 #: With this much work in nests and kernels for each of its statements, a loop's scalars are free.
@@ -33,7 +38,7 @@ _FEW_SCALARS = 4
 
 def _is_scalar(body: list[ir.Statement], target: Target) -> bool:
     """Whether a loop's own scalar code, rather than its nests and kernels, may set its speed."""
-    bulk = cost.estimate((s for s in body if isinstance(s, ir.Nest | ir.Kernel | ir.Loop)), target)
+    bulk = cost.estimate((s for s in body if isinstance(s, _BULKY)), target)
     return bulk < _BULK_PER_STATEMENT * len(body)
 
 
@@ -45,7 +50,7 @@ def _tuned(outer: Tuning, body: list[ir.Statement], target: Target) -> Tuning:
     ):
         tuning = replace(tuning, thread_work=cost.SHARED_THREAD_WORK)
     views = (view for s in body if isinstance(s, ir.Kernel) for view in s.inputs)
-    if any(math.prod(map(cost.assumed_inner, view.shape)) > ir.TINY for view in views):
+    if any(cost.points(view.shape) > ir.TINY for view in views):
         tuning = replace(tuning, most_scalars=_FEW_SCALARS)
     return tuning
 
@@ -70,26 +75,33 @@ class Statements(Scope):
         self.bound, self.roots = arguments.bound, arguments.roots
         self.program, self.results = program, results
         self._contractions = contraction.Contractions(program)
+        swaps = (s for body in ir.all_bodies(program) for s in body if isinstance(s, ir.Swap))
+        self.e.swapped.update(buffer for swap in swaps for buffer in (swap.first, swap.second))
+        sharing = Sharing(program, self.e.target)
+        self.called, self._patterns = sharing.functions, sharing.patterns
 
     def emit_program(self) -> None:
         """A signal can end the body until it starts to write over arguments, and never after."""
         body, first_write = self.program.body, _first_write(self.program)
-        self.emit(body[:first_write], Tuning())
+        self.emit(body[:first_write], Tuning(), list(self.bound))
         if body[first_write:]:
             failures.stop_polling(self.e.frame.context)
             self.emit(body[first_write:], Tuning())
 
-    def emit(self, body: Iterable[ir.Statement], tuning: Tuning) -> None:
+    def emit(self, body: list[ir.Statement], tuning: Tuning, inputs: Sequence[ir.Var] = ()) -> None:
         e, work = self.e, 0
-        for statement in body:
+        for statement in in_segments(body, self, inputs):
             # Brief statements do not burn for themselves, but there may be thousands of them.
-            if isinstance(statement, ir.Nest | ir.Kernel | ir.Loop):
+            if isinstance(statement, _BULKY):
                 if work > POLL_WORK:
                     e.burn(work)
                     work = 0
                 work += min(cost.estimate([statement], e.target), POLL_WORK)
             in_use = e.frame.scratch_in_use
-            self._statement(statement, tuning)
+            if pattern := self._patterns.get(id(statement)):
+                self._shared(statement, pattern, tuning)
+            else:
+                self._statement(statement, tuning)
             e.frame.scratch_in_use = in_use
 
     def _statement(self, statement: ir.Statement, tuning: Tuning) -> None:
@@ -129,6 +141,57 @@ class Statements(Scope):
                 self._host(statement)
             case ir.Output():
                 self._output(statement)
+            case ir.Call():
+                self._call(statement, tuning)
+
+    @contextmanager
+    def _closed(self, bound: dict[ir.Var, Size], roots: dict[ir.Var, Any]) -> Iterator[None]:
+        """A block that sees only these variables."""
+        outer, self.bound, self.roots = (self.bound, self.roots), bound, roots
+        yield
+        self.bound, self.roots = outer
+
+    def _call(self, call: ir.Call, tuning: Tuning) -> None:
+        procedure, tuning = call.procedure, Tuning(loops=min(tuning.loops, 1))
+
+        def body(*params: Value) -> None:
+            with self._closed(dict(zip(procedure.params, params)), {}):
+                self.emit(procedure.body, tuning)
+
+        self.e.procedure(
+            (procedure, tuning), body, list(map(self._as, call.args, procedure.params))
+        )
+
+    def _shared(self, statement: ir.Statement, pattern: Pattern, tuning: Tuning) -> None:
+        """Call a nest or kernel. It keeps what planning knows of its sizes and pointers."""
+        e, tuning = self.e, replace(tuning, loops=min(tuning.loops, 1))
+        args: dict[tuple[str, np.dtype], tuple[int, Value]] = {}
+
+        def describe(x: Size) -> Any:
+            if isinstance(x, int):
+                return x
+            if x.dtype == I64 and x.constant is not None:
+                return int(x.constant)
+            if x.dtype == I64 and x.factors is not None:
+                return "product", *map(describe, x.factors)
+            return "argument", args.setdefault((x.text, x.dtype), (len(args), x))[0]
+
+        def rebuild(form: Any, params: Sequence[Value]) -> Any:
+            if isinstance(form, int):
+                return form
+            if form[0] == "product":
+                return rebuild(form[1], params) * rebuild(form[2], params)
+            return params[form[1]]
+
+        def body(*params: Value) -> None:
+            bound = {x: rebuild(form, params) for x, form in zip(pattern.free, forms)}
+            with self._closed(bound, dict(zip(pattern.free, roots))):
+                self._statement(statement, tuning)
+
+        forms = tuple(describe(self.bound[x]) for x in pattern.free)
+        roots = [self.roots.get(x) for x in pattern.free]
+        aliases = tuple(root and roots.index(root) for root in roots)
+        e.procedure((pattern.key, forms, aliases, tuning), body, [x for _, x in args.values()])
 
     def _output(self, output: ir.Output) -> None:
         e, shape = self.e, [self.size(n) for n in output.shape]

@@ -23,6 +23,7 @@ from codegen.llvm.registers import F32, F64, Cell, Pointer, Size, Value
 from codegen.maths.elementary import FUNCTIONS
 from codegen.statements.nest_plan import Analysis, Axis, Memory, access_of, operands
 from codegen.statements.scope import Scope, combine, store
+from codegen.statements.segments import in_segments
 
 #: A float32 accumulator that may take more terms than this is widened to float64.
 _SHORT_SUM = 64
@@ -38,7 +39,7 @@ def emit_nest(nest: ir.Nest, scope: Scope, most_scalars: int = ir.TINY) -> None:
     if len(known) == len(extents) and _unrolls(nest, math.prod(known), most_scalars):
         for point in itertools.product(*map(range, known)):
             scope.bound.update(zip(nest.indices, point))
-            for statement in nest.body:
+            for statement in in_segments(nest.body, scope):
                 emit_scalar(statement, scope, point)
         return
     # Hoisted loads must not run for an empty box.
@@ -224,7 +225,7 @@ class _Loops:
 
     def _iteration(self, position: Size, mask: Value | None) -> None:
         self._move(self.inner, position)
-        for statement in self.levels[-1]:
+        for statement in in_segments(self.levels[-1], self.scope):
             self._statement(statement, mask)
 
     def _pointer(self, statement: Memory) -> tuple[Pointer, Size]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ class Scope:
         self.bound: dict[ir.Var, Size] = {}
         #: The buffer, argument or output that a pointer leads into, where that is known.
         self.roots: dict[ir.Var, ir.Buffer | ir.Var | None] = {}
+        #: The results of the operations that are called out of line.
+        self.called: set[ir.Var] = set()
 
     def __setitem__(self, var: ir.Var, value: Size) -> None:
         self.bound[var] = value
@@ -48,14 +51,16 @@ class Scope:
         return Array(self.pointer(view.pointer, view.dtype), shape, strides)
 
     def let(self, statement: ir.Let, mask: Value | None = None) -> None:
-        assert statement.result.dtype is not None
+        result, name = statement.result, statement.operation
+        assert result.dtype is not None
         args = [self.value(x) for x in statement.args]
-        if isinstance(statement.operation, ir.Extern):
-            self[statement.result] = externs.call(statement.operation, args, mask)
-            return
-        self[statement.result] = operations.apply(
-            statement.operation, statement.result.dtype, *args
-        )
+        if isinstance(name, ir.Extern):
+            self[result] = externs.call(name, args, mask)
+        elif result in self.called:
+            apply = partial(operations.apply, name, result.dtype)
+            self[result] = self.e.helper(lambda *operands: apply(*operands), *args, key=name)
+        else:
+            self[result] = operations.apply(name, result.dtype, *args)
 
     def check(self, statement: ir.Check, mask: Value | None = None) -> None:
         """Raise for the first lane within `mask` whose test fails."""

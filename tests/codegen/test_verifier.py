@@ -43,6 +43,25 @@ def nests_an_output(b, x):
         b.output(F64, (3,))
 
 
+def captures(b, x):
+    with b.procedure() as procedure:
+        b.load(F64, x)
+    b.add(ir.Call(procedure, []))
+
+
+def recurses(b, x):
+    with b.procedure() as procedure:
+        b.add(ir.Call(procedure, []))
+    b.add(ir.Call(procedure, []))
+
+
+def lends_a_buffer(b, x):
+    b.address(buffer := ir.Buffer(8))
+    with b.procedure() as procedure:
+        b.address(buffer)
+    b.add(ir.Call(procedure, []))
+
+
 @pytest.mark.parametrize(
     "mistake, rule",
     [
@@ -52,6 +71,9 @@ def nests_an_output(b, x):
         (changes_a_carry, "float32 in the place of float64"),
         (shares_a_buffer, "not private"),
         (calls_the_host_from_a_task, "calls the host"),
+        (captures, "outside its scope"),
+        (recurses, "calls itself"),
+        (lends_a_buffer, "shares a buffer"),
         (nests_an_output, "output is nested"),
         (lambda b, x: b.add(ir.Table(x, np.ones(2))), "defined twice"),
         (lambda b, x: b.let("add", np.float32(1), np.float64(1)), "mixed dtypes"),

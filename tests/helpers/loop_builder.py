@@ -86,6 +86,13 @@ class Builder:
     def parallel(self, count, *private):
         return self.inside(ir.Parallel(ir.Var(I64), count, list(private), []))
 
+    @contextmanager
+    def procedure(self, *dtypes):
+        procedure = ir.Procedure([ir.Var(dtype) for dtype in dtypes], [])
+        outer, self.body = self.body, procedure.body
+        yield procedure
+        self.body = outer
+
     def compile(self, host=None):
         """A function of the arguments, which by default are the examples."""
         verify(self.program)

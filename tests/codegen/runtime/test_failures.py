@@ -79,6 +79,16 @@ def test_a_product(rows, dynamic):
         assert (call(5, np.ones(300))[0] == 5).all()
 
 
+def test_brief_calls_in_a_loop():
+    b = Builder()
+    with b.procedure(None, I64) as procedure, b.nest(procedure.params[1]) as (index,):
+        b.store(procedure.params[0], b.let("multiply", index, index), mode="add")
+    size, out = b.scalar(1000), b.output(I64, ())
+    with b.loop(ENDLESS):
+        b.add(ir.Call(procedure, [out, size]))
+    times_out(b.compile())
+
+
 def test_the_weight_gradient_of_a_convolution():
     b, batch = Builder(), 10**11
     x, out = b.array(np.ones(64, F32)), b.output(F32, (1, 1, 3, 3))

@@ -1,0 +1,89 @@
+"""Procedures, shared nests and kernels, and long bodies in segments."""
+
+import numpy as np
+import pytest
+from helpers.loop_builder import F64, I64, Builder, raise_index_error
+from helpers.support import assert_same, on
+
+import ad
+from ad.driver.backends import evaluator, kernel
+from codegen import cost
+from codegen import loopir as ir
+from codegen.printer import show
+from codegen.statements import segments, sharing
+
+
+@pytest.mark.parametrize("canaries", ["0", "1"])
+def test_procedures_have_buffers_call_others_and_fail(canaries, monkeypatch):
+    monkeypatch.setenv("AD_CANARIES", canaries)
+    b, spare = Builder(), ir.Buffer(None)
+    with b.procedure(None, I64) as reverse:
+        x, n = reverse.params
+        b.add(ir.Check(b.let("less", 0, n), 7, (n,)))
+        b.add(ir.Reserve(spare, b.let("multiply", n, 8)))
+        copy, last = b.address(spare), b.let("subtract", n, 1)
+        for target, source, stride, offset in ((copy, x, -1, last), (x, copy, 1, 0)):
+            with b.nest(n):
+                b.store(target, b.load(F64, source, (stride,), offset), (1,))
+    with b.procedure(None, I64) as rotate:
+        x, n = rotate.params
+        b.add(ir.Call(reverse, [x, n]))
+        b.add(ir.Call(reverse, [x, b.let("subtract", n, 1)]))
+    n, out = b.scalar(90_000), b.output(F64, (90_000,))
+    with b.nest(90_000) as (index,):
+        b.store(out, b.let("cast", index, dtype=F64), (1,))
+    with b.loop(3):
+        b.add(ir.Call(rotate, [out, n]))
+    assert show(b.program).count("\nprocedure ") == 2
+    call = b.compile(raise_index_error)
+    with pytest.raises(IndexError, match="7"):
+        call(1)
+    np.testing.assert_array_equal(call()[0], np.roll(np.arange(90_000), -3))
+
+
+def layers(weights, x):
+    for w in weights:
+        x = np.tanh(x @ w)
+    return x
+
+
+def test_repeated_layers_add_little_code(rng):
+    lengths = []
+    for depth in (4, 16):
+        args = [rng.normal(size=(40, 40)) / 6 for _ in range(depth)], rng.normal(size=(30, 40))
+        compiled = on(kernel, ad.jit(lambda weights, x: layers(tuple(weights), x)))
+        assert_same(compiled(*args), layers(*args))
+        lengths.append(len(compiled.versions[0].entry.compiled.source))
+    assert lengths[1] < 1.5 * lengths[0]
+
+
+def arrays(x, m):
+    y = np.sin(x) * x
+    for k in (2, 3, 5):
+        y = np.tanh(m @ y + np.exp(-y * y).sum()) / (1 + np.abs(y).max()) + np.cos(x * k)
+    return (y * x).sum()
+
+
+def loops(x, m):
+    h, total, small = x, 0.0, x[:3] * 2
+    for i in range(1, len(m)):
+        if h[i] > 0:
+            h = np.tanh(m[:, :i] @ h[:i])
+        total += np.sin(total + small @ h[:3]) * (m[:i] * m[:i]).sum() / 99
+        small = np.cos(small) * h[i]
+    return total + h[h > 0].sum()
+
+
+@pytest.mark.parametrize("f", [arrays, loops])
+def test_calling_and_cutting_everything_changes_no_result(f, rng, monkeypatch):
+    for module, name in [
+        (sharing, "_LONG_BODY"),
+        (sharing, "_MOST_FUNCTIONS"),
+        (cost, "CALL_WORK"),
+    ]:
+        monkeypatch.setattr(module, name, 0)
+    monkeypatch.setattr(segments, "_SEGMENT", 2)
+    monkeypatch.setattr(segments, "_LONG", 2)
+    args = rng.normal(size=21), rng.normal(size=(21, 21))
+    found, wanted = (on(run, ad.value_and_grad(f, (0, 1)))(*args) for run in (kernel, evaluator))
+    assert_same(found, wanted)
