@@ -34,7 +34,7 @@ from ad.trace.python.calls import (
     walk_source,
 )
 from ad.trace.registry import dispatch, home_of, lookup, traits_of
-from ad.trace.values.classes import allocate, construct
+from ad.trace.values.classes import allocate, construct, imitating
 from ad.trace.values.objects import CONTAINERS, is_record
 from ad.trace.values.tracers import Tracer, adopt, force
 
@@ -63,7 +63,8 @@ def call_overloaded(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     if traits_of(overload).folds:
         if (result := run_early(function, args, kwargs)) is not UNRESOLVED:
             return result
-    return call_overload(function, overload, args, kwargs)
+    result = call_overload(function, overload, args, kwargs)
+    return imitating(result, getattr(function, "__self__", function))
 
 
 def call_method(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:

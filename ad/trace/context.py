@@ -91,6 +91,8 @@ class Context:
         #: The warning filters and `np.errstate` in force, in a dict so that the journal sees them.
         self.settings: dict[str, Any] = {}
         self.is_checking_floats = False
+        #: The library classes that overloads' own objects stand for, by the ids of those.
+        self.real_classes: dict[int, type] = {}
         self.set_recipes: dict[Any, Any] = {}
         self.catchers: list[Any] = []
         self.has_packed_speculatively = False

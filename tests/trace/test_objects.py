@@ -13,7 +13,7 @@ import typing
 import numpy as np
 import pytest
 from helpers.support import assert_same, check, check_value, interpreted
-from scipy import optimize
+from scipy import interpolate, optimize, sparse
 
 import ad
 
@@ -539,9 +539,10 @@ KINDS = (
     float, complex, np.generic, np.complexfloating, np.ndarray, numbers.Number, numbers.Real, dict,
     list, tuple, str, range, Bunch, types.FunctionType, types.GeneratorType, HasOffset,
     collections.abc.Iterator, collections.abc.Sized, collections.abc.Callable, int | Settings,
+    sparse.csr_array, sparse.spmatrix, interpolate.PPoly,
 )  # fmt: skip
 NAMES = "__array__", "__len__", "__iter__", "shape", "real", "keys", "offset", "__name__"
-OFFSET = Settings(offset=1.0)
+OFFSET, SPARSE = Settings(offset=1.0), sparse.csc_matrix(np.eye(2))
 
 
 @pytest.mark.parametrize(
@@ -563,13 +564,16 @@ OFFSET = Settings(offset=1.0)
         lambda x: OFFSET,
         lambda x: SCALED,
         lambda x: FIT,
+        lambda x: SPARSE,
+        lambda x: sparse.csr_array(np.diag(x)),
+        lambda x: interpolate.CubicSpline([0, 1, 2], x),
     ],
 )
 def test_a_proxy_answers_as_the_object_that_it_stands_for(make):
     def ask(x):
         made = make(x)
         kinds = [isinstance(made, kind) for kind in KINDS]
-        return kinds, [hasattr(made, name) for name in NAMES], callable(made)
+        return kinds, [hasattr(made, name) for name in NAMES], callable(made), sparse.issparse(made)
 
     assert interpreted(ad.jit(ask))(X) == ask(X)
 
@@ -666,6 +670,7 @@ def copies_a_generator(x, rng=np.random.default_rng(0)):  # noqa: B008
         (derives_from_a_class_with_a_hook, "__init_subclass__"),
         (writes_to_one_dict_by_two_names, "__dict__"),
         (copies_a_generator, "cannot be copied"),
+        (lambda x: isinstance(SPARSE.T, sparse.csr_matrix), "class of this object"),
     ],
 )
 def test_what_cannot_be_followed_is_refused(f, words):

@@ -13,14 +13,14 @@ from ad.errors import TraceError
 from ad.lib.python.containers import call_method
 from ad.ops import indexing
 from ad.ops.effects import fit, host, ordered_host
-from ad.trace.context import current_journal
+from ad.trace.context import current, current_journal
 from ad.trace.control.branches import branch, chain, truth
 from ad.trace.control.iteration import Cursor, Series, Stream, items_of, negation, to_list
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import get_attribute, may_have, set_attribute
 from ad.trace.registry import dispatch, home_of, implements, intrinsic, keeps_none
 from ad.trace.values import lists, sets
-from ad.trace.values.classes import class_attribute, special
+from ad.trace.values.classes import class_attribute, real_type, special
 from ad.trace.values.complex import Complex
 from ad.trace.values.deferred import Fetched, Text, defer, text
 from ad.trace.values.functions import Closure
@@ -97,12 +97,9 @@ def isinstance_(x: Any, kinds: Any) -> Any:
         if names:
             names |= {name for name in vars(kinds) if callable(vars(kinds)[name])} - {"__init__"}
             return chain((functools.partial(hasattr_, x, name) for name in names), is_and=True)
-    kind = python_type(x)
-    if home_of(kind).startswith("ad.lib") and home_of(kinds).startswith(("numpy.", "scipy")):
-        raise TraceError(
-            f"Whether this is a `{kinds.__name__}` is not known when compiling.",
-            "Test that outside the compiled function.",
-        )
+    # What imitates an object of SciPy's or NumPy's is of none of Python's or the user's classes.
+    is_library = home_of(kinds).startswith(("numpy.", "scipy")) or id(x) in current().real_classes
+    kind = real_type(x) if is_library else python_type(x)
     return isinstance(x, kinds) if kind is type(x) else issubclass(kind, kinds)
 
 
@@ -117,7 +114,7 @@ def callable_(x: Any) -> bool:
 def type_(x: Any, *definition: Any) -> type:
     if definition:
         raise TraceError("`type` cannot make a class here.", "Use a `class` statement.")
-    return python_type(x)
+    return real_type(x)
 
 
 @implements("builtins.getattr")
@@ -143,6 +140,8 @@ def hasattr_(x: Any, name: str) -> Any:
         return any(name in vars(base) for base in python_type(x).__mro__)
     if isinstance(x, Proxy) and not isinstance(x, (Bare, Closure, Fetched)):
         return may_have(x.stands_for, name)
+    if id(x) in current().real_classes and real_type(x) is not type(x):
+        return may_have(real_type(x), name)
     try:
         found = get_attribute(x, name)
     except AttributeError:

@@ -185,6 +185,10 @@ _constructors("matrix", True)
 _constructors("array", False)
 
 
+implements("scipy.sparse.issparse")(intrinsic(lambda x: isinstance(x, Sparse)))
+implements("scipy.sparse.isspmatrix")(lambda x: isinstance(x, Sparse) and x._is_matrix)
+
+
 @intrinsic
 def _solved(*arrays: Any) -> Any:
     return fresh(sparse_solve(*map(to_value, arrays)))

@@ -46,6 +46,7 @@ from ad.trace.journal import (
 from ad.trace.registry import dispatch, is_foreign, is_ours, lookup
 from ad.trace.source import source_of
 from ad.trace.values import sets
+from ad.trace.values.classes import imitating
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Number, Rows
 from ad.trace.values.objects import empty_like, is_holder, is_record, proxy_class
@@ -241,13 +242,13 @@ class Outside(Inputs):
         if cls is np.ndarray and x.dtype.names:
             self.require(f"{name}.dtype.names == {x.dtype.names}")
             columns = {key: self.lift(x[key], f"{{}}[{key!r}]", name) for key in x.dtype.names}
-            return self._remember(x, name, dispatch(hooks.make_structured, columns))
+            return self._remember(x, name, imitating(dispatch(hooks.make_structured, columns), cls))
         if cls.__module__.startswith("scipy.sparse") and hasattr(x, "tocoo") and x.ndim == 2:
             entries, source = x.tocoo(), self.fetch("{}.tocoo()", name)
             keys = "row", "col", "data", "shape"
             parts = [self.lift(getattr(entries, key), "{}." + key, source) for key in keys]
             parts.append(cls.__name__.endswith("_matrix"))
-            return self._remember(x, name, dispatch(hooks.make_sparse, *parts))
+            return self._remember(x, name, imitating(dispatch(hooks.make_sparse, *parts), cls))
         is_data = hasattr(cls, "__array__") and not lookup(cls.__call__)
         if is_data and (is_foreign(cls) or isinstance(x, np.ndarray)):
             kind = f"{x.dtype} arrays" if cls is np.ndarray else f"`{cls.__name__}` objects"

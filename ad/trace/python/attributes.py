@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import dis
 import functools
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NoReturn
@@ -15,7 +16,14 @@ from ad.trace.control.iteration import negation
 from ad.trace.guards.reads import library_attribute, read_attribute
 from ad.trace.journal import ATTRIBUTES, MISSING, Poison, instance_dict, peek
 from ad.trace.registry import dispatch, is_foreign, is_ours
-from ad.trace.values.classes import class_attribute, hook, is_users, method_of
+from ad.trace.values.classes import (
+    class_attribute,
+    hook,
+    is_imitation,
+    is_users,
+    method_of,
+    real_type,
+)
 from ad.trace.values.deferred import Text
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Choice
@@ -82,7 +90,7 @@ def _attribute_holder(x: Any) -> Any:
 def get_attribute(x: Any, name: str) -> Any:
     x = force(x)
     if name == "__class__":
-        return python_type(x)
+        return real_type(x)
     if isinstance(x, Tracer):
         return x.__getattr__(name) if name == "view" else getattr(x, name)  # Ours differs.
     if isinstance(x, Choice):
@@ -192,15 +200,18 @@ def _through_hooks(x: Any, name: str) -> Any:
 def may_have(cls: type, name: str) -> bool:
     """Whether instances of a library's class have an attribute, going by its methods' code."""
     methods = (vars(base).get("__init__") for base in cls.__mro__)
-    names = (method.__code__.co_names for method in methods if isinstance(method, FunctionType))
-    return any(name in known for known in (*map(vars, cls.__mro__), *names))
+    steps = (s for m in methods if isinstance(m, FunctionType) for s in dis.get_instructions(m))
+    return any(name in vars(base) for base in cls.__mro__) or any(
+        step.opname == "STORE_ATTR" and step.argval == name for step in steps
+    )
 
 
 def _refuse_if_real(x: Any, name: str) -> None:
     """What our proxy lacks must not pass for absent from the object that it stands for."""
-    if isinstance(x, Proxy) and not isinstance(x, Bare) and may_have(x.stands_for, name):
+    is_ours_alone = is_imitation(x) or (isinstance(x, Proxy) and not isinstance(x, Bare))
+    if is_ours_alone and (cls := real_type(x)) is not type(x) and may_have(cls, name):
         raise TraceError(
-            f"`.{name}` of a `{x.stands_for.__name__}` is not supported.",
+            f"`.{name}` of a `{cls.__name__}` is not supported.",
             "Use it outside the compiled function.",
         )
 
@@ -209,7 +220,7 @@ def get_plainly(x: Any, name: str) -> Any:
     """What `object.__getattribute__` or `type.__getattribute__` does."""
     cls = class_of(x)
     if name == "__class__":
-        return python_type(x)
+        return real_type(x)
     if name == "__dict__" and (isinstance(x, type) or _has_proxied_attributes(x)):
         return _dict_of(x)
     found = class_attribute(cls, name)

@@ -25,6 +25,7 @@ from ad.trace.values.objects import (
     uninitialised,
 )
 from ad.trace.values.specialise import static
+from ad.trace.values.tracers import Proxy, python_type
 
 
 def is_users(thing: Any) -> bool:
@@ -77,6 +78,31 @@ def special(x: Any, name: str) -> Any:
         return None
     found = hook(type(x), f"__{name}__")
     return found if isinstance(found, Closure) else None
+
+
+def is_imitation(x: Any) -> bool:
+    """Whether an overload made `x` in the place of a library's object, without naming its class."""
+    return is_record(x) and not isinstance(x, Proxy) and home_of(type(x)).startswith("ad.lib.")
+
+
+def imitating(x: Any, cls: Any) -> Any:
+    """`x`, known from now on to stand for an instance of `cls` if it is an imitation."""
+    if isinstance(cls, type) and is_imitation(x):
+        current().real_classes[id(current().outside.keep_alive(x))] = cls
+    return x
+
+
+def real_type(x: Any) -> type:
+    """`type(x)`, as the running code should see it. Overloads know their own classes."""
+    frames = current().frames
+    if not is_imitation(x) or (frames and frames[-1].is_trusted):
+        return python_type(x)
+    if id(x) not in current().real_classes:
+        raise TraceError(
+            "The class of this object, and which attributes it has, are not known when compiling.",
+            "Ask that outside the compiled function.",
+        )
+    return current().real_classes[id(x)]
 
 
 def method_of(function: Any) -> Any:
