@@ -53,7 +53,7 @@ def test_repeated_layers_add_little_code(rng):
         args = [rng.normal(size=(40, 40)) / 6 for _ in range(depth)], rng.normal(size=(30, 40))
         compiled = on(kernel, ad.jit(lambda weights, x: layers(tuple(weights), x)))
         assert_same(compiled(*args), layers(*args))
-        lengths.append(len(compiled.versions[0].entry.compiled.source))
+        lengths.append(len(ad.explain(compiled, *args).llvm))
     assert lengths[1] < 1.5 * lengths[0]
 
 
