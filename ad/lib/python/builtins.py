@@ -138,6 +138,8 @@ def getattr_(x: Any, name: str, default: Any = MISSING) -> Any:
 def hasattr_(x: Any, name: str) -> Any:
     if isinstance(x, (Tracer, Complex, Text, Series, Stream)):
         return any(name in vars(base) for base in python_type(x).__mro__)
+    if isinstance(x, Closure) and may_have(x.stands_for, name):
+        return True
     if isinstance(x, Proxy) and not isinstance(x, (Bare, Closure, Fetched)):
         return may_have(x.stands_for, name)
     if id(x) in current().real_classes and real_type(x) is not type(x):
