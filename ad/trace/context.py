@@ -40,6 +40,9 @@ class RetraceHints:
         self.exited_by_raise: set[Any] = (
             set()
         )  # Loops that are left by a raise which a handler catches.
+        self.recursive: set[Any] = set()  # Calls whose recursion is not inlined.
+        self.recursing: set[Any] = set()  # The functions of those calls.
+        self.inlined: dict[Any, TraceError] = {}  # Those for which it failed, with the reason.
         self.unpacked: set[str] = set()  # Outside lists whose items must stay apart.
         self.speculative_packing = True  # Ragged lists may be packed, and dicts hashed.
         self.hashed: set[Any] = set()  # Where dicts and sets with traced keys are made.
@@ -82,6 +85,7 @@ class Context:
         self.journal = Journal()
         self.block = Block()
         self.frames: list[Any] = []
+        self.activations: list[Any] = []  # The calls of the user's functions that are under way.
         self.loops: dict[Block, Any] = {}  # The kept loops, by body.
         self.intervals: dict[Any, Any] = {}  # The bounds found so far for ints.
         self.lengths: set[Any] = set()  # Ints that are the length of an array on every path.

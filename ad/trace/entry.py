@@ -70,6 +70,10 @@ def trace(
                     hints = RetraceHints()
                     hints.speculative_packing = False
                     continue
+                if isinstance(error, TraceError) and (rest := hints.recursing - {*hints.inlined}):
+                    # What failed may have needed to know the result of a recursion.
+                    hints.inlined |= dict.fromkeys(rest, located(error, state.line))
+                    continue
                 raise located(error, state.line)  # noqa: B904
 
 

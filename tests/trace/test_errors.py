@@ -41,8 +41,8 @@ def axis_from_data(x):
     return x[None].sum(int(x[0]))  # here
 
 
-def recursion_on_data(x):
-    return x if x[0] > 9 else recursion_on_data(x + 1)  # here
+def recursion_on_data(x, then=np.sum):
+    return then(x) if x[0] > 9 else recursion_on_data(x + 1, lambda y: then(y))  # here
 
 
 def enormous_unrolling(x):

@@ -81,8 +81,17 @@ class Merge:
                 }
         return found
 
-    def lift(self, values: Sequence[Value], retry: Callable[[], Any]) -> None:
-        """Put the merged values in place, and record what they may alias."""
+    def lift(
+        self,
+        values: Sequence[Value],
+        retry: Callable[[], Any],
+        counterparts: Callable[[Any], Sequence[Any]] = lambda old: [old],
+    ) -> dict[Any, Any]:
+        """Put the merged values in place, and record what they may alias.
+
+        `counterparts` gives the objects that one of the cases' stands for here. The result has the
+        new mutable objects, by path.
+        """
         journal, stream = current_journal(), iter(values)
         merged = {at: found.lift(stream) for at, found in self.specs.items()}
         made = {
@@ -95,9 +104,8 @@ class Merge:
         for sources in self.sources:
             for path, old in sources.items():
                 if (new := made.get(path)) is not None:
-                    links += [
-                        (journal.pair, new, x) for x in (old, *journal.peers[id(old)].values())
-                    ]
+                    olds = old, *journal.peers[id(old)].values()
+                    links += [(journal.pair, new, x) for y in olds for x in counterparts(y)]
                     links += [(journal.enlist, x, new) for x in journal.owners[id(old)].values()]
                     links.append((journal.inherit, new, old))
                     journal.retries[id(new)] = retry
@@ -107,3 +115,4 @@ class Merge:
             journal.restate(holder, key, merged[at])
             if isinstance(merged[at], Rows):
                 journal.retries.setdefault(id(holder), retry)
+        return made

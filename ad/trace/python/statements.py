@@ -15,6 +15,7 @@ from typing import Any
 
 from ad.errors import TraceError
 from ad.trace.context import current, current_journal
+from ad.trace.control.activations import trace_call
 from ad.trace.control.branches import branch, guarded, truth, when
 from ad.trace.control.iteration import Managed, Stream, iterate, negation, repeat_while
 from ad.trace.journal import MISSING
@@ -54,7 +55,7 @@ def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
     node, scope = function.node, scope_of(function.node)
     arguments = function.bind(args, kwargs)
 
-    def run(consume: Any = None) -> Any:
+    def run(arguments: dict[str, Any], consume: Any = None) -> Any:
         frame = Frame(scope.bound, function.find, function, scope.globals)
         frame.variables.update(arguments, **dict.fromkeys((SKIP, STOP, RETURNED), False))
         frame.consume = consume
@@ -68,7 +69,9 @@ def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
 
     if node in current().hints.resumed:
         return _resumable_stream(function, arguments)
-    return Stream(run, node) if scope.is_generator else run()
+    if scope.is_generator:
+        return Stream(lambda consume: run(arguments, consume), node)
+    return run(arguments) if function.is_trusted else trace_call(function, arguments, run)
 
 
 def _resumable_stream(function: Closure, arguments: dict[str, Any]) -> Stream:

@@ -39,8 +39,8 @@ class Frame:
         frames = current().frames
         if len(frames) > MAX_DEPTH:
             raise TraceError(
-                f"Calls nest more than {MAX_DEPTH} deep, as when recursion ends on traced values.",
-                "Write the recursion as a loop.",
+                f"Calls nest more than {MAX_DEPTH} deep, in a recursion that has to be inlined.",
+                "Pass on only numbers, arrays and plain containers, or write it as a loop.",
             )
         current().calls += not self.is_trusted
         if current().calls > MAX_CALLS:

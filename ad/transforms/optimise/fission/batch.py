@@ -237,8 +237,8 @@ class Batcher(Rewriter):
 
     def total(self, x: Value) -> Value:
         """The sum of `x` over the iterations. A sum of products is one product."""
-        op: Any = x.op
-        if op in self._done and self.front and summed_products(x):
+        op = x.op
+        if op is not None and op in self._done and self.front and summed_products(x):
             if op.prim is matmul:
                 left, right = (
                     _rows(m) for m in (swap_last(self.lift(op.args[0])), self.lift(op.args[1]))
