@@ -19,7 +19,7 @@ import numpy as np
 from ad.errors import TraceError
 from ad.trace.hooks import hooks
 from ad.trace.python.calls import involves_complex
-from ad.trace.registry import intrinsic
+from ad.trace.registry import home_of, intrinsic
 
 Parameter = inspect.Parameter
 _POSITIONAL = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
@@ -27,7 +27,12 @@ _NO_VALUE = np._NoValue  # type: ignore[attr-defined]  # NumPy's default for "no
 
 
 class Declined(TraceError):
-    """An overload does not handle a call. `cause` completes "cannot be compiled with ..."."""
+    """An overload does not handle a call, which has `what`."""
+
+    def __init__(self, what: str) -> None:
+        remedy = "Do without that, or make this call through `ad.callback`."
+        super().__init__(f"This cannot be compiled with {what}.", remedy)
+        self.what = what
 
 
 @intrinsic
@@ -68,9 +73,11 @@ def _accepted(overload: Any) -> _Accepted:
     )
 
 
-def _is_default(x: Any, parameter: Parameter | None) -> bool:
+def _has_no_effect(name: str, x: Any, parameter: Parameter | None) -> bool:
     if x is _NO_VALUE or parameter is None:
         return x is _NO_VALUE
+    if name in ("subok", "like") or (name == "device" and x == "cpu"):
+        return True  # All our arrays are NumPy's own.
     default = parameter.default
     return x is default or (type(x) is type(default) in (int, float, str) and x == default)
 
@@ -78,20 +85,23 @@ def _is_default(x: Any, parameter: Parameter | None) -> bool:
 def _fitted(real: Any, overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The arguments of a call to `real`, as `overload` takes them."""
     accepted = _accepted(overload)
-    count = next((k for k, x in enumerate(args) if x is _NO_VALUE), len(args))
+    count = len(args)
+    if any(x is _NO_VALUE for x in args) and home_of(real).startswith("numpy"):
+        count = next(k for k, x in enumerate(args) if x is _NO_VALUE)
     if count == len(args) <= accepted.count and all(
         accepted.has(name) and x is not _NO_VALUE for name, x in kwargs.items()
     ):
         return args, kwargs
-    count, parameters = min(count, accepted.count), {}
-    if signature := _signature(real):
-        signature.bind(*args, **kwargs)  # A call that is wrong anyway gets its `TypeError`.
-        parameters = dict(signature.parameters)
+    signature, count = _signature(real), min(count, accepted.count)
+    parameters = signature.parameters if signature else {}
+    is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if signature and not is_open and (unknown := sorted(kwargs.keys() - parameters.keys())):
+        raise TypeError(f"{real.__name__}() got an unexpected keyword argument {unknown[0]!r}")
     names = [name for name, parameter in parameters.items() if parameter.kind in _POSITIONAL]
     if len(args) > max(count, len(names)):
         decline(f"{len(args)} positional arguments")
     options = dict(zip(names[count:], args[count:])) | kwargs
-    options = {name: x for name, x in options.items() if not _is_default(x, parameters.get(name))}
+    options = {k: x for k, x in options.items() if not _has_no_effect(k, x, parameters.get(k))}
     if unknown := [f"`{name}=`" for name in options if not accepted.has(name)]:
         decline(" and ".join(unknown))
     return args[:count], options
@@ -108,12 +118,9 @@ def call_overload(
             given, options = _fitted(real, overload, given, options)
         return hooks.call(overload, given, options)
     except Declined as reason:
-        what = reason.cause
+        what, remedy = reason.what, reason.remedy
     name = getattr(real, "__name__", repr(real))
     # An error about the missing derivative should blame the option, not the function.
     if (found := hooks.call_on_host(real, f"`{name}` with {what}", args, kwargs)) is not None:
         return found
-    raise TraceError(
-        f"`{name}` cannot be compiled with {what}.",
-        "Do without that, or make this call through `ad.callback`.",
-    )
+    raise TraceError(f"`{name}` cannot be compiled with {what}.", remedy)

@@ -1,6 +1,6 @@
 """What the library gives the tracer. `ad.trace.hooks` says what each is for."""
 
-from ad.lib.complex.elementwise import form_of, store
+from ad.lib.complex.forms import form_of, store
 from ad.lib.declining import call_overload
 from ad.lib.foreign import call_on_host
 from ad.lib.numpy.structured import Fields

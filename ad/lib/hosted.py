@@ -14,12 +14,15 @@ from ad.ir import Type, Value
 from ad.lib.convert import fresh
 from ad.lib.trials import Method, is_stateful, parts_of, trial
 from ad.ops.effects import host, ordered_host, pure_host
+from ad.ops.indexing import conform
 from ad.trace.context import current
 from ad.trace.guards.reads import meets_writes
 from ad.trace.python.calls import is_plain
 from ad.trace.registry import home_of, intrinsic
+from ad.trace.values.complex import paired
 from ad.trace.values.deferred import Fetched, defer
 from ad.trace.values.objects import is_holder
+from ad.trace.values.specialise import retry_knowing
 from ad.trace.values.tracers import WEAK_DTYPES, Tracer, is_supported, wrap
 from ad.trace.values.trees import leaves, map_leaves
 
@@ -36,13 +39,30 @@ def _examples(values: list[Value]) -> Iterator[list[Any]]:
         lambda n, kind: np.random.default_rng(0).uniform(0, 1, n),
     ]
     shapes = [[n if isinstance(n, int) else PROBE for n in x.shape] for x in values]
-    for fill in fills:
+    for fill, number in zip(fills, (PROBE, 1, 0)):
         yield [
             fill(int(np.prod(shape)), x.dtype.kind).reshape(shape).astype(x.dtype)
             if shape or x.is_float
-            else x.dtype.type(PROBE if fill is fills[0] else 1)
+            else x.dtype.type(number)
             for x, shape in zip(values, shapes)
         ]
+
+
+def _specialise(values: list[Value]) -> None:
+    """Trace again knowing their lengths and settings, for a function that accepts no others."""
+    for value in values:
+        for part in value.shape or ([] if value.is_float else [value]):
+            if isinstance(part, Value) and part.const is None:
+                retry_knowing(part)
+
+
+def _real_parts(result: Any) -> list[Any]:
+    """The leaves of a result, with each complex one as its two parts."""
+    return [y for x in leaves(result) for y in ((x.real, x.imag) if _is_complex(x) else (x,))]
+
+
+def _is_complex(x: Any) -> bool:
+    return isinstance(x, (complex, np.generic, np.ndarray)) and np.iscomplexobj(x)
 
 
 def _is_numeric(x: Any) -> bool:
@@ -126,6 +146,7 @@ def call_named(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
         except Exception:  # noqa: S112  (made-up arguments can fail in any way)
             continue
     else:
+        _specialise(values)
         return None
     if outcome.changes and not _note_change(given, any(x.is_float for x in values)):
         return None
@@ -141,7 +162,7 @@ def call_named(name: str, function: Callable[..., Any], /, *args: Any, **kwargs:
 
     if _is_object(outcome.result):
         return _kept_on_host(name, call, values, outcome.result)
-    parts = leaves(outcome.result)
+    parts = _real_parts(outcome.result)
     if not all(map(_is_numeric, parts)):
         return None
     if any(np.may_share_memory(x, y) for x in parts for y in lent):
@@ -161,10 +182,10 @@ def _kept_on_host(name: str, call: Any, values: list[Value], model: Any) -> Host
 
 
 def _brought_back(name: str, call: Any, values: list[Value], model: Any, is_ordered: bool) -> Any:
-    types = [Type(np.asarray(x).dtype, (None,) * np.ndim(x)) for x in leaves(model)]
+    types = [Type(np.asarray(x).dtype, (None,) * np.ndim(x)) for x in _real_parts(model)]
 
     def run(*data: Any) -> Any:
-        found = [np.asarray(x) for x in leaves(call(data))]
+        found = [np.asarray(x) for x in _real_parts(call(data))]
         if len(found) != len(types) or not all(
             x.ndim == len(t.shape) and np.can_cast(x.dtype, t.dtype) for x, t in zip(found, types)
         ):
@@ -174,11 +195,14 @@ def _brought_back(name: str, call: Any, values: list[Value], model: Any, is_orde
 
     run.__name__ = name
     results = iter(host(run, values, types, ordered_host if is_ordered else pure_host))
-    return map_leaves(
-        lambda x, _: (
-            fresh(next(results))
-            if isinstance(x, np.ndarray)
-            else wrap(next(results), type(x) in WEAK_DTYPES)
-        ),
-        model,
-    )
+
+    def traced(x: Any, value: Value) -> Any:
+        return fresh(value) if isinstance(x, np.ndarray) else wrap(value, type(x) in WEAK_DTYPES)
+
+    def leaf(x: Any, place: Any) -> Any:
+        first = next(results)
+        if not _is_complex(x):
+            return traced(x, first)
+        return paired(traced(x.real, first), traced(x.imag, conform(next(results), first.shape)))
+
+    return map_leaves(leaf, model)

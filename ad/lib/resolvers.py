@@ -96,13 +96,14 @@ def call_wrapped(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     if isinstance(function, np.vectorize):
         names = "pyfunc", "otypes", "excluded", "signature"
         inner, otypes, excluded, signature = (read_attribute(function, name) for name in names)
-        return dispatch(vectorize(inner, otypes, None, excluded, False, signature), *args, **kwargs)
+        mapped = vectorize(inner, otypes, None, excluded, function.cache, signature)
+        return dispatch(mapped, *args, **kwargs)
     if isinstance(function, _CACHED):
         return call_cached(function, args, kwargs)
     if home_of(function) == "contextlib" and hasattr(function, "__wrapped__"):
         return Managed(dispatch(function.__wrapped__, *args, **kwargs))
     if type(function).__name__ == "DUFunc":  # What `numba.vectorize` makes.
-        return dispatch(vectorize(function.__wrapped__), *args, **kwargs)
+        return dispatch(vectorize(function.__wrapped__, cache=True), *args, **kwargs)
     return UNRESOLVED
 
 

@@ -54,6 +54,7 @@ def test_the_power_at_the_origin_has_a_hessian():
     assert_same(hessian(np.zeros(2)), 2 * np.eye(2))
 
 
-def test_a_function_without_a_complex_form_is_refused():
-    with pytest.raises(ad.TraceError, match="median` cannot be compiled with complex"):
-        ad.jit(lambda x: np.median(x * 1j))(X)
+def test_a_function_without_a_complex_form_has_a_value_but_no_derivative():
+    check_value(lambda x: np.median(x * 1j), X)
+    with pytest.raises(ad.TraceError, match="`median` with complex values has no derivative"):
+        ad.grad(lambda x: np.median(x * 1j).imag)(X)

@@ -1,169 +1,140 @@
-"""What functions do with complex arguments, in terms of real ones.
-
-A function with no form here refuses complex values, for its real form might be wrong for them.
-"""
+"""The complex forms of ufuncs and operators, `cmath`, and the parts of a number."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ad.ir import FLOAT
-from ad.lib.convert import broadcast, broadcast_shape, fresh, to_value
+from ad.lib.complex.forms import as_written, form, has_imag, is_zero, joined, part, split, times
+from ad.lib.convert import broadcast, broadcast_shape, to_value
 from ad.lib.declining import decline
-from ad.lib.numpy.ufuncs import operand
+from ad.lib.numpy.ufuncs import ufunc
 from ad.lib.python.operators import UFUNCS
 from ad.trace.python.calls import involves_complex
-from ad.trace.registry import OVERLOADS, implements, intrinsic
-from ad.trace.values.complex import define_operator, is_complex, is_complex_dtype, paired
-from ad.trace.values.tracers import Array, is_weak, promoted, wrap
-
-#: By the name of an overload, its complex form, which is given the real one first.
-FORMS: dict[str, Callable[..., Any]] = {}
-
-for _name, _ufunc in UFUNCS.items():
-    define_operator(_name, _ufunc)
-
-
-def form(names: str) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
-        for name in names.split():
-            FORMS[name] = function
-        return function
-
-    return register
-
-
-@functools.cache
-def form_of(overload: Any) -> Any:
-    """What replaces a library function that meets a complex value; None if nothing need."""
-    names = [name for name, function in OVERLOADS.items() if function is overload]
-    for name in names:
-        short = name.replace("@", ".").removeprefix("numpy.").removeprefix("ndarray.")
-        if short in FORMS and name != "ndarray.sort":
-            return None if FORMS[short] is as_written else functools.partial(FORMS[short], overload)
-    if names and names[0].startswith(("numpy", "ndarray", "scipy", "math.")):
-        decline("complex values")
-    return None
-
-
-def as_written() -> None:
-    """The form of a function whose real source is right for complex values too."""
+from ad.trace.registry import implements, intrinsic
+from ad.trace.values.complex import define_operator, is_complex
+from ad.trace.values.tracers import is_weak, promoted, wrap
 
 
 @intrinsic
-def joined(real: Any, imag: Any, dtype: Any = None) -> Any:
-    """A new complex value, whose parts are these at their common shape and dtype."""
-    parts = [operand(x) for x in (real, imag)]
-    weak = dtype is None and all(map(is_weak, parts))
-    dtype = promoted(*parts, 0.0) if dtype is None else np.finfo(dtype).dtype
-    values = [to_value(x, dtype) for x in parts]
-    shape = broadcast_shape(*(x.shape for x in values))
-    return paired(*(wrap(broadcast(x, shape), weak) for x in values))
+def _are_python_numbers(*items: Any) -> bool:
+    return all(is_weak(x.real if is_complex(x) else x) for x in items)
 
 
-@intrinsic
-def _part(x: Any, name: str) -> Any:
-    if is_complex(x):
-        return getattr(x, name)
-    if is_complex_dtype(x):
-        return np.finfo(x).dtype
-    if name == "real" or x is None:
-        return x
-    if isinstance(x, Array):
-        return fresh(broadcast(to_value(0, x.dtype), x.sizes))
-    return 0.0 if is_weak(x) else x.dtype.type(0)
+def _operator(function: Any) -> Any:
+    def apply(*args: Any, **options: Any) -> Any:
+        """Python's numbers give a Python number."""
+        found = function(*args, **options)
+        return found.item() if _are_python_numbers(*args) else found
+
+    return apply
 
 
-def part(x: Any, name: str) -> Any:
-    """The "real" or "imag" part of a number, an array or nested lists of them, or of a dtype."""
-    return [part(item, name) for item in x] if isinstance(x, (list, tuple)) else _part(x, name)
-
-
-def split(z: Any) -> tuple[Any, Any]:
-    """Both parts, for arithmetic: what is known to vanish is the Python number 0."""
-    z = np.asarray(z) if isinstance(z, (list, tuple)) else z
-    return (z.real, z.imag) if has_imag(z) else (z, 0)
-
-
-has_imag = intrinsic(lambda z: is_complex(z))
-is_zero = intrinsic(lambda x: type(x) in (int, float) and x == 0)
-
-
-def times(x: Any, y: Any) -> Any:
-    return 0 if is_zero(x) or is_zero(y) else x * y
-
-
-def store(z: Any, index: Any, value: Any) -> None:
-    imag = np.array(part(value, "imag"))  # The value may be a view of the real part.
-    z.real[index] = part(value, "real")
-    z.imag[index] = imag
+for _name, _function in UFUNCS.items():
+    define_operator(_name, _operator(_function))
 
 
 @implements("builtins.complex")
-def complex_(real: Any = 0.0, imag: Any = 0.0) -> Any:
+def complex_(real: Any = 0, imag: Any = 0) -> Any:
     if isinstance(real, str):
         return _parsed(real)
     (a, b), (c, d) = split(real), split(imag)
-    return joined(float(a - d), float(b + c))
+    # Adding a zero would lose the sign of another, which picks the side of a branch cut.
+    x = float(a) - float(d) if has_imag(imag) else float(a)
+    return joined(
+        x, float(c) if not has_imag(real) else float(b) if is_zero(c) else float(b) + float(c)
+    )
 
 
 _parsed = intrinsic(lambda text: complex(text))
 
 
-def delivered(z: Any, out: Any) -> Any:
-    if out is None:
-        return z
-    if has_imag(z) and not has_imag(out):
-        raise TypeError(
-            "Cannot cast ufunc output from complex to real with casting rule 'same_kind'"
-        )
-    out[...] = z
-    return out
+def _ufunc_form(names: str, formula: Any, count: int = 1) -> None:
+    """Give a ufunc's options to a formula of `count` operands, of which some are complex."""
+
+    @form(names)
+    def apply(
+        real_form: Any,
+        *args: Any,
+        out: Any = None,
+        where: Any = True,
+        casting: Any = "same_kind",
+        order: Any = "K",
+        dtype: Any = None,
+    ) -> Any:
+        out = args[count] if len(args) > count else out[0] if isinstance(out, tuple) else out
+        operands = [np.asarray(z) if isinstance(z, (list, tuple)) else z for z in args[:count]]
+        if dtype is not None or casting in ("no", "equiv"):
+            if dtype is None or np.dtype(dtype).kind != "c" or names in _REAL_VALUED:
+                decline("complex values and this `dtype` or `casting`")
+            operands = [np.asarray(z).astype(dtype, casting=casting) for z in operands]
+        found = formula(*operands) if any([has_imag(z) for z in operands]) else real_form(*operands)
+        if out is None:
+            return found
+        if has_imag(found) and not has_imag(out) and casting != "unsafe":
+            raise TypeError(
+                f"Cannot cast ufunc output from complex to real by the rule {casting!r}"
+            )
+        np.copyto(out, found if has_imag(out) else found.real, casting, where)
+        return out
+
+
+_REAL_VALUED = (
+    "absolute equal not_equal less less_equal greater greater_equal isnan isinf isfinite".split()
+)
 
 
 def _elementwise(names: str) -> Callable[[Any], Any]:
     """Register a formula on parts. It gives a pair of parts, or one real result."""
 
     def register(formula: Any) -> Any:
-        @form(names)
-        def apply(real_form: Any, *args: Any, out: Any = None) -> Any:
-            parts = [x for z in args for x in split(z)]
-            result = formula(*parts)
-            if isinstance(result, tuple):
-                result = widened(result[0], result[1], *parts)
-            return delivered(result, out)
+        def on_parts(*operands: Any) -> Any:
+            parts = _in_common_precision(*[x for z in operands for x in split(z)])
+            found = formula(*parts)
+            return widened(*found, *parts) if isinstance(found, tuple) else np.asarray(found)[()]
 
+        _ufunc_form(names, on_parts, formula.__code__.co_argcount // 2)
         return formula
 
     return register
 
 
 @intrinsic
+def _in_common_precision(*parts: Any) -> Any:
+    dtype = promoted(*parts, 0.0)
+    has_strong = not all(map(is_weak, parts))  # Then a Python zero may stay, to be left out.
+    return tuple(
+        x if is_zero(x) and (has_strong or type(x) is int) else wrap(to_value(x, dtype))
+        for x in parts
+    )
+
+
+@intrinsic
 def widened(real: Any, imag: Any, *operands: Any) -> Any:
     """`joined`, at the shape and precision of operands whose terms may have been left out."""
     shape = broadcast_shape(*(to_value(x).shape for x in operands))
-    if all(map(is_weak, operands)):
-        return joined(*(wrap(to_value(x, FLOAT), weak=True) for x in (real, imag)))
     return joined(wrap(broadcast(to_value(real), shape)), imag, promoted(*operands, 0.0))
+
+
+def _precedes(a: Any, b: Any, c: Any, d: Any, on_a_tie: Any) -> Any:
+    return ((a < c) & (b == b) & (d == d)) | ((a == c) & on_a_tie)
 
 
 _elementwise("add")(lambda a, b, c, d: (a + c, b + d))
 _elementwise("subtract")(lambda a, b, c, d: (a - c, b - d))
 _elementwise("negative")(lambda a, b: (-a, -b))
 _elementwise("positive")(lambda a, b: (a, b))
-_elementwise("conjugate conj")(lambda a, b: (a, -b))
+_elementwise("conjugate")(lambda a, b: (a, -b))
 _elementwise("square")(lambda a, b: (a * a - b * b, 2 * a * b))
 _elementwise("equal")(lambda a, b, c, d: (a == c) & (b == d))
 _elementwise("not_equal")(lambda a, b, c, d: (a != c) | (b != d))
-_elementwise("less")(lambda a, b, c, d: (a < c) | ((a == c) & (b < d)))
-_elementwise("less_equal")(lambda a, b, c, d: (a < c) | ((a == c) & (b <= d)))
-_elementwise("greater")(lambda a, b, c, d: (a > c) | ((a == c) & (b > d)))
-_elementwise("greater_equal")(lambda a, b, c, d: (a > c) | ((a == c) & (b >= d)))
+_elementwise("less")(lambda a, b, c, d: _precedes(a, b, c, d, b < d))
+_elementwise("less_equal")(lambda a, b, c, d: _precedes(a, b, c, d, b <= d))
+_elementwise("greater")(lambda a, b, c, d: _precedes(c, d, a, b, b > d))
+_elementwise("greater_equal")(lambda a, b, c, d: _precedes(c, d, a, b, b >= d))
 _elementwise("isnan")(lambda a, b: np.isnan(a) | np.isnan(b))
 _elementwise("isinf")(lambda a, b: np.isinf(a) | np.isinf(b))
 _elementwise("isfinite")(lambda a, b: np.isfinite(a) & np.isfinite(b))
@@ -191,10 +162,12 @@ def _balanced(a: Any, b: Any) -> tuple[Any, Any, Any]:
 def _divide(a: Any, b: Any, c: Any, d: Any) -> Any:
     if is_zero(d):
         return a / c, b / c
+    is_infinite = (np.isinf(c) & np.isfinite(d)) | (np.isinf(d) & np.isfinite(c))
     c, d, scale = _balanced(c, d)
     factor = 1 / (c * c + d * d)
     real, imag = _multiply(a, b, c * factor, -d * factor)
-    return real * scale, imag * scale
+    zero = 0 * a + 0 * b
+    return np.where(is_infinite, zero, real * scale), np.where(is_infinite, zero, imag * scale)
 
 
 @_elementwise("absolute")
@@ -220,8 +193,8 @@ def _log(a: Any, b: Any) -> Any:
 
 @_elementwise("sqrt")
 def _sqrt(a: Any, b: Any) -> Any:
-    large = np.sqrt((np.hypot(a, b) + np.abs(a)) / 2)
-    large = np.where(a == 0, np.sqrt((np.hypot(a, b) + a) / 2), large)
+    half = np.hypot(a / 2, b / 2)
+    large = np.sqrt(half + np.where(a == 0, a, np.abs(a)) / 2)
     small = np.where(large == 0, 0, b / (2 * large))
     sign = np.copysign(1, b)
     return np.where(a >= 0, large, sign * small), np.where(a >= 0, small, sign * large)
@@ -232,51 +205,90 @@ def _tanh(a: Any, b: Any) -> Any:
     return _divide(np.tanh(a) * np.cos(b), np.sin(b), np.cos(b), np.tanh(a) * np.sin(b))
 
 
-def _formula(names: str, formula: Any) -> None:
-    form(names)(lambda real_form, *args: formula(*args))
+def _roots(a: Any, b: Any) -> tuple[Any, ...]:
+    """The parts of the roots of `1 - z` and `1 + z`, as in Kahan (1987), "Branch cuts for complex
+    elementary functions"."""
+    return (*_sqrt(1 - a, -b), *_sqrt(1 + a, b))
 
 
-_formula("tan", lambda z: -1j * np.tanh(1j * z))
-_formula("reciprocal", lambda z: 1 / z)
-_formula("log10", lambda z: np.log(z) / math.log(10))
-_formula("log2", lambda z: np.log(z) / math.log(2))
-_formula("log1p", lambda z: np.log(1 + z))
-_formula("sign", lambda z: np.where(z == 0, 0, z / np.abs(z))[()])
-_formula("arcsin", lambda z: -1j * np.log(1j * z + np.sqrt(1 - z * z)))
-_formula("arccos", lambda z: math.pi / 2 - np.arcsin(z))
-_formula("arctan", lambda z: 0.5j * (np.log(1 - 1j * z) - np.log(1 + 1j * z)))
-_formula("real", lambda z: np.asarray(z).real if isinstance(z, (list, tuple)) else z.real)
-_formula("imag", lambda z: np.asarray(z).imag if isinstance(z, (list, tuple)) else z.imag)
-_formula("item", lambda z: complex(z.real.item(), z.imag.item()))
-_formula("vdot", lambda a, b: np.conj(np.ravel(a)) @ np.ravel(b))
-_formula("outer", lambda a, b: np.ravel(a)[:, None] * np.ravel(b))
+@_elementwise("arcsin")
+def _arcsin(a: Any, b: Any) -> Any:
+    p, q, r, s = _roots(a, b)
+    return np.arctan2(a, p * r - q * s), np.arcsinh(p * s - q * r)
 
+
+@_elementwise("arccos")
+def _arccos(a: Any, b: Any) -> Any:
+    p, q, r, s = _roots(a, b)
+    return 2 * np.arctan2(p, r), np.arcsinh(r * q - s * p)
+
+
+@_elementwise("arctanh")
+def _arctanh(a: Any, b: Any) -> Any:
+    sign = np.copysign(1, a)  # The function is odd, and only this side is free of cancellation.
+    x = a * sign
+    gap, unit = np.hypot(1 - x, b), np.maximum(np.hypot(x, b), 1)
+    is_near = gap < 0.5
+    real = np.where(
+        is_near, np.log(np.hypot(1 + x, b) / gap) / 2, np.log1p(4 * (x / gap) / gap) / 4
+    )
+    angle = np.arctan2(2 * (b / unit), (1 - x) / unit * (1 + x) - b / unit * b)
+    return sign * real, angle / 2
+
+
+def _turned(formula: Any) -> Any:
+    """From `f`, the function `-i f(i z)`."""
+
+    def turned(a: Any, b: Any) -> Any:
+        real, imag = formula(-b, a)
+        return imag, -real
+
+    return turned
+
+
+_elementwise("tan")(_turned(_tanh))
+_elementwise("arctan")(_turned(_arctanh))
+_elementwise("arcsinh")(_turned(_arcsin))
+_elementwise("log1p")(lambda a, b: _log(1 + a, b))
+_ufunc_form("reciprocal", lambda z: np.divide(1, z))
+_ufunc_form("log10", lambda z: np.log(z) / math.log(10))
+_ufunc_form("log2", lambda z: np.log(z) / math.log(2))
+_ufunc_form("sign", lambda z: np.where(z == 0, 0, z / np.abs(z))[()])
 
 _is_small_integer = intrinsic(lambda p: type(p) in (int, float) and abs(p) < 100 and p == int(p))
 
 
-@form("power")
-def _power(real_form: Any, z: Any, p: Any, out: Any = None) -> Any:
-    z = np.asarray(z) if isinstance(z, (list, tuple)) else z
+def _power(z: Any, p: Any) -> Any:
+    z = np.asarray(z, np.result_type(z, p))
     if not _is_small_integer(p):
-        general = np.exp(p * np.log(z + np.zeros((), np.result_type(z, p))))
-        return delivered(np.where(z == 0, np.equal(p, 0), general)[()], out)
+        general = np.exp(p * np.log(z))
+        at_zero = np.where(np.real(p) > 0, 0, np.nan).astype(z.dtype)
+        return np.where(p == 0, 1, np.where(z == 0, at_zero, general))[()]
     if p < 0:
-        return delivered(1 / z**-p, out)
+        return 1 / z**-p
     if p < 2:
-        return delivered(+z if p else z * 0 + 1, out)
+        return +z if p else np.ones_like(z)[()]
     half = np.square(z ** (int(p) // 2))
-    return delivered(half * z if p % 2 else half, out)
+    return half * z if p % 2 else half
+
+
+_ufunc_form("power", _power, 2)
 
 
 def _cmath(name: str, spelling: str) -> None:
     @implements(f"cmath.{name}")
-    def apply(z: Any) -> Any:
+    def apply(z: Any, /) -> Any:
         return complex(getattr(np, spelling)(complex(z)))
 
 
-for _name in "exp log log10 sqrt sin cos tan sinh cosh tanh".split():
+for _name in "exp log10 sqrt sin cos tan sinh cosh tanh".split():
     _cmath(_name, _name)
+
+
+@implements("cmath.log")
+def log(z: Any, base: Any = math.e, /) -> Any:
+    found = complex(np.log(complex(z)))
+    return found if base is math.e else found / log(base)
 
 
 @implements("cmath.phase")
@@ -286,35 +298,46 @@ def phase(z: Any) -> Any:
 
 @implements("cmath.polar")
 def polar(z: Any) -> Any:
-    return float(abs(z)), phase(z)
+    return abs(complex(z)), phase(z)
 
 
 @implements("cmath.rect")
 def rect(r: Any, phi: Any) -> Any:
+    r = float(r)
     return complex(r * math.cos(phi), r * math.sin(phi))
 
 
 @implements("numpy.real", "ndarray@real")
 def real_of_real(val: Any) -> Any:
-    return np.asarray(val) if isinstance(val, (list, tuple)) else val
+    return np.asarray(val) if isinstance(val, (list, tuple)) else +val if type(val) is bool else val
 
 
 @implements("numpy.imag", "ndarray@imag")
 def imag_of_real(val: Any) -> Any:
-    return _part(real_of_real(val), "imag")
+    val = real_of_real(val)
+    return 0 if type(val) is int else part(val, "imag")
 
 
-@implements("numpy.conjugate", "ndarray.conjugate", "ndarray.conj")
-def conjugate_of_real(x: Any) -> Any:
-    return +real_of_real(x)
+form("real")(
+    lambda real_form, val: (np.asarray(val) if isinstance(val, (list, tuple)) else val).real
+)
+form("imag")(
+    lambda real_form, val: (np.asarray(val) if isinstance(val, (list, tuple)) else val).imag
+)
+ufunc("conjugate", lambda x: x)
+implements("ndarray.conjugate", "ndarray.conj")(lambda a: a)
+form("ndarray.conjugate ndarray.conj")(
+    lambda real_form, a: np.conj(a).item() if _are_python_numbers(a) else np.conj(a)
+)
 
 
 @implements("numpy.angle")
 def angle(z: Any, deg: bool = False) -> Any:
-    return np.arctan2(np.imag(z), np.real(z)) * (180 / math.pi if deg else 1)
+    z = np.asarray(z)
+    return np.arctan2(z.imag if has_imag(z) else 0, z.real) * (180 / math.pi if deg else 1)
 
 
-implements("numpy.iscomplex")(lambda x: np.imag(x) != 0)
+implements("numpy.iscomplex")(lambda x: np.asarray(x).imag != 0)
 implements("numpy.isreal")(lambda x: np.imag(x) == 0)
 implements("numpy.iscomplexobj")(intrinsic(lambda x: involves_complex(x)))
 implements("numpy.isrealobj")(intrinsic(lambda x: not involves_complex(x)))

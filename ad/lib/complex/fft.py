@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ad.lib.complex.elementwise import as_written, form, has_imag
-from ad.lib.convert import to_axes, to_value
+from ad.lib.complex.forms import as_written, form, has_imag
+from ad.lib.convert import to_axes, to_axis, to_value
+from ad.lib.declining import decline
 from ad.lib.numpy.creation import extent
+from ad.lib.numpy.reductions import result
+from ad.lib.numpy.shapes import several
+from ad.lib.numpy.statistics import inexact
 from ad.ops import fourier
 from ad.ops.effects import fit
 from ad.trace.registry import implements, intrinsic
@@ -17,14 +21,15 @@ from ad.trace.values.complex import paired
 from ad.trace.values.tracers import wrap
 
 
-def transform(name: str) -> Any:
-    form(f"fft.{name}")(as_written)
-    return implements(f"numpy.fft.{name}", f"scipy.fft.{name}")
+def _register(name: str, function: Any, for_scipy: Any = None) -> None:
+    form(f"fft.{name} scipy.fft.{name}")(as_written)
+    implements(f"numpy.fft.{name}")(function)
+    implements(f"scipy.fft.{name}")(for_scipy or function)
 
 
 def _prepared(a: Any, length: Any, axis: Any) -> Any:
     """`a` in floats, with `axis` last and cut or padded to `length`."""
-    a = np.moveaxis(np.asarray(a) * 1.0, axis, -1)
+    a = np.moveaxis(inexact(a), axis, -1)
     if (a.shape[-1] if length is None else length) < 1:
         raise ValueError("Invalid number of FFT data points specified.")
     if length is None:
@@ -62,72 +67,111 @@ def _to_real(z: Any, length: Any) -> Any:
     return wrap(fourier.irfft(to_value(z.real), to_value(z.imag), to_value(length)))
 
 
-def _complete(name: str, inverse: bool) -> Any:
-    @transform(name)
-    def apply(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
-        z = _prepared(a, n, axis) + 0j
-        return _finished(_sums(z, inverse), z.shape[-1], axis, norm, inverse)
-
-    return apply
+def _fft(a: Any, n: Any, axis: Any, norm: Any, inverse: bool = False) -> Any:
+    z = _prepared(a, n, axis) + 0j
+    return _finished(_sums(z, inverse), z.shape[-1], axis, norm, inverse)
 
 
-fft, ifft = _complete("fft", False), _complete("ifft", True)
+def _ifft(a: Any, n: Any, axis: Any, norm: Any) -> Any:
+    return _fft(a, n, axis, norm, True)
 
 
-@transform("rfft")
-def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+def _rfft(a: Any, n: Any, axis: Any, norm: Any) -> Any:
     x = _prepared(a, n, axis)
     if has_imag(x):
         raise TypeError("rfft is not supported for complex input")
     return _finished(_from_real(x), x.shape[-1], axis, norm, False)
 
 
-@transform("irfft")
-def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+def _irfft(a: Any, n: Any, axis: Any, norm: Any) -> Any:
     n = 2 * (np.shape(a)[axis] - 1) if n is None else n
     z = _prepared(a, n // 2 + 1 if n > 0 else 0, axis) + 0j
     return _finished(_to_real(z, extent(n)), n, axis, norm, True)
 
 
-def _several(name: str, last: Any, others: Any, default: Any) -> None:
-    @transform(name)
-    def apply(a: Any, s: Any = None, axes: Any = default, norm: Any = None) -> Any:
-        axes = tuple(range(-len(s), 0)) if axes is None and s is not None else axes
-        axes = to_axes(axes, np.ndim(a))
-        lengths = (None,) * len(axes) if s is None else tuple(s)
-        if len(lengths) != len(axes):
+def _one_axis(name: str, transform: Any) -> None:
+    def for_numpy(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
+        return result(transform(a, n, axis, norm), out)
+
+    def for_scipy(
+        x: Any,
+        n: Any = None,
+        axis: Any = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+    ) -> Any:
+        return transform(x, n, axis, norm)
+
+    _register(name, for_numpy, for_scipy)
+
+
+def _several_axes(name: str, last: Any, others: Any, default: Any) -> None:
+    def transform(a: Any, s: Any, axes: Any, norm: Any) -> Any:
+        s = s if s is None else several(s)
+        axes = range(-(np.ndim(a) if s is None else len(s)), 0) if axes is None else axes
+        axes = tuple([to_axis(k, np.ndim(a)) for k in several(axes)])
+        if not axes and last is others:
+            return np.asarray(a)
+        if len(set(axes)) < len(axes):
+            decline("repeated axes")
+        if s is not None and len(s) != len(axes):
             raise ValueError("Shape and axes have different lengths.")
-        a = a if last is irfft else last(a, lengths[-1], axes[-1], norm)
+        lengths = [None] * len(axes) if s is None else [_length(a, *pair) for pair in zip(s, axes)]
+        a = a if last is _irfft else last(a, lengths[-1], axes[-1], norm)
         for n, axis in zip(lengths[:-1], axes[:-1]):
             a = others(a, n, axis, norm)
-        return last(a, lengths[-1], axes[-1], norm) if last is irfft else a
+        return last(a, lengths[-1], axes[-1], norm) if last is _irfft else a
+
+    def for_numpy(a: Any, s: Any = None, axes: Any = default, norm: Any = None) -> Any:
+        return transform(a, s, axes, norm)
+
+    def for_scipy(
+        x: Any,
+        s: Any = None,
+        axes: Any = default,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+    ) -> Any:
+        return transform(x, s, axes, norm)
+
+    _register(name, for_numpy, for_scipy)
 
 
-for _suffix, _default in (("2", (-2, -1)), ("n", None)):
-    _several("fft" + _suffix, fft, fft, _default)
-    _several("ifft" + _suffix, ifft, ifft, _default)
-    _several("rfft" + _suffix, rfft, fft, _default)
-    _several("irfft" + _suffix, irfft, ifft, _default)
+def _length(a: Any, n: Any, axis: int) -> Any:
+    return np.shape(a)[axis] if n is not None and n == -1 else n
 
 
-@transform("fftfreq")
+for _name, _last, _others in (
+    ("fft", _fft, _fft),
+    ("ifft", _ifft, _ifft),
+    ("rfft", _rfft, _fft),
+    ("irfft", _irfft, _ifft),
+):
+    _one_axis(_name, _last)
+    _several_axes(_name + "2", _last, _others, (-2, -1))
+    _several_axes(_name + "n", _last, _others, None)
+
+
 def fftfreq(n: Any, d: Any = 1.0) -> Any:
-    k = np.arange(n)
+    k = np.arange(extent(n))
     return np.where(2 * k < n, k, k - n) * (1.0 / (n * d))
 
 
-@transform("rfftfreq")
 def rfftfreq(n: Any, d: Any = 1.0) -> Any:
-    return np.arange(n // 2 + 1) * (1.0 / (n * d))
+    return np.arange(extent(n) // 2 + 1) * (1.0 / (n * d))
 
 
-def _shift(name: str, direction: int) -> None:
-    @transform(name)
-    def apply(x: Any, axes: Any = None) -> Any:
-        for axis in to_axes(axes, np.ndim(x)):
-            x = np.roll(x, direction * (np.shape(x)[axis] // 2), axis)
-        return x
+def _shift(direction: int) -> Any:
+    def shifted(x: Any, axes: Any = None) -> Any:
+        axes = to_axes(axes, np.ndim(x))
+        return np.roll(x, tuple([direction * (np.shape(x)[k] // 2) for k in axes]), axes)
+
+    return shifted
 
 
-_shift("fftshift", 1)
-_shift("ifftshift", -1)
+_register("fftfreq", fftfreq)
+_register("rfftfreq", rfftfreq)
+_register("fftshift", _shift(1))
+_register("ifftshift", _shift(-1))

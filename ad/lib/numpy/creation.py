@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from ad.ir import FLOAT, INT, Value, as_size, as_value, constant
 from ad.ir.builder import FOLD_LIMIT
-from ad.lib.convert import broadcast, fresh, to_array, to_dtype, to_shape, to_size, to_value
+from ad.lib.convert import broadcast, fresh, to_dtype, to_shape, to_size, to_value
+from ad.lib.declining import decline
 from ad.lib.numpy.shapes import in_order, to_order
 from ad.ops import indexing
 from ad.ops.effects import require
 from ad.ops.elementwise import cast, ceil, equal, maximum, not_equal, select
 from ad.ops.window import estimate, is_static
-from ad.trace.registry import implements, intrinsic, never_fold
+from ad.trace.registry import dispatch, implements, intrinsic, never_fold
 from ad.trace.values.specialise import as_extent, as_index, static
 from ad.trace.values.tracers import Array, force, wrap
 
@@ -48,18 +50,29 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -
 
 @implements("numpy.asarray_chkfinite")
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    a = np.asarray(a, dtype, order)
     if not np.all(np.isfinite(a)):
         raise ValueError("array must not contain infs or NaNs")
-    return np.asarray(a, dtype, order)
+    return a
 
 
-@implements("numpy.copy", "ndarray.copy")
-@intrinsic
+@implements("numpy.copy")
 def copy(a: Any, order: Any = "K") -> Any:
+    return np.array(a, order=order)
+
+
+@implements("ndarray.copy")
+@intrinsic
+def copy_method(a: Any, order: Any = "C") -> Any:
     return fresh(a.value) if isinstance(a, Array) else wrap(to_value(a))
 
 
-@implements("numpy.astype", "ndarray.astype")
+@implements("numpy.astype")
+def astype_function(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
+    return x.astype(dtype, copy=copy)
+
+
+@implements("ndarray.astype")
 @intrinsic
 def astype(
     x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
@@ -131,13 +144,15 @@ def ones_like(
 
 @implements("numpy.empty_like")
 def empty_like(
-    a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+    a: Any, /, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
 ) -> Any:
     return np.empty(*_like(a, dtype, shape))
 
 
 @implements("ndarray.fill")
-def fill(a: Any, value: Any) -> None:
+def fill(a: Any, value: Any, /) -> None:
+    if np.ndim(value):
+        raise ValueError("setting an array element with a sequence.")
     a[...] = value
 
 
@@ -148,23 +163,29 @@ def _zero_step() -> Exception:
 @implements("numpy.arange")
 @never_fold
 @intrinsic
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
-    bounds = [to_value(x) for x in (start, stop, 1 if step is None else step)]
+    step = 1 if step is None else step
+    bounds = [to_value(x) for x in (start, stop, step)]
     if any(x.shape for x in bounds):
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-    common = FLOAT if any(x.is_float for x in bounds) else INT
+    common = np.result_type(INT, *(x.dtype for x in bounds))
+    dtype = to_dtype(common if dtype is None else dtype)
+    if dtype.kind == "b":
+        decline("`dtype=bool`")
     first, last, stride = (cast(x, common) for x in bounds)
     require(not_equal(stride, 0), _zero_step)
+    is_still = equal(stride, 0)
     if common == FLOAT:
-        count = cast(ceil((last - first) / stride), INT)
-        stride = (first + stride) - first if stride.const is not None else stride
+        # The length and the second element are found in the arguments' own precision.
+        steps = dispatch(operator.truediv, dispatch(operator.sub, stop, start), step)
+        count = cast(ceil(to_value(steps, FLOAT)), INT)
+        second = to_value(dispatch(operator.add, start, step), dtype)
+        stride = second - cast(first, dtype)
     else:
         count = last - first if stride.const == 1 else -((first - last) // stride)
-    count = select(equal(stride, 0), 0, count)
-    size = as_size(maximum(as_value(as_extent(wrap(count, weak=True))), 0))
-    steps = _first_integers(size)
-    return fresh(cast(first + cast(steps, common) * stride, to_dtype(dtype or common)))
+    size = as_size(maximum(as_value(as_extent(wrap(select(is_still, 0, count), weak=True))), 0))
+    return fresh(cast(first, dtype) + cast(_first_integers(size), dtype) * cast(stride, dtype))
 
 
 @intrinsic
@@ -207,24 +228,48 @@ def linspace(
 
 @intrinsic
 def number_or_array(x: Any) -> Any:
-    return to_array(x) if isinstance(force(x), (list, tuple)) else x
+    return dispatch(np.asarray, x) if isinstance(force(x), (list, tuple)) else x
+
+
+def _decline_integers(dtype: Any) -> None:
+    """Which integer a power rounds down to hangs on its last bit."""
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        decline("a `dtype` that is not a float")
 
 
 @implements("numpy.logspace")
 def logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Any:
-    return np.asarray(np.power(base, np.linspace(start, stop, num, endpoint)), dtype)
+    _decline_integers(dtype)
+    if np.ndim(base):
+        start = np.array(start, ndmin=max(np.ndim(stop), np.ndim(base)))
+        stop, base = np.asarray(stop), np.asarray(base)
+    powers = np.power(base, np.linspace(start, stop, num, endpoint))
+    return np.moveaxis(np.asarray(powers, dtype), 0, axis)
 
 
 @implements("numpy.geomspace")
 def geomspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Any:
-    start, stop = np.asarray(start, float), np.asarray(stop, float)
+    _decline_integers(dtype)
+    start, stop = np.asarray(start), np.asarray(stop)
     if np.any(start == 0) or np.any(stop == 0):
         raise ValueError("Geometric sequence cannot include zero")
-    return np.asarray(start * (stop / start) ** np.linspace(start * 0, 1.0, num, endpoint), dtype)
+    common = np.result_type(start, stop, float if dtype is None else dtype)
+    start, stop = start.astype(common), stop.astype(common)
+    sign = np.sign(start)
+    y = sign * np.logspace(np.log10(sign * start), np.log10(sign * stop), num, endpoint)
+    k = np.arange(len(y)).reshape((len(y),) + (1,) * (y.ndim - 1))
+    y = np.where(k == 0, start, np.where(k == len(y) - 1, stop, y) if endpoint else y)
+    return np.moveaxis(np.asarray(y, dtype), 0, axis)
 
 
 def _banded(compare: Any, rows: Any, columns: Any, k: Any, dtype: Any) -> Array:

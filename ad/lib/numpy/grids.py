@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
-from ad.lib.convert import to_array, to_axis, to_shape
+from ad.lib.convert import to_axis, to_shape
+from ad.lib.declining import decline
 from ad.lib.numpy.creation import number_or_array
 from ad.lib.numpy.selection import confined
 from ad.lib.numpy.shapes import several
 from ad.ops.window import elements
 from ad.trace.control.iteration import Cursor
 from ad.trace.registry import dispatch, implements, intrinsic, never_fold
+from ad.trace.values.specialise import static
 from ad.trace.values.tracers import wrap_size
 
 
@@ -24,7 +25,7 @@ def _mesh(vectors: Any, sparse: bool) -> tuple[Any, ...]:
     """Each vector along an axis of its own."""
     rank = len(vectors)
     lines = [
-        to_array(v).ravel()[(None,) * k + (slice(None),) + (None,) * (rank - 1 - k)]
+        dispatch(np.ravel, v)[(None,) * k + (slice(None),) + (None,) * (rank - 1 - k)]
         for k, v in enumerate(vectors)
     ]
     shape = tuple(line.size for line in lines)
@@ -53,7 +54,7 @@ def ix_(*args: Any) -> Any:
 @implements("numpy.indices")
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     grid = _mesh(tuple([np.arange(n, dtype=dtype) for n in tuple(dimensions)]), sparse)
-    return grid if sparse else np.stack(grid)
+    return grid if sparse else np.stack(grid) if grid else np.zeros(0, dtype)
 
 
 def _points(part: slice) -> Any:
@@ -86,7 +87,7 @@ _grid("ogrid")
 def _parts(key: Any) -> tuple[Any, Any]:
     items = key if isinstance(key, tuple) else (key,)
     if isinstance(items[0], str):
-        raise TraceError("`np.r_` with a string is not supported.", "Use `np.concatenate`.")
+        decline("a string")
     parts = tuple([_points(x) if isinstance(x, slice) else number_or_array(x) for x in items])
     return parts, np.result_type(*parts)
 
@@ -104,7 +105,7 @@ def c_(key: Any) -> Any:
     return np.concatenate(columns, -1, dtype=dtype)
 
 
-implements("numpy:s_.__getitem__")(intrinsic(lambda key: key))
+implements("numpy:s_.__getitem__")(intrinsic(lambda item: item))
 
 
 @implements("numpy.diag_indices")
@@ -153,16 +154,15 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     flat = confined(indices, None, "raise")[()]
     if np.any((flat < 0) | (flat >= _count(shape))):
         raise ValueError("index is out of bounds for the array")
-    return _digits(flat, shape) if order == "C" else _digits(flat, shape[::-1])[::-1]
+    return _digits(flat, shape) if order == "C" else _digits(flat, several(shape)[::-1])[::-1]
 
 
 @implements("numpy.ravel_multi_index")
 def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Any:
-    flat = 0
-    for given, size in tuple(zip(tuple(multi_index), dims, strict=True))[
-        :: 1 if order == "C" else -1
-    ]:
-        index = confined(given, size, mode)
+    flat, modes = 0, (mode,) * len(dims) if isinstance(mode, str) else mode
+    axes = tuple(zip(tuple(multi_index), dims, modes, strict=True))
+    for given, size, how in axes if order == "C" else axes[::-1]:
+        index = confined(given, size, how)
         if np.any((index < 0) | (index >= size)):
             raise ValueError("invalid entry in coordinates array")
         flat = flat * size + index
@@ -181,13 +181,15 @@ def ndindex(*shape: Any) -> Any:
 @never_fold
 @intrinsic
 def ndenumerate(arr: Any) -> Any:
-    a = to_array(arr)
-    return Cursor(elements(a.sizes), lambda k: (index := _digits(k, a.shape), a[index]))
+    a = dispatch(np.asarray, arr)
+    return Cursor(elements(to_shape(a.shape)), lambda k: (index := _digits(k, a.shape), a[index]))
 
 
 @implements("numpy.fromfunction")
 @never_fold
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **options: Any) -> Any:
+def fromfunction(
+    function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **options: Any
+) -> Any:
     return function(*np.indices(shape, dtype), **options)
 
 
@@ -211,26 +213,31 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **options: An
     return np.moveaxis(made, tuple(range(-rank, 0)), tuple(range(axis, axis + rank)))
 
 
-def map_elements(function: Any, otypes: Any, excluded: Any, /, *args: Any, **options: Any) -> Any:
-    """What calling `np.vectorize(function)` does."""
+def map_elements(
+    function: Any, otypes: Any, excluded: Any, cache: bool, /, *args: Any, **options: Any
+) -> Any:
+    """What calling `np.vectorize(function)` does. The function is given Python's numbers."""
     given: dict[Any, Any] = {**dict(enumerate(args)), **options}
     keys = tuple([key for key in given if key not in excluded])
     arrays = np.broadcast_arrays(*[given[key] for key in keys])
     shape = arrays[0].shape
 
-    def at(index: Any) -> Any:
-        now = {**given, **{key: x[index] for key, x in zip(keys, arrays)}}
+    def call(items: Any) -> Any:
+        now = {**given, **dict(zip(keys, items))}
         return function(*[now[k] for k, _ in enumerate(args)], **{key: now[key] for key in options})
 
+    if otypes is None and not cache:  # NumPy learns the dtypes from one call beforehand.
+        if not _count(shape):
+            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+        first = call([np.ravel(x)[0] for x in arrays])
+        otypes = [np.asarray(x).dtype for x in (first if isinstance(first, tuple) else (first,))]
     if not shape:
-        found = [at(())]
+        found = [call([x.item() for x in arrays])]
     else:
-        found = [at(index) for index in np.ndindex(shape)]
-    if otypes is not None and len(otypes) == 1:
-        return np.array(found, otypes[0]).reshape(shape)
-    if not isinstance(found[0], tuple):
-        return np.array(found).reshape(shape)
-    parts = enumerate(found[0])
+        found = [call([x[index].item() for x in arrays]) for index in np.ndindex(shape)]
+    if len(otypes) == 1 if otypes else not isinstance(found[0], tuple):
+        return np.array(found, otypes and otypes[0]).reshape(shape)
+    parts = enumerate(otypes or found[0])
     return tuple(
         [np.array([x[k] for x in found], otypes and otypes[k]).reshape(shape) for k, _ in parts]
     )
@@ -240,7 +247,7 @@ def map_elements(function: Any, otypes: Any, excluded: Any, /, *args: Any, **opt
 @never_fold
 @intrinsic
 def vectorize(
-    pyfunc: Any,
+    pyfunc: Any = None,
     otypes: Any = None,
     doc: Any = None,
     excluded: Any = None,
@@ -248,5 +255,8 @@ def vectorize(
     signature: Any = None,
 ) -> Any:
     if signature is not None:
-        raise TraceError("`np.vectorize` with a signature is not supported.", "Write the loop.")
-    return functools.partial(map_elements, pyfunc, otypes and tuple(otypes), tuple(excluded or ()))
+        decline("`signature=`")
+    if pyfunc is None:
+        return functools.partial(vectorize, otypes=otypes, excluded=excluded, cache=cache)
+    settings = otypes and tuple(otypes), tuple(excluded or ()), static(cache)
+    return functools.partial(map_elements, pyfunc, *settings)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad.errors import TraceError
 from ad.ir import BOOL, INT, Shape, Size, Value, as_size, as_value
 from ad.lib.convert import broadcast, broadcast_shape, fitted, to_value
 from ad.ops import indexing
@@ -83,10 +82,6 @@ def _parse(index: Any, shape: Shape) -> list[Any]:
                     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and "
                     "integer or boolean arrays are valid indices"
                 )
-            if part.dtype == BOOL and not part.shape:
-                raise TraceError(
-                    "A single bool is not supported as an index.", "Use `if` or `np.where`."
-                )
         parts.append(part)
     used = sum(_width(part) for part in parts)
     if used > len(shape):
@@ -99,6 +94,16 @@ def _parse(index: Any, shape: Shape) -> list[Any]:
         raise IndexError("an index can only have a single ellipsis ('...')")
     at = gaps[0] + 1 if gaps else len(parts)
     return parts[:at] + [slice(None)] * (len(shape) - used) + parts[at:]
+
+
+def _with_flags_as_masks(x: Array, parts: list[Any]) -> tuple[Array, list[Any]]:
+    """A single bool adds an axis of length 1, and is a mask for it."""
+    flags = [k for k, part in enumerate(parts) if _is_mask(part) and not part.shape]
+    parts, sizes = list(parts), list(x.sizes)
+    for k in flags:
+        sizes.insert(sum(map(_width, parts[:k])), 1)
+        parts[k] = indexing.broadcast_scalar(parts[k], [1])
+    return x.reshaped(tuple(sizes)) if flags else x, parts
 
 
 def _is_mask(part: Any) -> bool:
@@ -153,7 +158,7 @@ def _window(parts: list[Any], shape: Shape) -> Window:
 
 @intrinsic
 def get_item(x: Array, index: Any) -> Any:
-    parts = _parse(index, x.sizes)
+    x, parts = _with_flags_as_masks(x, _parse(index, x.sizes))
     window = _window(parts, x.sizes)
     if isinstance(x, Flat) or any(isinstance(part, Value) and part.shape for part in parts):
         return wrap(indexing.read(x.value, window))
@@ -164,7 +169,7 @@ def get_item(x: Array, index: Any) -> Any:
 @intrinsic
 def set_item(x: Array, index: Any, new: Any, mode: str = "set") -> None:
     """`x[index] = new`, or with the mode "add" what `np.add.at` does."""
-    parts, new = _parse(index, x.sizes), force(new)
+    (x, parts), new = _with_flags_as_masks(x, _parse(index, x.sizes)), force(new)
     others = [part for part in parts if isinstance(part, Value) and part.shape]
     if mode == "set" and is_number(new) and len(others) == 1 and _is_mask(others[0]):
         return _fill_where(x, parts, others[0], to_value(new, x.dtype))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ad.ir import Value, as_size, as_value
-from ad.lib.convert import fresh, to_array, to_axis, to_value
-from ad.lib.numpy.ufuncs import deliver
+from ad.lib.convert import fresh, to_array, to_axis, to_dtype, to_value
+from ad.lib.numpy.reductions import result
+from ad.lib.numpy.ufuncs import operand
 from ad.ops import indexing
 from ad.ops.effects import fit, require
 from ad.ops.elementwise import cast
@@ -20,7 +21,7 @@ from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values import lists
 from ad.trace.values.merge_types import Padded, Record
 from ad.trace.values.specialise import static
-from ad.trace.values.tracers import Array, force, wrap_size
+from ad.trace.values.tracers import Array, force, is_weak, promoted, wrap_size
 
 
 def _mismatch(m: int, n: int) -> ValueError:
@@ -58,13 +59,21 @@ def _end_to_end(padded: Any, lengths: Any) -> Any:
 
 
 @intrinsic
-def join(arrays: Any, widen: Callable[[Any], Any], axis: Any, dtype: Any = None) -> Value:
+def join(
+    arrays: Any,
+    widen: Callable[[Any], Any],
+    axis: Any,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Value:
     """Concatenate `arrays`, each given the shape `widen(shape)` by adding or merging axes."""
     if ragged := _ragged_columns(arrays := force(arrays)):
         shape = ragged[0].shape[1:]
         if tuple(widen(shape)) == shape and _joining_axis(axis, shape) == 0:
             require(as_value(ragged[0].shape[0]) > 0, _nothing_to_join)
-            return to_value(dispatch(_end_to_end, *map(fresh, ragged)), dtype)
+            return _common([to_value(dispatch(_end_to_end, *map(fresh, ragged)))], dtype, casting)[
+                0
+            ]
         arrays = items_of(arrays)
     if (rows := _packed(arrays)) is not None:
         count, shape = rows.shape[0], tuple(widen(rows.shape[1:]))
@@ -72,7 +81,7 @@ def join(arrays: Any, widen: Callable[[Any], Any], axis: Any, dtype: Any = None)
         order = [*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1)]
         moved = indexing.transpose(indexing.reshape(rows, (count, *shape)), order)
         merged = (*shape[:axis], elements((count, shape[axis])), *shape[axis + 1 :])
-        return to_value(fresh(indexing.reshape(moved, merged)), dtype)
+        return _common([indexing.reshape(moved, merged)], dtype, casting)[0]
     parts = [indexing.reshape(x, widen(x.shape)) for x in map(to_value, items_of(arrays))]
     if not parts:
         raise _nothing_to_join()
@@ -80,12 +89,24 @@ def join(arrays: Any, widen: Callable[[Any], Any], axis: Any, dtype: Any = None)
         raise ValueError("all the input arrays must have same number of dimensions")
     first = parts[0].shape
     axis = _joining_axis(axis, first)
-    dtype = np.result_type(*(x.dtype for x in parts)) if dtype is None else np.dtype(dtype)
     parts = [
-        fit(cast(x, dtype), (*first[:axis], x.shape[axis], *first[axis + 1 :]), _mismatch)
-        for x in parts
+        fit(x, (*first[:axis], x.shape[axis], *first[axis + 1 :]), _mismatch)
+        for x in _common(parts, dtype, casting)
     ]
     return indexing.concatenate(parts, axis)
+
+
+def _common(parts: list[Value], dtype: Any, casting: Any) -> list[Value]:
+    """The parts in `dtype`, or in their common one, if the rule `casting` lets them be."""
+    models = [np.empty(0, own) for own in {x.dtype for x in parts}]
+    dtype = to_dtype(np.concatenate(models, dtype=dtype, casting=casting).dtype)
+    return [cast(x, dtype) for x in parts]
+
+
+def _target(out: Any, dtype: Any) -> Any:
+    if out is not None and dtype is not None:
+        raise TypeError("only one of `out` and `dtype` may be given")
+    return dtype if out is None else out.dtype
 
 
 def _joining_axis(axis: Any, shape: Any) -> int:
@@ -96,27 +117,38 @@ def _joining_axis(axis: Any, shape: Any) -> int:
 
 @implements("numpy.concatenate")
 @intrinsic
-def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    if axis is None:
-        return deliver(join(arrays, lambda shape: [elements(shape)], 0, dtype), out)
-    return deliver(join(arrays, tuple, axis, dtype), out)
+def concatenate(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    dtype = _target(out, dtype)
+    if axis is not None:
+        return result(fresh(join(arrays, tuple, axis, dtype, casting)), out)
+    if dtype is None and type(arrays) in (tuple, list) and not lists.is_packed(arrays):
+        if any(map(is_weak, items := items_of(arrays))):
+            dtype, casting = promoted(*map(operand, items)), "unsafe"
+    return result(fresh(join(arrays, lambda shape: [elements(shape)], 0, dtype, casting)), out)
 
 
 @implements("numpy.stack")
 @intrinsic
-def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+def stack(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
     def widen(shape: Any) -> Any:
         at = to_axis(axis, len(shape) + 1)
         return (*shape[:at], 1, *shape[at:])
 
-    return deliver(join(arrays, widen, axis, dtype), out)
+    return result(fresh(join(arrays, widen, axis, _target(out, dtype), casting)), out)
 
 
 def _stacking(name: str, widen: Callable[[Any], Any], axis: Any, *others: str) -> None:
-    @implements(f"numpy.{name}", *others)
-    @intrinsic
-    def stacked(tup: Any, *, dtype: Any = None) -> Any:
-        return fresh(join(tup, widen, axis, dtype))
+    def stacked(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+        return fresh(join(tup, widen, axis, dtype, casting))
+
+    has_options = name in ("hstack", "vstack")
+    implements(f"numpy.{name}", *others)(
+        intrinsic(stacked if has_options else lambda tup: stacked(tup))
+    )
 
 
 def _padded(shape: Any, rank: int) -> Any:
@@ -153,7 +185,7 @@ def block(arrays: Any) -> Any:
 
 @implements("numpy.append")
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return np.concatenate((arr, values), axis)
+    return np.concatenate((np.asarray(arr), np.asarray(values)), axis)
 
 
 @intrinsic
@@ -198,7 +230,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     if np.ndim(indices_or_sections):
         return _pieces(ary, axis, indices_or_sections)
     count, length = int(static(indices_or_sections, "The number of sections")), np.shape(ary)[axis]
-    if length % count:
+    if length % count or count < 0:
         raise ValueError("array split does not result in an equal division")
     return _equal_pieces(ary, axis, length // count, count)
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ad.lib.convert import to_array, to_value
+from ad.lib.convert import to_array, to_axes, to_value
 from ad.lib.numpy.indexing import Flat
 from ad.ops.window import elements
 from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values.complex import Complex, assembled
 from ad.trace.values.tracers import (
     Array,
     Tracer,
@@ -40,7 +41,8 @@ def ndim(a: Any) -> int:
 @implements("numpy.size", "ndarray@size")
 @intrinsic
 def size(a: Any, axis: Any = None) -> Any:
-    return wrap_size(elements(_sizes(a)) if axis is None else _sizes(a)[axis])
+    sizes = _sizes(a)
+    return wrap_size(elements(sizes[k] for k in to_axes(axis, len(sizes))))
 
 
 @implements("ndarray@itemsize")
@@ -82,7 +84,7 @@ def tolist(a: Any) -> Any:
 def _constructor(name: str) -> None:
     @implements(f"numpy.{name}")
     @intrinsic
-    def construct(x: Any = 0) -> Any:
+    def construct(x: Any = False if name == "bool_" else 0, /) -> Any:
         return wrap(to_value(x, getattr(np, name)))
 
 
@@ -93,7 +95,9 @@ for _name in "bool_ float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 u
 @intrinsic
 def specimen(x: Any) -> Any:
     """A plain value that NumPy's questions about types cannot tell from `x`."""
-    x = to_array(x) if isinstance(x, list) else x
+    x = dispatch(np.asarray, x) if isinstance(x, list) else x
+    if isinstance(x, Complex):
+        return assembled(specimen(x.real), 0.0)
     if isinstance(x, Array):
         return np.zeros((1,) * len(x.sizes), x.dtype)
     return python_type(x)(0) if is_number(x) else x
@@ -103,7 +107,9 @@ def _question(name: str) -> None:
     @implements(f"numpy.{name}")
     @intrinsic
     def ask(*args: Any, **options: Any) -> Any:
-        return getattr(np, name)(*map(specimen, args), **options)
+        return getattr(np, name)(
+            *map(specimen, args), **{k: specimen(x) for k, x in options.items()}
+        )
 
 
 for _name in "isscalar result_type finfo iinfo can_cast common_type iterable".split():

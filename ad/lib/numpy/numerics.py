@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ad.lib.convert import to_axes, to_axis
+from ad.lib.declining import decline
 from ad.lib.numpy.creation import number_or_array
 from ad.lib.numpy.joining import along
 from ad.lib.numpy.reductions import result
@@ -14,10 +15,14 @@ from ad.lib.numpy.statistics import inexact
 from ad.trace.registry import implements
 from ad.trace.values.specialise import static
 
+_EXACT_POWERS = 22  # No higher power of ten is a float.
+
 
 @implements("numpy.round", "numpy.around", "ndarray.round")
 def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a, decimals = np.asarray(a), static(decimals)
+    if a.dtype.kind == "b" or abs(decimals) > _EXACT_POWERS:
+        decline("booleans" if a.dtype.kind == "b" else f"`decimals={decimals}`")
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
         return result((np.rint(a / scale) * scale).astype(a.dtype), out)
@@ -32,11 +37,12 @@ def _edge(a: Any, axis: int, values: Any) -> Any:
 
 @implements("numpy.diff")
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    a, n = np.asarray(a), static(n)
+    n = static(n)
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
     if n == 0:
         return a
+    a = np.asarray(a)
     axis = to_axis(axis, a.ndim)
     if prepend is not None:
         a = np.concatenate((_edge(a, axis, prepend), a), axis)
@@ -48,9 +54,9 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 @implements("numpy.ediff1d")
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    steps = np.diff(np.ravel(ary))
-    parts = [part for part in (to_begin, steps, to_end) if part is not None]
-    return np.concatenate(parts, None, dtype=steps.dtype)
+    flat = np.ravel(ary)
+    parts = [part for part in (to_begin, flat[1:] - flat[:-1], to_end) if part is not None]
+    return np.concatenate(tuple([np.ravel(part) for part in parts]), dtype=flat.dtype)
 
 
 @implements("numpy.fix")
@@ -92,14 +98,16 @@ def nan_to_num(
 
 @implements("numpy.isclose")
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = number_or_array(a), number_or_array(b) * 1.0
-    close = (np.abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    a, b = number_or_array(a), number_or_array(b)
+    b = b if np.iscomplexobj(b) else b * 1.0
+    allowed = number_or_array(atol) + number_or_array(rtol) * abs(b)
+    close = np.less_equal(abs(a - b), allowed) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
 @implements("numpy.allclose")
-def allclose(a: Any, b: Any, *args: Any, **options: Any) -> bool:
-    return bool(np.all(np.isclose(a, b, *args, **options)))
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+    return bool(np.all(np.isclose(a, b, rtol, atol, equal_nan)))
 
 
 @implements("numpy.array_equal")
@@ -110,10 +118,10 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     return bool(np.all((a == b) | (np.isnan(a) & np.isnan(b) & equal_nan)))
 
 
-def _slope(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+def _derivative(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     """`spacing` is a number, or the coordinates."""
     made = np.empty_like(f)
-    f, slope = np.moveaxis(f, axis, -1), np.moveaxis(made, axis, -1)
+    f, view = np.moveaxis(f, axis, -1), np.moveaxis(made, axis, -1)
     if f.shape[-1] < edge_order + 1:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
     if np.ndim(spacing) and np.shape(spacing) != f.shape[-1:]:
@@ -121,20 +129,22 @@ def _slope(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     if np.ndim(spacing):
         h = np.diff(inexact(spacing))
         before, after, rises = h[:-1], h[1:], np.diff(f) / h
-        slope[..., 1:-1] = (rises[..., :-1] * after + rises[..., 1:] * before) / (before + after)
+        view[..., 1:-1] = (rises[..., :-1] * after + rises[..., 1:] * before) / (before + after)
     else:
         h = np.broadcast_to(np.asarray(spacing, f.dtype), 2)
-        slope[..., 1:-1] = (f[..., 2:] - f[..., :-2]) / (2 * h[0])
+        view[..., 1:-1] = (f[..., 2:] - f[..., :-2]) / (2 * h[0])
     first, last = (f[..., 1] - f[..., 0]) / h[0], (f[..., -1] - f[..., -2]) / h[-1]
     if edge_order == 2:
         first = first + (first - (f[..., 2] - f[..., 1]) / h[1]) * h[0] / (h[0] + h[1])
         last = last + (last - (f[..., -2] - f[..., -3]) / h[-2]) * h[-1] / (h[-1] + h[-2])
-    slope[..., 0], slope[..., -1] = first, last
+    view[..., 0], view[..., -1] = first, last
     return made
 
 
 @implements("numpy.gradient")
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    if np.asarray(f).dtype.kind == "b":
+        raise TypeError("numpy boolean subtract is not supported")
     f = inexact(f)
     axes, spacings = to_axes(axis, f.ndim), varargs or (1.0,)
     if len(spacings) == 1 and not np.ndim(spacings[0]):
@@ -143,8 +153,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
-    slopes = tuple([_slope(f, k, h, static(edge_order)) for k, h in zip(axes, spacings)])
-    return slopes if len(slopes) > 1 else slopes[0]
+    derivatives = tuple([_derivative(f, k, h, static(edge_order)) for k, h in zip(axes, spacings)])
+    return derivatives[0] if len(derivatives) == 1 else derivatives
 
 
 @implements("numpy.trapezoid", "numpy.trapz")
@@ -161,11 +171,14 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @implements("numpy.unwrap")
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
-    unwrapped = np.array(p, np.result_type(np.asarray(p), period))
-    steps, half = np.diff(unwrapped, axis=axis), period / 2
+    p = np.asarray(p)
+    if np.result_type(p, period).kind != "f" or p.dtype.kind == "b":
+        decline("integers")
+    unwrapped = np.array(p, np.result_type(p, period))
+    steps, half = np.diff(p, axis=axis), period / 2
     shortest = (steps + half) % period - half
     shortest = np.where((shortest == -half) & (steps > 0), half, shortest)
-    is_jump = np.abs(steps) >= (half if discont is None else discont)
+    is_smooth = np.abs(steps) < (half if discont is None else discont)
     rest = along(unwrapped, axis, slice(1, None))
-    rest[...] = rest + np.cumsum(np.where(is_jump, shortest - steps, 0), axis)
+    rest[...] = rest + np.cumsum(np.where(is_smooth, 0, shortest - steps), axis)
     return unwrapped

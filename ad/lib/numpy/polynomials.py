@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
+from ad.lib.declining import decline
+from ad.lib.numpy.creation import number_or_array
+from ad.lib.numpy.statistics import inexact
 from ad.trace.registry import implements
 from ad.trace.values.specialise import static
 
@@ -21,18 +23,24 @@ def interp(
     if len(xp) == 0:
         raise ValueError("array of sample points is empty")
     if period is not None:
+        if period == 0:
+            raise ValueError("period must be a non-zero value")
         period, left, right = abs(period), None, None
         order = np.argsort(xp % period)
         x, xp, fp = x % period, xp[order] % period, fp[order]
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    # Outside the samples both ends are the same one, so the slope does not matter.
+    # Outside the samples both ends are the same one, so the rate does not matter.
     after = np.searchsorted(xp, x, side="right")
     low, high = np.maximum(after - 1, 0), np.minimum(after, len(xp) - 1)
     start, base = xp[low], fp[low]
-    inner = base + (fp[high] - base) / (xp[high] - start) * (x - start)
-    y = np.where(x != x, x, np.where(low == high, base, inner))
-    y = np.where(np.isfinite(y) | (x != start), y, base)
+    end, top = xp[high], fp[high]
+    rate = (top - base) / (end - start)
+    inner = base + rate * (x - start)
+    # From an infinite sample the line is drawn from its other end, or else is level.
+    inner = np.where(inner == inner, inner, np.where(base == top, base, top + rate * (x - end)))
+    y = np.where((low == high) | (~np.isfinite(rate) & (x == start)), base, inner)
+    y = np.where((x != x) & (len(xp) > 1), x * np.nan, y)
     if left is not None:
         y = np.where(x < xp[0], left, y)
     return (y if right is None else np.where(x > xp[-1], right, y))[()]
@@ -42,8 +50,8 @@ def interp(
 def polyval(p: Any, x: Any) -> Any:
     p, x = np.asarray(p), np.asarray(x)
     if len(p) == 0:
-        return np.zeros_like(x)
-    y = np.zeros_like(x) + p[0]
+        return np.zeros_like(x)[()]
+    y = np.zeros_like(x) * x + p[0]  # NaN where `x` is not finite, as in NumPy.
     for c in p[1:]:
         y = y * x + c
     return y
@@ -64,8 +72,9 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
 def _fit(design: Any, y: Any, rcond: Any, w: Any) -> Any:
     """Least squares with the columns scaled to unit length, which conditions the problem."""
     y = np.asarray(y) + 0.0
-    if len(y) != len(design):
-        raise TypeError("expected x and y to have same length")
+    if design.ndim != 2 or y.ndim not in (1, 2) or len(y) != len(design) or not len(y):
+        raise TypeError("expected a vector x, and y of the same length")
+    rcond = len(y) * np.finfo(design.dtype).eps if rcond is None else rcond
     if w is not None:
         design, y = design * np.asarray(w)[:, None], (y.T * w).T
     scale = np.sqrt(np.sum(design * design, axis=0))
@@ -73,13 +82,19 @@ def _fit(design: Any, y: Any, rcond: Any, w: Any) -> Any:
     return (np.linalg.lstsq(design / scale, y, rcond)[0].T / scale).T
 
 
+def _degree(deg: Any) -> Any:
+    if np.ndim(deg):
+        decline("a list of degrees")
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    return deg
+
+
 @implements("numpy.polyfit")
-def polyfit(
-    x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
-) -> Any:
-    if full or cov:
-        raise TraceError("`polyfit` gives only its coefficients here.", "Use `np.linalg.lstsq`.")
-    return _fit(np.vander(np.asarray(x) + 0.0, deg + 1), y, rcond, w)
+def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+    x = np.asarray(x) + 0.0
+    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    return _fit(np.vander(x, _degree(deg) + 1), y, rcond, w)
 
 
 @implements("numpy.polyder")
@@ -91,45 +106,62 @@ def polyder(p: Any, m: Any = 1) -> Any:
 
 
 @implements("numpy.polyint")
-def polyint(p: Any, m: Any = 1, k: Any = 0.0) -> Any:
+def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     m, k = static(m, "The order of an integral"), np.atleast_1d(0.0 if k is None else k)
+    if m < 0 or (len(k) < m and len(k) != 1):
+        raise ValueError("the order must not be negative, and k must have one constant or enough")
     if not m:
         return np.asarray(p)
     once = np.concatenate([p / np.arange(len(p), 0, -1), k[:1]])
     return polyint(once, m - 1, k[1:] if len(k) > 1 else k)
 
 
-@implements("numpy.polyadd")
-def polyadd(a1: Any, a2: Any) -> Any:
+def _aligned(a1: Any, a2: Any) -> tuple[Any, Any]:
     a, b = np.atleast_1d(a1), np.atleast_1d(a2)
     n = max(len(a), len(b))
-    return np.pad(a, (n - len(a), 0)) + np.pad(b, (n - len(b), 0))
+    return np.pad(a, (n - len(a), 0)), np.pad(b, (n - len(b), 0))
+
+
+@implements("numpy.polyadd")
+def polyadd(a1: Any, a2: Any) -> Any:
+    return np.add(*_aligned(a1, a2))
 
 
 @implements("numpy.polysub")
 def polysub(a1: Any, a2: Any) -> Any:
-    return polyadd(a1, np.negative(a2))
+    return np.subtract(*_aligned(a1, a2))
+
+
+def _trimmed(p: Any) -> Any:
+    """Without leading zeros, except that the zero polynomial has one."""
+    p = np.atleast_1d(p)
+    return np.pad(np.trim_zeros(p, "f"), (0, int(not np.any(p != 0))))
 
 
 @implements("numpy.polymul")
 def polymul(a1: Any, a2: Any) -> Any:
-    return np.convolve(np.trim_zeros(np.atleast_1d(a1), "f"), np.trim_zeros(np.atleast_1d(a2), "f"))
+    return np.convolve(_trimmed(a1), _trimmed(a2))
 
 
 @implements("numpy.roots")
 def roots(p: Any) -> Any:
-    p = np.asarray(p)
+    p = inexact(p)
     if p[0] == 0:
         raise ValueError("when compiled, `roots` needs a leading coefficient that is not zero")
-    companion = np.eye(len(p) - 1, k=-1, dtype=np.result_type(p, 0.0))
-    companion[0] = -p[1:] / p[0]
+    companion = np.eye(len(p) - 1, k=-1, dtype=p.dtype)
+    companion[:1] = -p[1:] / p[0]
     return np.linalg.eigvals(companion)
 
 
 @implements("numpy.polynomial.polynomial.polyder")
-def series_derivative(c: Any, m: Any = 1, scl: Any = 1) -> Any:
-    c = np.asarray(c) + 0.0
-    return (polyder(c[::-1], m)[::-1] * scl**m).astype(c.dtype)
+def series_derivative(c: Any, m: Any = 1, scl: Any = 1, axis: Any = 0) -> Any:
+    c, m = np.moveaxis(inexact(np.atleast_1d(c)), axis, -1), static(m, "The order of a derivative")
+    if m < 0:
+        raise ValueError("The order of derivation must be non-negative")
+    made = c
+    for _ in range(m):
+        made = (made[..., 1:] * scl * np.arange(1, made.shape[-1])).astype(c.dtype)
+    return np.moveaxis(c[..., :1] * 0 if 0 < m >= c.shape[-1] else made.copy(), -1, axis)
 
 
 #: For each family, `(a, b, c)` such that `P[k + 1] = (a * x + b) * P[k] - c * P[k - 1]`.
@@ -147,9 +179,10 @@ def _family(prefix: str, recurrence: Any) -> None:
     @implements(prefix + "val")
     def value(x: Any, c: Any, tensor: bool = True) -> Any:
         """Clenshaw's recurrence."""
-        x, c = np.asarray(x) if isinstance(x, (list, tuple)) else x, np.atleast_1d(c) + 0.0
+        c = inexact(np.atleast_1d(c))
+        x = np.asarray(x, np.result_type(number_or_array(x), c))
         c = c.reshape(c.shape + (1,) * np.ndim(x)) if tensor else c
-        near = c[-1] + np.zeros_like(x)
+        near = c[-1] + x * 0
         far = np.zeros_like(near)
         for k in range(len(c) - 2, -1, -1):
             a, b, _ = recurrence(k)
@@ -159,7 +192,7 @@ def _family(prefix: str, recurrence: Any) -> None:
     @implements(prefix + "vander")
     def basis(x: Any, deg: Any) -> Any:
         x = np.atleast_1d(x) + 0.0
-        table = np.ones((deg + 1, *x.shape), x.dtype)
+        table = np.ones((_degree(deg) + 1, *x.shape), x.dtype) + x * 0
         for k in range(deg):
             a, b, c = recurrence(k)
             table[k + 1] = (a * x + b) * table[k] - c * min(k, 1) * table[k - 1]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
 from ad.lib.convert import detached, to_axes
+from ad.lib.declining import decline
 from ad.lib.hosted import hosted_call
 from ad.lib.numpy.creation import number_or_array
 from ad.lib.numpy.reductions import count_of, result
@@ -22,6 +22,7 @@ _POSITIONS = {
     "median_unbiased": (1 / 3, 1 / 3),
     "normal_unbiased": (3 / 8, 3 / 8),
 }
+_PICKING = "lower", "higher", "nearest", "inverted_cdf", "closest_observation"
 
 
 def _position(method: str, n: Any, q: Any) -> Any:
@@ -54,50 +55,61 @@ def _lanes(a: Any, axis: Any) -> Any:
     return lanes, tuple(1 if k in axes else n for k, n in enumerate(a.shape))
 
 
-def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Any:
-    picks = method in ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
-    a, q = np.asarray(a) if picks else inexact(a), number_or_array(q)
-    dtype, q = a.dtype if picks else np.result_type(a, q), np.asarray(q, float)
-    if not np.all((q >= 0) & (q <= 1)):
-        raise ValueError("Quantiles must be in the range [0, 1]")
+def _sorted_lanes(a: Any, axis: Any, skip_nan: bool) -> tuple[Any, Any, Any]:
+    """The samples in order along a last axis, how many count, and the shape for `keepdims`."""
     lanes, kept = _lanes(a, axis)
     s = np.sort(lanes)
-    n = np.sum(~np.isnan(s), -1, keepdims=True) if skip_nan else s.shape[-1]
-    at = np.clip(_position(method, n, q.ravel()), 0, np.maximum(n - 1, 0))
-    at = np.broadcast_to(at, (*s.shape[:-1], q.size))
-    found = np.take_along_axis(s, at.astype(int), -1).astype(dtype)
-    if not picks:
-        above = np.take_along_axis(s, np.minimum(at.astype(int) + 1, np.maximum(n - 1, 0)), -1)
-        part = (at - np.floor(at)).astype(dtype)
-        blend = found + (above - found) * part
-        found = np.where(np.isfinite(blend), blend, np.where(part == 0, found, found + above))
-    if a.dtype.kind == "f" and not skip_nan:
-        found = np.where(np.isnan(s[..., -1, None]), np.nan, found)
+    if skip_nan and s.dtype.kind == "f" and s.shape[-1] == 0:
+        s = np.full((*s.shape[:-1], 1), np.nan, s.dtype)
+    return s, np.sum(~np.isnan(s), -1, keepdims=True) if skip_nan else s.shape[-1], kept
+
+
+def _picked(s: Any, n: Any, at: Any) -> Any:
+    """The samples at the whole positions `at`, or NaN from a lane where one counts."""
+    at = np.clip(at, 0, np.maximum(n - 1, 0)).astype(int)
+    found = np.take_along_axis(s, np.broadcast_to(at, (*s.shape[:-1], np.shape(at)[-1])), -1)
+    if s.dtype.kind != "f" or np.ndim(n):
+        return found
+    return np.where(np.isnan(s[..., -1, None]), np.nan, found)
+
+
+def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Any:
+    a, is_weak = np.asarray(a), type(q) in (int, float)
+    q = np.asarray(q)
+    if not np.all((q >= 0) & (q <= 1)):
+        raise ValueError("Quantiles must be in the range [0, 1]")
+    if a.dtype.kind == "b":
+        decline("booleans")
+    s, n, kept = _sorted_lanes(a, axis, skip_nan)
+    at = _position(method, np.asarray(n, np.result_type(q, 1.0)), q.ravel())
+    found = _picked(s, n, np.floor(at))
+    if method not in _PICKING and (method != "linear" or q.dtype.kind == "f"):
+        dtype = np.result_type(a, 1.0 if is_weak else at)
+        above, part = _picked(s, n, np.floor(at) + 1), (at - np.floor(at)).astype(dtype)
+        gap = (above - found).astype(dtype)
+        found = np.where(part < 0.5, found + gap * part, above - gap * (1 - part))
     return np.moveaxis(found, -1, 0).reshape(q.shape + (kept if keepdims else s.shape[:-1]))[()]
 
 
 def _quantiles(prefix: str) -> None:
     skip_nan = bool(prefix)
 
-    @implements(f"numpy.{prefix}quantile")
-    def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
-        out: Any = None,
-        overwrite_input: bool = False,
-        method: str = "linear",
-        keepdims: bool = False,
-        *,
-        weights: Any = None,
-    ) -> Any:
-        if weights is not None:
-            raise TraceError("Weighted quantiles are not supported.", "Use `np.searchsorted`.")
-        return result(_quantile(a, q, axis, method, keepdims, skip_nan), out)
+    def define(name: str, whole: int) -> None:
+        @implements(f"numpy.{prefix}{name}")
+        def quantile(
+            a: Any,
+            q: Any,
+            axis: Any = None,
+            out: Any = None,
+            overwrite_input: bool = False,
+            method: str = "linear",
+            keepdims: bool = False,
+        ) -> Any:
+            q = q if whole == 1 else number_or_array(q) / whole
+            return result(_quantile(a, q, axis, method, keepdims, skip_nan), out)
 
-    @implements(f"numpy.{prefix}percentile")
-    def percentile(a: Any, q: Any, *args: Any, **options: Any) -> Any:
-        return quantile(a, number_or_array(q) / 100, *args, **options)
+    define("quantile", 1)
+    define("percentile", 100)
 
     @implements(f"numpy.{prefix}median")
     def median(
@@ -109,7 +121,10 @@ def _quantiles(prefix: str) -> None:
     ) -> Any:
         if count_of(a, axis) == 0:
             return result(np.mean(a, axis, keepdims=keepdims), out)
-        return quantile(a, 0.5, axis, out, keepdims=keepdims)
+        s, n, kept = _sorted_lanes(inexact(a), axis, skip_nan)
+        low, high = [_picked(s, n, np.atleast_1d(k))[..., 0] for k in ((n - 1) // 2, n // 2)]
+        middle = np.where(np.reshape(n, np.shape(n)[:-1]) % 2 == 1, low, (low + high) / 2)
+        return result(middle.reshape(kept)[()] if keepdims else middle, out)
 
 
 _quantiles("")
@@ -118,9 +133,13 @@ _quantiles("nan")
 
 @implements("numpy.histogram_bin_edges")
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
-    a = inexact(a)
+    a = np.asarray(a)
+    if weights is not None and np.shape(weights) != a.shape:
+        raise ValueError("weights should have the same shape as a.")
     if isinstance(bins, str):
-        bins = len(hosted_call(np.histogram_bin_edges, detached(a), bins, range)) - 1
+        if weights is not None:
+            raise TypeError("The number of bins cannot be estimated for weighted data")
+        bins = len(_estimated_edges(detached(a), bins, range)) - 1
     if np.ndim(bins):
         edges = np.asarray(bins)
         if edges.ndim != 1 or np.any(edges[:-1] > edges[1:]):
@@ -128,14 +147,23 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         return edges
     if range is not None:
         low, high = range
-    elif a.size:
-        low, high = a.min(), a.max()
     else:
-        low, high = a.dtype.type(0), a.dtype.type(1)
-    if bins < 1 or not (low <= high and np.isfinite(high - low)):
+        a = inexact(a)
+        low, high = (a.min(), a.max()) if a.size else (a.dtype.type(0), a.dtype.type(1))
+    if bins < 1 or not (low <= high and np.isfinite(low) and np.isfinite(high)):
         raise ValueError("`bins` must be positive, and the range finite and increasing")
-    margin = np.asarray(0.5 * (low == high), a.dtype)
-    return np.linspace(low - margin, high + margin, bins + 1, dtype=a.dtype)
+    margin, dtype = 0.5 * bool(low == high), np.result_type(np.result_type(low, high, a), 0.0)
+    edges = np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
+    if np.any(edges[:-1] >= edges[1:]):
+        raise ValueError("Too many bins for data range.")
+    return edges
+
+
+@intrinsic
+def _estimated_edges(a: Any, method: str, range: Any) -> Any:
+    if (edges := hosted_call(np.histogram_bin_edges, a, method, range)) is None:
+        decline(f"`bins={method!r}`")
+    return edges
 
 
 def _bin_of(x: Any, edges: Any, is_even: bool) -> Any:
@@ -154,9 +182,7 @@ def _bin_of(x: Any, edges: Any, is_even: bool) -> Any:
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    if weights is not None and np.shape(weights) != np.shape(a):
-        raise ValueError("weights should have the same shape as a.")
-    edges = np.histogram_bin_edges(a, bins, range)
+    edges = np.histogram_bin_edges(a, bins, range, weights)
     mass = np.intp(1) if weights is None else np.ravel(weights)
     counts = np.zeros(len(edges), mass.dtype)
     np.add.at(counts, _bin_of(np.ravel(a), edges, isinstance(bins, str) or not np.ndim(bins)), mass)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
 from ad.ir import as_value
 from ad.lib.convert import fresh, to_array, to_axis, to_shape, to_size, to_value
+from ad.lib.declining import decline
 from ad.lib.numpy.creation import extent
 from ad.lib.numpy.joining import along
+from ad.lib.numpy.reductions import to_indices
 from ad.lib.numpy.shapes import several
 from ad.ops import indexing
 from ad.ops.elementwise import maximum
@@ -48,7 +49,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = _flat_unless(a, axis)
     if not np.ndim(repeats):
         return _repeat_evenly(a, repeats, axis)
-    counts = np.broadcast_to(repeats, a.shape[axis]).astype(np.intp, casting="safe")
+    counts = np.broadcast_to(to_indices(repeats, "safe"), a.shape[axis])
     if np.any(counts < 0):
         raise ValueError("repeats may not contain negative values.")
     # The source advances wherever a run ends.
@@ -165,6 +166,8 @@ def _continued(a: Any, k: Any, mode: str, is_odd: bool) -> Any:
 
 def _margin(a: Any, width: Any, end: int, mode: str, option: Any) -> Any:
     """What goes before (`end` is 0) or after (1) the rows of `a`."""
+    if len(a) == 0 and width > 0:
+        raise ValueError("can't extend an empty axis using modes other than 'constant' or 'empty'")
     if mode == "edge":
         return a[-end]
     if mode in ("wrap", "reflect", "symmetric"):
@@ -192,10 +195,13 @@ _OPTIONS = {
 @intrinsic
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     if callable(mode):
-        raise TraceError("`np.pad` with a function is not supported.", "Assign to the margins.")
+        decline("a function for `mode`")
     if mode not in _OPTIONS or options.keys() - {_OPTIONS[mode][0]}:
         raise ValueError(f"mode {mode!r} is not supported with the arguments {list(options)}")
     a, option = to_array(array), options.get(*_OPTIONS[mode])
+    if isinstance(pad_width, dict):
+        by_axis = {to_axis(k, a.ndim): _pairs(x, 1)[0] for k, x in pad_width.items()}
+        pad_width = tuple(by_axis.get(k, (0, 0)) for k in range(a.ndim))
     widths = [tuple(map(extent, pair)) for pair in _pairs(pad_width, a.ndim)]
     settings = [(option, option)] * a.ndim if isinstance(option, str) else _pairs(option, a.ndim)
     made = dispatch(np.empty, tuple(n + sum(pair) for n, pair in zip(a.shape, widths)), a.dtype)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ad.ir import BOOL, Step, Value, as_value, constant, loop
-from ad.lib.convert import broadcast, fresh, to_array, to_axes, to_axis, to_value
+from ad.lib.convert import broadcast, fresh, to_array, to_axes, to_axis, to_dtype, to_value
+from ad.lib.declining import decline
 from ad.lib.numpy.indexing import set_item
 from ad.lib.numpy.ufuncs import deliver
 from ad.ops import indexing
@@ -17,9 +18,12 @@ from ad.ops.elementwise import cast, equal, not_equal, select
 from ad.ops.reduction import identity_of, reduction
 from ad.ops.window import Window, elements
 from ad.trace.registry import dispatch, implements, intrinsic
-from ad.trace.values.tracers import wrap
+from ad.trace.values.complex import is_complex
+from ad.trace.values.tracers import Array, wrap
 
 FEW = 4  # A fold over at most this many items is spelled out, so that it fuses.
+#: No `initial` was given. None would mean that the identity is not used either.
+UNSET = np._NoValue  # type: ignore[attr-defined]
 _KINDS: dict[Any, str] = {
     np.add: "add", np.maximum: "maximum", np.minimum: "minimum",
     np.logical_or: "maximum", np.logical_and: "minimum",
@@ -90,6 +94,13 @@ def with_kept_axes(x: Value, shape: Any, axes: Any) -> Value:
     return indexing.reshape(x, [1 if k in axes else n for k, n in enumerate(shape)])
 
 
+def _working(ufunc: np.ufunc, x: Value, dtype: Any, out: Any) -> Any:
+    """The `dtype` to reduce in: an `out` of floats widens it."""
+    if dtype is None and isinstance(out, Array) and out.dtype.kind == "f":
+        return None if ufunc.__name__.startswith("logical") else np.result_type(x.dtype, out.dtype)
+    return dtype
+
+
 @implements("numpy:ufunc.reduce")
 @intrinsic
 def reduce(
@@ -99,16 +110,18 @@ def reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: Any = UNSET,
     where: Any = True,
 ) -> Any:
     x = to_value(array)
     axes = tuple(sorted(to_axes(axis, x.ndim) if x.shape or axis not in (0, -1) else ()))
     # NumPy settles the dtype, and refuses several axes where their order would matter.
     model = np.ones((1,) * x.ndim, x.dtype)
-    dtype = np.asarray(ufunc.reduce(model, axes, dtype)).dtype
-    x, shape = convert(x, dtype), x.shape
-    start = _identity(ufunc, dtype) if initial is None else to_value(initial, dtype)
+    dtype = np.asarray(ufunc.reduce(model, axes, _working(ufunc, x, dtype, out))).dtype
+    x, shape = convert(x, to_dtype(dtype)), x.shape
+    is_given = initial is not UNSET and initial is not None
+    start = _identity(ufunc, dtype) if initial is UNSET else None
+    start = to_value(initial, dtype) if is_given else start
     kind = _KINDS.get(ufunc)
     kind = "maximum" if kind == "add" and dtype == BOOL else kind
     if start is None:
@@ -120,16 +133,19 @@ def reduce(
         require(count > 0, error, key=f"empty {ufunc.__name__}")
     if where is not True:
         neutral = constant(identity_of(kind, dtype)) if kind else _identity(ufunc, dtype)
+        if neutral is None and ufunc not in (np.fmax, np.fmin):
+            decline("`where=`")
         x = select(
             broadcast(to_value(where, BOOL), shape), x, start if neutral is None else neutral
         )
     if kind:
         x = reduction(x, kind=kind, axes=axes)
-        x = x if initial is None else _operation(ufunc)(x, start)  # type: ignore[arg-type]
+        x = _operation(ufunc)(x, start) if is_given else x  # type: ignore[arg-type]
     else:
+        x = _operation(ufunc)(start, x) if start is not None and not axes else x
         for k in axes[::-1]:
             x = _fold(ufunc, x, k, start if k == axes[0] else _identity(ufunc, dtype), False)
-    return deliver(with_kept_axes(x, shape, axes) if keepdims else x, out, casting="unsafe")
+    return result(wrap(with_kept_axes(x, shape, axes) if keepdims else x), out)
 
 
 @implements("numpy:ufunc.accumulate")
@@ -138,96 +154,169 @@ def accumulate(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
     x = to_value(array)
-    dtype = ufunc.accumulate(np.ones((1,) * x.ndim, x.dtype), dtype=dtype).dtype
-    start = _identity(ufunc, dtype)
+    dtype = ufunc.accumulate(
+        np.ones((1,) * x.ndim, x.dtype), 0, _working(ufunc, x, dtype, out)
+    ).dtype
+    # The first item is taken as it is. Starting from a true identity spares the loop a test.
+    start = _identity(ufunc, to_dtype(dtype)) if ufunc in (np.add, np.multiply) else None
     if ufunc in (np.maximum, np.minimum):
         start = constant(identity_of(ufunc.__name__, dtype))
     totals = _fold(ufunc, convert(x, dtype), to_axis(axis, x.ndim), start, True)
-    return deliver(fit(totals, x.shape), out, casting="unsafe")
+    return result(wrap(fit(totals, x.shape)), out)
 
 
 @implements("numpy:ufunc.outer")
-def outer(ufunc: Any, a: Any, b: Any, **options: Any) -> Any:
+def outer(ufunc: Any, a: Any, b: Any, /, **options: Any) -> Any:
     return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), np.asarray(b), **options)
 
 
 @implements("numpy:ufunc.reduceat")
-def reduceat(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
-    a, starts = np.moveaxis(array, axis, 0), np.asarray(indices)
+def reduceat(
+    ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    axis = 0 if axis is None and np.ndim(array) == 1 else axis
+    a, starts = np.moveaxis(array, axis, 0), to_indices(indices, "safe")
     if np.any((starts < 0) | (starts >= len(a))):
         raise IndexError("index out-of-bounds in reduceat")
     ends = np.maximum(np.append(starts[1:], len(a)), starts + 1)
-    result = np.empty(starts.shape + a.shape[1:], ufunc.reduce(np.ones(1, a.dtype), 0, dtype).dtype)
+    found = np.empty(starts.shape + a.shape[1:], ufunc.reduce(np.ones(1, a.dtype), 0, dtype).dtype)
     for k in range(len(starts)):
-        result[k] = ufunc.reduce(a[starts[k] : ends[k]], 0, dtype)
-    return np.moveaxis(result, 0, axis)
+        found[k] = ufunc.reduce(a[starts[k] : ends[k]], 0, dtype, initial=None)
+    return result(np.moveaxis(found, 0, axis), out)
+
+
+def to_indices(indices: Any, casting: Any = "same_kind") -> Any:
+    """Positions as an array of `intp`. Python's numbers are converted, and NumPy's are cast."""
+    if isinstance(indices, (np.ndarray, np.generic)):
+        return np.asarray(indices).astype(np.intp, casting=casting)
+    return np.asarray(indices, np.intp)
 
 
 @implements("numpy:ufunc.at")
-def at(ufunc: Any, a: Any, indices: Any, *b: Any) -> None:
+def at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
+    if (b is None) != (ufunc.nin == 1):
+        raise ValueError("a second operand goes with a binary ufunc, and only with one")
     if (ufunc is np.add or ufunc is np.subtract) and a.dtype.kind != "b":
-        if a.dtype.kind == "f" or np.asarray(b[0]).dtype.kind != "f":
-            change = np.asarray(b[0], a.dtype)
+        if a.dtype.kind == "f" or np.result_type(a, np.asarray(b)).kind != "f":
+            change = np.asarray(b).astype(a.dtype)
             return set_item(a, indices, change if ufunc is np.add else -change, "add")
-    places = np.arange(a.size).reshape(a.shape)[indices]
-    others = np.broadcast_to(b[0], places.shape).ravel() if b else None
+    places = np.asarray(np.arange(a.size).reshape(a.shape)[indices])
+    others = None if b is None else np.broadcast_to(b, places.shape).ravel()
     for k, place in enumerate(places.ravel()):
         index = np.unravel_index(place, a.shape)
-        a[index] = ufunc(a[index], others[k]) if b else ufunc(a[index])  # type: ignore[index]
+        new = ufunc(a[index]) if others is None else ufunc(a[index], others[k])
+        a[index] = new.astype(a.dtype)
 
 
-def _with_dtype(name: str, ufunc: np.ufunc) -> None:
+def _totals(name: str, ufunc: np.ufunc) -> None:
     @implements(f"numpy.{name}", f"ndarray.{name}")
     @intrinsic
-    def total(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
-        return reduce(ufunc, a, axis, *args, **options)
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = UNSET,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
 
     @implements(f"numpy.cum{name}", f"ndarray.cum{name}")
     @intrinsic
     def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         a = to_array(a)
-        flat = axis is None or not a.sizes
-        return accumulate(ufunc, a.ravel() if flat else a, 0 if flat else axis, dtype, out)
+        return accumulate(
+            ufunc, a.ravel() if axis is None or not a.sizes else a, axis or 0, dtype, out
+        )
 
     @implements(f"numpy.cumulative_{name}")
     @intrinsic
     def cumulative(
-        x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+        x: Any,
+        *,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
     ) -> Any:
         if axis is None and to_value(x).ndim > 1:
             raise ValueError("For arrays which have more than one dimension `axis` is required.")
-        totals = running(x, axis, dtype).value
         if not include_initial:
-            return fresh(totals)
+            return running(x, axis, dtype, out)
+        totals = running(x, axis, _working(ufunc, to_value(x), dtype, out)).value
         axis = to_axis(axis or 0, totals.ndim)
         shape = [1 if k == axis else n for k, n in enumerate(totals.shape)]
         first = indexing.broadcast_scalar(constant(ufunc.identity, totals.dtype), shape)
-        return fresh(indexing.concatenate([first, totals], axis))
+        return result(fresh(indexing.concatenate([first, totals], axis)), out)
 
 
-def _without_dtype(name: str, ufunc: np.ufunc, *others: str) -> None:
-    @implements(f"numpy.{name}", f"ndarray.{name}", *others)
+def _extreme(name: str, ufunc: np.ufunc) -> None:
+    @implements(f"numpy.{name}", f"numpy.a{name}", f"ndarray.{name}")
     @intrinsic
-    def extreme(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
-        return reduce(ufunc, a, axis, None, *args, **options)
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = UNSET,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
 
 
-_with_dtype("sum", np.add)
-_with_dtype("prod", np.multiply)
-_without_dtype("max", np.maximum, "numpy.amax")
-_without_dtype("min", np.minimum, "numpy.amin")
-_without_dtype("any", np.logical_or)
-_without_dtype("all", np.logical_and)
+def _quantifier(name: str, ufunc: np.ufunc) -> None:
+    @implements(f"numpy.{name}", f"ndarray.{name}")
+    @intrinsic
+    def holds(
+        a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, out, keepdims, where=where)
+
+
+_totals("sum", np.add)
+_totals("prod", np.multiply)
+_extreme("max", np.maximum)
+_extreme("min", np.minimum)
+_quantifier("any", np.logical_or)
+_quantifier("all", np.logical_and)
 
 
 @intrinsic
 def count_of(a: Any, axis: Any) -> Any:
     """How many elements of `a` go into each result of a reduction over `axis`."""
-    sizes = to_array(a).sizes
+    sizes = to_array(a.real if is_complex(a) else a).sizes
     return wrap(as_value(elements(sizes[k] for k in to_axes(axis, len(sizes)))), weak=True)
+
+
+def _wrong_output(*sizes: int) -> ValueError:
+    return ValueError("`out` does not have the shape of the result")
 
 
 @intrinsic
 def result(x: Any, out: Any) -> Any:
-    """`x`, by way of `out` if there is one."""
-    return x if out is None else deliver(to_value(x), out, casting="unsafe")
+    """`x`, by way of `out` if there is one, which must have its very shape."""
+    out = out[0] if isinstance(out, tuple) else out
+    if out is None:
+        return x
+    if is_complex(out) or is_complex(x):
+        return dispatch(_stored, x, out)
+    value = to_value(x)
+    if not isinstance(out, Array):
+        raise TypeError("output must be an array")
+    if len(out.sizes) != value.ndim:
+        raise _wrong_output()
+    if not np.can_cast(value.dtype, out.dtype, "same_kind"):
+        decline(
+            f"an `out` of {out.dtype} for a result of {value.dtype}"
+        )  # NumPy rounds on the way.
+    return deliver(fit(value, out.sizes, _wrong_output), out)
+
+
+def _stored(x: Any, out: Any) -> Any:
+    if not np.iscomplexobj(out):
+        decline("a real `out` for a complex result")
+    if np.ndim(x) != out.ndim or np.shape(x) != out.shape:
+        raise _wrong_output()
+    out[...] = x
+    return out

@@ -9,13 +9,15 @@ import numpy as np
 
 from ad.ir import BOOL, INT, Type, Value
 from ad.lib.convert import detached, to_array, to_axis, to_value
-from ad.lib.numpy.reductions import result
+from ad.lib.declining import decline
+from ad.lib.numpy.reductions import result, to_indices
 from ad.ops import indexing, sorting
 from ad.ops.bounds import at_most
 from ad.ops.effects import host
 from ad.ops.elementwise import cast, equal, not_equal, select
 from ad.ops.reduction import reduction
 from ad.trace.registry import implements, intrinsic
+from ad.trace.values.specialise import static
 from ad.trace.values.tracers import wrap
 
 FEW = 16  # With no more elements than this on one side, `isin` compares all pairs.
@@ -29,24 +31,36 @@ def _along_last(function: Any, a: Any, axis: Any, **options: Any) -> Any:
     return np.moveaxis(wrap(function(np.moveaxis(a, axis, -1).value, **options)), -1, axis).copy()
 
 
+@intrinsic
+def _algorithm(kind: Any, stable: Any) -> str | None:
+    """The `kind` that decides the order of equal elements."""
+    stable = static(stable)
+    np.sort([], kind=kind, stable=stable)
+    return "stable" if stable or (kind and kind[0] in "sSmM") else kind
+
+
 @implements("numpy.sort")
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    _algorithm(kind, stable)
     return _along_last(sorting.sort, a, axis)
 
 
 @implements("ndarray.sort")
 def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a[...] = np.sort(a, axis)
+    a[...] = np.sort(a, to_axis(axis, a.ndim), kind, stable=stable)
 
 
 @implements("numpy.argsort", "ndarray.argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    kind = "stable" if stable or kind == "mergesort" else kind
-    return _along_last(sorting.argsort, np.atleast_1d(a), axis, kind=kind)
+    return _along_last(sorting.argsort, np.atleast_1d(a), axis, kind=_algorithm(kind, stable))
 
 
 @implements("numpy.lexsort")
 def lexsort(keys: Any, axis: int = -1) -> Any:
+    if not len(keys):
+        raise TypeError("need sequence of keys with len > 0 in lexsort")
+    if not np.ndim(keys[0]):
+        decline("keys that are scalars")
     order = None
     for key in tuple(keys):
         if order is None:
@@ -65,23 +79,25 @@ def _partitioning(x: Value, kth: Any) -> Value:
 
 
 @implements("numpy.argpartition", "ndarray.argpartition")
-def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
+def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
     n = np.size(a, axis)
     if n > sorting.SHORT:
         return _along_last(_partitioning, a, axis, kth=kth)
-    if np.any((np.asarray(kth) < -n) | (np.asarray(kth) >= n)):
+    if np.ndim(kth) > 1 or np.asarray(kth).dtype.kind not in "iu":
+        raise TypeError("Partition index must be an integer or a vector of them")
+    if np.size(a) and np.any((np.asarray(kth) < -n) | (np.asarray(kth) >= n)):
         raise ValueError("kth is out of bounds")
     return np.argsort(a, axis, "stable")
 
 
 @implements("numpy.partition")
-def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
     return np.take_along_axis(np.asarray(a), np.argpartition(a, kth, axis), axis)
 
 
 @implements("ndarray.partition")
-def partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> None:
-    a[...] = np.partition(a, kth, axis)
+def partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> None:
+    a[...] = np.partition(a, kth, to_axis(axis, a.ndim))
 
 
 def _position_of(name: str) -> None:
@@ -90,7 +106,8 @@ def _position_of(name: str) -> None:
     def first(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
         a = to_array(a)
         rank = len(a.sizes)
-        lanes, along = (a.ravel(), 0) if axis is None else (a, to_axis(axis, rank))
+        along = 0 if axis is None else to_axis(axis, rank or 1)
+        lanes = a if axis is not None and rank else a.ravel()
         x, best = lanes.value, to_value(getattr(lanes, name)(along))
         wins = equal(x, indexing.spread(best, [along], x.shape)) | not_equal(x, x)
         # Positions as narrow as the data fill as many lanes.
@@ -121,6 +138,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 @implements("numpy.digitize")
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     bins = np.asarray(bins)
+    if bins.ndim != 1:
+        raise ValueError("bins must be a vector")
     side: Any = "left" if right else "right"
     if np.all(bins[1:] >= bins[:-1]):
         return np.searchsorted(bins, x, side)
@@ -136,7 +155,7 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @implements("numpy.bincount")
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    x = np.asarray(x).astype(np.intp, casting="safe")
+    x = to_indices(x)
     if x.ndim != 1 or (weights is not None and len(weights) != len(x)):
         raise ValueError("the list and the weights must be vectors of the same length")
     if np.min(x, initial=0) < 0 or minlength < 0:
@@ -196,7 +215,7 @@ def isin(
 ) -> Any:
     x, members = np.asarray(element), np.ravel(test_elements)
     if not x.ndim or members.size <= FEW or x.size <= FEW:
-        return np.any(x[..., None] == members, -1) != invert
+        return np.asarray(np.any(x[..., None] == members, -1) != invert)
     return _is_member(x, members) != invert
 
 
@@ -227,4 +246,5 @@ def intersect1d(
 
 @implements("numpy.setxor1d")
 def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
-    return np.union1d(np.setdiff1d(ar1, ar2), np.setdiff1d(ar2, ar1))
+    only = np.setdiff1d(ar1, ar2, assume_unique), np.setdiff1d(ar2, ar1, assume_unique)
+    return np.sort(np.concatenate(only))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ad.ir import BOOL, FLOAT, FOREVER, INT, PRIMITIVES, Step, Value, constant, loop
-from ad.lib.convert import broadcast, broadcast_together, to_array, to_dtype, to_value
+from ad.lib.convert import broadcast, broadcast_together, fresh, to_array, to_dtype, to_value
 from ad.ops import elementwise as e
 from ad.ops.effects import Failure, check, stop_gradient
 from ad.ops.indexing import broadcast_scalar
@@ -49,15 +49,15 @@ def _compare_by_value(formula: Any, *operands: Any) -> Value:
     return e.select(e.absolute(x - y) < 2.0**62, formula(gap, constant(0)), formula(x, y))
 
 
-def compute(ufunc: np.ufunc, formula: Any, args: Any, dtype: Any = None) -> list[Value]:
+def compute(
+    ufunc: np.ufunc, formula: Any, args: Any, dtype: Any = None, casting: Any = "same_kind"
+) -> list[Value]:
     operands = [operand(x) for x in args]
     any_strong = not all(map(is_weak, operands))
     kinds = (*(_signature(x, any_strong) for x in operands), *[None] * ufunc.nout)
-    wanted = (
-        {}
-        if dtype is None
-        else {"signature": (None,) * ufunc.nin + (to_dtype(dtype),) * ufunc.nout}
-    )
+    wanted: dict[str, Any] = {"casting": casting}
+    if dtype is not None:
+        wanted["signature"] = (None,) * ufunc.nin + (to_dtype(dtype),) * ufunc.nout
     dtypes = [np.dtype("f4") if d == "f2" else d for d in ufunc.resolve_dtypes(kinds, **wanted)]  # type: ignore[arg-type]
     if ufunc in _COMPARISONS and {dtypes[0].kind, dtypes[1].kind} <= set("iu"):
         if dtypes[0] != dtypes[1] or any(map(is_weak, operands)):
@@ -73,12 +73,10 @@ def compute(ufunc: np.ufunc, formula: Any, args: Any, dtype: Any = None) -> list
 def deliver(value: Value, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:
     """Return `value`, or write it to `out` where `where` holds, as NumPy's `out=` does."""
     out = out[0] if isinstance(out, tuple) else out
-    if out is None:
-        return wrap(
-            value
-            if where is True
-            else e.select(*broadcast_together(to_value(where, BOOL), value), 0)
-        )
+    if out is None or out is ...:
+        if where is not True:
+            value = e.select(*broadcast_together(to_value(where, BOOL), value), 0)
+        return wrap(value) if out is None else fresh(value)
     if not isinstance(out, Array):
         raise TypeError("return arrays must be of ArrayType")
     if not np.can_cast(value.dtype, out.dtype, casting):
@@ -108,10 +106,12 @@ def ufunc(name: str, formula: Callable[..., Any]) -> None:
         where: Any = True,
         dtype: Any = None,
         casting: str = "same_kind",
+        order: str = "K",
     ) -> Any:
         real = ufunc_named(name)
         outs = args[real.nin :] or (out if isinstance(out, tuple) else (out,) * real.nout)
-        values = compute(real, formula, args[: real.nin], dtype)
+        outs += (None,) * (real.nout - len(outs))
+        values = compute(real, formula, args[: real.nin], dtype, casting)
         results = [deliver(value, out, where, casting) for value, out in zip(values, outs)]
         return results[0] if real.nout == 1 else tuple(results)
 
@@ -194,6 +194,11 @@ def _frexp(x: Value) -> tuple[Value, Value]:
     return _ldexp(x, -power), power
 
 
+def _magnitude(x: Value) -> Value:
+    """Unsigned, for the most negative integer has none in its own dtype."""
+    return e.cast(e.absolute(x), np.dtype(f"u{x.dtype.itemsize}"))
+
+
 def _gcd(x: Value, y: Value) -> Value:
     shape = e.common_shape([x, y])
 
@@ -202,11 +207,11 @@ def _gcd(x: Value, y: Value) -> Value:
         more = reduction(nonzero(rest), kind="maximum", axes=tuple(range(len(shape))))
         return Step([e.select(nonzero(b), b, a), rest], [], more)
 
-    return loop(FOREVER, [broadcast_scalar(e.absolute(v), shape) for v in (x, y)], euclid).finals[0]
+    return loop(FOREVER, [broadcast_scalar(_magnitude(v), shape) for v in (x, y)], euclid).finals[0]
 
 
 def _bitwise_count(x: Value) -> Value:
-    bits = e.cast(e.absolute(x), np.dtype(np.uint64))
+    bits = e.cast(_magnitude(x), np.dtype(np.uint64))
     for width, mask in ((1, 0x5555555555555555), (2, 0x3333333333333333), (4, 0x0F0F0F0F0F0F0F0F)):
         bits = (bits & mask) + (e.right_shift(bits, width) & mask)
     return e.right_shift(bits * 0x0101010101010101, 56)
@@ -261,7 +266,7 @@ for _name, _formula in {
     "signbit": _signbit,
     "spacing": _spacing,
     "gcd": _gcd,
-    "lcm": lambda x, y: e.absolute(x // e.maximum(_gcd(x, y), 1) * y),
+    "lcm": lambda x, y: _magnitude(x) // e.maximum(_gcd(x, y), 1) * _magnitude(y),
     "bitwise_count": _bitwise_count,
     "greater": lambda x, y: y < x,
     "greater_equal": lambda x, y: y <= x,

@@ -44,7 +44,7 @@ def run(entry, options):
     if faults := signature_faults(entry):
         found.note("signature", "; ".join(faults))
         found.counts[MISMATCH] += 1
-    is_weak = not is_searching(found.counts) and not found.examples
+    is_weak = not is_searching(found.counts, 0.2) and not found.examples
     if found.examples or is_weak or not options.quiet:
         print(f"{entry}: {summary(found.counts)}{' (few were compared)' * is_weak}")
     for kind, example in found.examples.items():

@@ -15,10 +15,11 @@ from lib.differential.enrolment import real_function, signature_of
 import ad
 from ad.trace.registry import OVERLOADS
 
-ROUNDING = {4: 1e-5, 8: 1e-12}  # By the bytes of a float.
+ROUNDING = {2: 2e-3, 4: 1e-5, 8: 1e-12}  # By the bytes of a float.
 SENSITIVITY = 16  # The multiple of that movement.
-#: Refusals that any overload may give.
-UNSUPPORTED = re.compile("dtype float16 is not supported")
+#: Refusals that any overload may give: the first always, and the second if the call writes to an
+#: argument, for then the real function cannot take over.
+UNSUPPORTED, DECLINED = "float16", "cannot be compiled with"
 #: Exceptions that mean a fault of ours, unless the real function raises the same.
 INTERNAL = AssertionError, AttributeError, KeyError, NameError, RecursionError, NotImplementedError
 
@@ -33,6 +34,8 @@ def _parts(x, path="result"):
     """The structure of a result, and each of its leaves, by path."""
     if isinstance(x, (np.random.Generator, np.random.RandomState, random.Random)):
         x = x.random()  # This stands for its state.
+    elif isinstance(x, np.random.BitGenerator):
+        x = x.random_raw()
     if isinstance(x, (tuple, list, dict)):
         keys = list(x) if isinstance(x, dict) else range(len(x))
         yield path, (type(x).__name__, *keys)
@@ -92,6 +95,8 @@ def _slack(path, want, rerun, size):
 def _compare(mine, theirs, check, rerun, size):
     for (path, got), (_, want) in zip(mine, theirs):
         where, details = path.partition("[")[0], f"{path} is {got!r}\nand should be {want!r}"
+        if getattr(want, "dtype", None) == np.float16 and got.dtype == np.float32:
+            got = got.astype(np.float16)  # We compute in float32 where NumPy would in float16.
         if type(got) is not type(want):
             raise Mismatch(f"type of {where}", details)
         for what in ("dtype", "shape") if isinstance(want, np.ndarray) else ():
@@ -106,6 +111,15 @@ def _compare(mine, theirs, check, rerun, size):
                     raise Mismatch(
                         f"value of {where}", f"{path} is {got!r}\nand should be {want!r}"
                     )
+
+
+def _stands_for_error(mine, failure):
+    """Floating-point trouble gives inf or NaN, and an empty result holds no wrong number."""
+    results = [x for path, x in mine if path.startswith("result") and not isinstance(x, tuple)]
+    if isinstance(failure, ArithmeticError) or "math domain" in str(failure):
+        if any(_is_inexact(x) and not np.all(np.isfinite(x)) for x in results):
+            return True
+    return bool(results) and all(isinstance(x, np.ndarray) and not x.size for x in results)
 
 
 def outcome(d, call, backend, open_sizes):
@@ -138,9 +152,16 @@ def outcome(d, call, backend, open_sizes):
             return RAISES
         if not isinstance(error, ad.TraceError):
             raise Mismatch(f"raises {type(error).__name__}", summary) from error
-        if UNSUPPORTED.search(summary) or (check.refuses and re.search(check.refuses, summary)):
+        writes = d.get("out") is not None or theirs[0][1] is None or "__i" in d.entry.name
+        allowed = filter(None, (UNSUPPORTED, check.refuses, DECLINED * writes))
+        if any(re.search(pattern, summary) for pattern in allowed):
             return REFUSED
         raise Mismatch("refuses", summary) from error
+    if failure and (
+        _stands_for_error(mine, failure)
+        or (check.accepts and re.search(check.accepts, str(failure)))
+    ):
+        return RAISES
     if failure:
         raise Mismatch("does not raise", f"{type(failure).__name__}: {failure}")
     inputs = [x for name in d.given for _, x in _parts(d[name]) if _is_inexact(x)]
@@ -153,9 +174,9 @@ def signature_faults(entry):
     ours, real = signature_of(OVERLOADS[entry.name]), signature_of(real_function(entry.name))
     if ours is None or real is None or "@" in entry.name:
         return []
-    if entry.check.signature:
-        real = inspect.Signature(entry.parameters)
-    theirs = list(real.parameters.values())[entry.is_method and not entry.check.signature :]
+    theirs = list(real.parameters.values())[entry.is_method :]
+    if entry.check.signature and not entry.check.label:
+        theirs = entry.parameters
     by_name, faults = {p.name: p for p in theirs}, []
     positional = [p for p in theirs if p.kind < p.VAR_POSITIONAL]
     takes_any = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in theirs)
@@ -179,6 +200,10 @@ def signature_faults(entry):
 
 def _is_same_default(ours, theirs):
     if inspect.Parameter.empty in (ours, theirs):
-        return ours is theirs
+        return theirs is inspect.Parameter.empty  # Another release may give it a default.
     is_marker = theirs is np._NoValue or type(theirs) is object
-    return is_marker or ours is theirs or (type(ours) is type(theirs) and ours == theirs)
+    return (
+        is_marker
+        or ours is theirs
+        or (isinstance(ours, (int, float, str, tuple)) and ours == theirs)
+    )

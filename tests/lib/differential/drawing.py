@@ -3,6 +3,7 @@
 import functools
 import importlib
 import linecache
+import re
 import zlib
 from typing import NamedTuple
 
@@ -82,7 +83,7 @@ class Draw:
         optional = [p.name for p in parameters if p.default is not p.empty]
         share = self.pick((0.0, 0.5, 1.0, 2.0, 3.0)) / max(len(optional), 3.5)
         left_out = {name for name in optional if not self.chance(share)}
-        left_out -= set(entry.check.always.split())
+        left_out -= {*entry.check.always.split(), *re.findall(r"{(\w+)}", entry.check.use)}
         self.given = [*entry.extras, *(p.name for p in parameters if p.name not in left_out)]
 
     def integer(self, low, high):

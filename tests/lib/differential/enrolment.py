@@ -45,6 +45,9 @@ class Check:
     essence: Callable | None = None
     #: A pattern for the refusals that are allowed: what is recorded as unsupported.
     refuses: str = ""
+    #: A pattern for errors of the real function that we need not raise: calls that it rejects
+    #: although their meaning is plain.
+    accepts: str = ""
     #: Errors are relative to the largest element of each result, and not to each element.
     normwise: bool = False
     #: Only half the digits must agree, as when an iteration stops at a tolerance.
@@ -87,7 +90,8 @@ class Entry:
 
     @functools.cached_property
     def is_method(self):
-        owner = real_function(self.name.rpartition(".")[0]) if ":" in self.name else None
+        has_owner = "." in self.name.partition(":")[2]
+        owner = real_function(self.name.rpartition(".")[0]) if has_owner else None
         unbound = not inspect.ismethod(real_function(self.name))
         return self.name.startswith("ndarray") or (isinstance(owner, type) and unbound)
 
@@ -111,7 +115,8 @@ class Entry:
     def extras(self):
         """The names that are drawn, but are not arguments of the call."""
         named = [name for name in re.findall(r"{(\w+)}", self.check.use) if name != "call"]
-        return list(dict.fromkeys(["self"] * self.is_method + named))
+        own = [p.name for p in self.parameters or ()]
+        return [x for x in dict.fromkeys(["self"] * self.is_method + named) if x not in own]
 
     def strategy(self, name):
         return self.strategies.get(name) or COMMON.get(name) or self.strategies.get("_")
@@ -128,14 +133,17 @@ FAMILIES = []
 
 
 class Family:
-    def __init__(self, modules, check=Check(), /, **strategies):  # noqa: B008
-        self.modules = tuple(modules.split())
+    """The overloads that `modules` define, as far as their names start with `prefix`."""
+
+    def __init__(self, modules, check=Check(), prefix="", /, **strategies):  # noqa: B008
+        self.modules, self.prefix = tuple(f"{name}." for name in modules.split()), prefix
         self.check, self.strategies = check, strategies
         self.entries, self.exempted = {}, {}
         FAMILIES.append(self)
 
     def covers(self, name):
-        return f"{OVERLOADS[name].__module__}.".startswith(tuple(f"{m}." for m in self.modules))
+        module = f"{OVERLOADS[name].__module__}."
+        return module.startswith(self.modules) and name.startswith(self.prefix)
 
     def _matching(self, patterns):
         """A pattern with wildcards stays within our modules. One that matches nothing is void."""

@@ -16,7 +16,7 @@ from lib.differential.drawing import Draw
 from ad.driver.backends import BACKENDS
 
 MISMATCH = "mismatch"
-MOST_REFUSED, LEAST_COMPARED = 0.05, 0.4  # Shares of a group's draws.
+LEAST_COMPARED = 0.4  # As a share of the draws.
 
 
 class Uniform(PrimitiveProvider):
@@ -99,7 +99,7 @@ def tally(entry, draws, seed=0, backend=None, shrink=False):
     return found
 
 
-def is_searching(counts):
+def is_searching(counts, most_refused=0.05):
     """Whether enough draws had values to compare, and few enough were refused."""
     total = sum(counts.values())
-    return counts[REFUSED] <= MOST_REFUSED * total and counts[AGREES] >= LEAST_COMPARED * total
+    return counts[REFUSED] <= most_refused * total and counts[AGREES] >= LEAST_COMPARED * total

@@ -65,6 +65,8 @@ _DTYPES = {
 }
 _POINTS = (0.0, -0.0, 1.0, -1.0, 2.0, -2.0, -3.0, 0.5, -0.5, 1.5, 2.5, 0.1, math.pi, math.pi / 2)
 
+ANY = "fiubc"  # Every kind of dtype.
+
 #: Kinds of contents. "wide" spans twelve orders of magnitude, and "tails" all that there are.
 FINITE = ("ordinary", "ordinary", "ties", "points")
 USUAL = (*FINITE, "nonfinite", "wide")
@@ -139,6 +141,8 @@ def elements(d, shape, dtype, contents=USUAL, low=None, high=None):
 
 def disguised(d, x):
     """`x` in one of the forms in which users give arrays: also lists, numbers and transposes."""
+    if x.dtype == np.uint64 and np.any(x >= 2**63):  # As Python's ints, they would not fit int64.
+        return x if x.ndim else x[()]
     if not x.ndim:
         return d.pick((x.item(), x[()], x.item(), x[()], x))
     form = d.integer(0, 15)
@@ -201,14 +205,58 @@ def axes(d):
     )
 
 
+def length_along(d, default=None):
+    """The length of the first argument along `axis`, or its size if that is None."""
+    shape, at = np.shape(d.first), d.get("axis", default)
+    return shape[at] if isinstance(at, int) and -len(shape) <= at < len(shape) else math.prod(shape)
+
+
+def indices(count, rank=(0, 2), negative=True, **options):
+    """Positions among `count` items, and now and then one beyond them."""
+
+    def strategy(d):
+        n, kinds = drawn(d, count) + d.chance(0.03), "u" if d.chance(0.1) else "i"
+        low = -n if negative and kinds == "i" else 0
+        return array(rank, kinds, low=low, high=max(n - 1, low), contents=FINITE, **options)(d)
+
+    return strategy
+
+
+def index(d):
+    """What may go between the brackets after the first argument."""
+    shape, parts, common = list(np.shape(d.first)), [], shape_of((1, 2))(d)
+    end = mostly(one_of(None, integer(-4, 5)), number(-4, 5, "i"))
+    while shape and d.chance(0.8):
+        n, kind = shape.pop(0), d.pick(("int", "int", "slice", "slice", "array", "mask", "other"))
+        if kind == "slice":
+            parts.append(slice(end(d), end(d), d.pick((None, None, 1, 2, -1, -2))))
+        elif kind == "mask":
+            wide = [shape.pop(0)] if shape and d.chance(0.3) else []
+            parts.append(array(kinds="b", shape=(n, *wide))(d))
+        elif kind == "other":
+            parts.append(d.pick((None, None, ..., True, False)))
+            shape = shape[-1:] if parts[-1] is ... else [n, *shape]
+        else:
+            parts.append(indices(n, shape=() if kind == "int" else common)(d))
+    return parts[0] if len(parts) == 1 and d.chance(0.8) else tuple(parts)
+
+
 def out(d):
     """An array for the result, of its dtype or of another."""
 
     def like(x):
-        dtype = dtype_of("fi")(d) if d.chance(0.2) else np.asarray(x).dtype
-        return np.full(np.shape(x), 7, dtype) if dtype.kind in "biufc" else None
+        dtype = dtype_of("fi")(d) if d.chance(0.15) else np.asarray(x).dtype
+        return (
+            np.full(np.shape(x), 7, "f4" if dtype == "f2" else dtype)
+            if dtype.kind in "biufc"
+            else None
+        )
 
     found = d.result_without("out", "where")
+    if any(p.name == "axis" for p in d.entry.parameters) and isinstance(
+        d.first, (np.generic, int, float, complex)
+    ):
+        return None  # Of a scalar, NumPy's reductions return a copy of `out`.
     return tuple(map(like, found)) if isinstance(found, tuple) else like(found)
 
 

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ad.ir import FLOAT, INT, Type
-from ad.lib.convert import broadcast_shape, to_dtype, to_shape, to_value
+from ad.lib.convert import broadcast_shape, fresh, to_dtype, to_shape, to_value
 from ad.lib.numpy.random.generators import LEGACY, MODERN, PYTHON, named, on_generator
+from ad.lib.numpy.reductions import result
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.tracers import wrap, wrap_size
 
@@ -36,7 +37,7 @@ def draw(rng: Any, name: str, dtype: Any, shape: Any, /, *args: Any, **options: 
     """The result of a method, of this dtype and shape. A shape of None means a Python number."""
     type_ = Type(to_dtype(dtype), () if shape is None else to_shape(shape))
     (value,) = on_generator(_caller(name), [type_], rng, *args, **options)
-    return wrap(value, weak=True) if shape is None else wrap(value)
+    return wrap(value, weak=True) if shape is None else fresh(value)
 
 
 @intrinsic
@@ -53,25 +54,28 @@ def common_size(size: Any, *parameters: Any) -> Any:
 
 def _define(name: str, dtype: Any, *parameters: str) -> None:
     """A method that the host runs as it is."""
+    extras = ("dtype", "method", "out") if name == "standard_exponential" else ("dtype", "out")
 
     @method(name)
     @intrinsic
     def apply(rng: Any, *args: Any, **options: Any) -> Any:
-        given = dict(zip((*parameters, "size", "dtype"), args)) | options
-        given["size"] = size = common_size(
-            given.get("size"), *(given[k] for k in parameters if k in given)
-        )
-        out = given.pop("out", None)
-        if out is None:
-            return draw(
-                rng,
-                name,
-                FLOAT if size is None and dtype is FLOAT else given.get("dtype", dtype),
-                size,
-                **given,
-            )
-        out[...] = apply(rng, **given | {"size": out.shape})
-        return out
+        given = dict(zip((*parameters, "size", *extras), args)) | options
+        if (out := given.pop("out", None)) is not None:
+            return dispatch(_filled, out, apply, rng, given.pop("size", None), **given)
+        size = common_size(given.get("size"), *(given[k] for k in parameters if k in given))
+        kind = dtype if size is None else given.get("dtype", dtype)
+        if np.dtype(given.get("dtype", FLOAT)) == FLOAT:
+            given.pop("dtype", None)
+        return draw(rng, name, kind, size, **given | {"size": size})
+
+
+def _filled(out: Any, sample: Any, rng: Any, size: Any, **options: Any) -> Any:
+    if out.dtype != np.dtype(options.get("dtype", FLOAT)):
+        raise TypeError("Supplied output array has the wrong type.")
+    if size is not None and common_size(size) != out.shape:
+        raise ValueError("size must match out.shape when used together")
+    out[...] = sample(rng, size=out.shape, **options)
+    return out
 
 
 for _line in """random; random_sample; standard_normal; standard_exponential; standard_cauchy;
@@ -89,23 +93,30 @@ def _real(x: Any) -> Any:
 
 
 def _scale(x: Any, name: str = "scale") -> Any:
-    if np.any(_real(x) < 0):
+    if np.any(np.signbit(_real(x)) & ~np.isnan(_real(x))):
         raise ValueError(name + " < 0")
     return _real(x)
+
+
+def _sized(x: Any, size: Any) -> Any:
+    """A draw with a `size` is an array, even if that is `()`."""
+    return x if size is None else np.asarray(x)
 
 
 def _with_location(name: str, standard: str) -> None:
     @method(name)
     def apply(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         size = common_size(size, loc, scale)
-        return _real(loc) + _scale(scale) * draw(rng, standard, FLOAT, size, size=size)
+        return _sized(
+            _real(loc) + _scale(scale) * draw(rng, standard, FLOAT, size, size=size), size
+        )
 
 
 def _with_scale(name: str, standard: str) -> None:
     @method(name)
     def apply(rng: Any, scale: Any = 1.0, size: Any = None) -> Any:
         size = common_size(size, scale)
-        return _scale(scale) * draw(rng, standard, FLOAT, size, size=size)
+        return _sized(_scale(scale) * draw(rng, standard, FLOAT, size, size=size), size)
 
 
 _with_location("normal", "standard_normal")
@@ -118,7 +129,7 @@ _with_scale("rayleigh", "rayleigh")
 @method("lognormal")
 def lognormal(rng: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
     logarithm = rng.normal(mean, _scale(sigma, "sigma"), size)
-    return math.exp(logarithm) if isinstance(logarithm, float) else np.exp(logarithm)
+    return math.exp(logarithm) if isinstance(logarithm, float) else np.asarray(np.exp(logarithm))
 
 
 @method("uniform")
@@ -128,12 +139,12 @@ def uniform(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         raise OverflowError("Range exceeds valid bounds")
     if isinstance(rng, named(MODERN)):
         _scale(width, "high - low")
-    return _real(low) + width * rng.random(common_size(size, low, high))
+    return _sized(_real(low) + width * rng.random(common_size(size, low, high)), size)
 
 
 @method("gamma")
 def gamma(rng: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
-    return _scale(scale) * rng.standard_gamma(shape, common_size(size, shape, scale))
+    return _sized(_scale(scale) * rng.standard_gamma(shape, common_size(size, shape, scale)), size)
 
 
 @method("rand", LEGACY)
@@ -146,6 +157,13 @@ def randn(rng: Any, *shape: Any) -> Any:
     return rng.standard_normal(shape or None)
 
 
+def _integers(rng: Any, name: str, low: Any, high: Any, size: Any, dtype: Any, *rest: Any) -> Any:
+    size = common_size(size, low, 0 if high is None else high)
+    if size is None and dtype is not int and dtype is not bool:
+        return draw(rng, name, dtype, (), low, high, size, dtype, *rest)[()]
+    return draw(rng, name, dtype, size, low, high, size, dtype, *rest)
+
+
 @method("integers", MODERN)
 def integers(
     rng: Any,
@@ -155,24 +173,12 @@ def integers(
     dtype: Any = np.int64,
     endpoint: bool = False,
 ) -> Any:
-    size = common_size(size, low, 0 if high is None else high)
-    shape = () if size is None and dtype is not int else size
-    return draw(rng, "integers", dtype, shape, low, high, size, dtype, endpoint)
+    return _integers(rng, "integers", low, high, size, dtype, endpoint)
 
 
 @method("randint", LEGACY)
 def randint(rng: Any, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
-    size = common_size(size, low, 0 if high is None else high)
-    return draw(
-        rng,
-        "randint",
-        dtype,
-        () if size is None and dtype is not int else size,
-        low,
-        high,
-        size,
-        dtype,
-    )
+    return _integers(rng, "randint", low, high, size, dtype)
 
 
 def _batch(size: Any) -> Any:
@@ -191,7 +197,14 @@ def multinomial(rng: Any, n: Any, pvals: Any, size: Any = None) -> Any:
     return draw(rng, "multinomial", INT, (*shape, pvals.shape[-1]), n, pvals, size)
 
 
-@method("multivariate_normal")
+@method("multivariate_normal", LEGACY)
+def legacy_multivariate_normal(
+    rng: Any, mean: Any, cov: Any, size: Any = None, check_valid: str = "warn", tol: Any = 1e-8
+) -> Any:
+    return multivariate_normal(rng, mean, cov, size, check_valid, tol)
+
+
+@method("multivariate_normal", MODERN)
 def multivariate_normal(
     rng: Any,
     mean: Any,
@@ -218,7 +231,14 @@ def multivariate_normal(
     return mean + rng.standard_normal((*_batch(size), len(mean))) @ factor.T
 
 
-@method("choice")
+def _choice(rng: Any, a: Any, size: Any, replace: Any, p: Any, axis: Any, **options: Any) -> Any:
+    if np.ndim(a) == 0:
+        return draw(rng, "choice", INT, size, a, size, replace, p, **options)
+    picked = draw(rng, "choice", INT, size, np.shape(a)[axis], size, replace, p, **options)
+    return _sized(np.take(a, picked, axis), size)
+
+
+@method("choice", MODERN)
 def choice(
     rng: Any,
     a: Any,
@@ -226,15 +246,22 @@ def choice(
     replace: bool = True,
     p: Any = None,
     axis: int = 0,
-    **options: Any,
+    shuffle: bool = True,
 ) -> Any:
-    if np.ndim(a) == 0:
-        return draw(rng, "choice", INT, size, a, size, replace, p, **options)
-    picked = rng.choice(np.shape(a)[axis], size, replace, p, **options)
-    return np.take(a, picked, axis)
+    return _choice(rng, a, size, replace, p, axis, shuffle=shuffle)
 
 
-@method("permutation")
+@method("choice", LEGACY)
+def legacy_choice(rng: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+    if np.ndim(a) > 1:
+        raise ValueError("a must be 1-dimensional")
+    return _choice(rng, a, size, replace, p, 0)
+
+
+method("permutation", LEGACY)(lambda rng, x: permutation(rng, x))
+
+
+@method("permutation", MODERN)
 def permutation(rng: Any, x: Any, axis: int = 0) -> Any:
     if np.ndim(x) == 0:
         return draw(rng, "permutation", INT, x, x)
@@ -242,9 +269,9 @@ def permutation(rng: Any, x: Any, axis: int = 0) -> Any:
 
 
 @method("permuted", MODERN)
-def permuted(rng: Any, x: Any, *, axis: Any = None) -> Any:
+def permuted(rng: Any, x: Any, *, axis: Any = None, out: Any = None) -> Any:
     places = np.arange(np.size(x)).reshape(np.shape(x))
-    return np.ravel(x)[draw(rng, "permuted", INT, places.shape, places, axis=axis)]
+    return result(np.ravel(x)[draw(rng, "permuted", INT, places.shape, places, axis=axis)], out)
 
 
 @intrinsic
@@ -257,11 +284,16 @@ def _shuffled_positions(rng: Any, count: Any) -> Any:
     return wrap(on_generator(shuffle, [Type(INT, to_shape(count))], rng, count)[0])
 
 
-@method("shuffle", MODERN, LEGACY, PYTHON)
+method("shuffle", LEGACY, PYTHON)(lambda rng, x: shuffle(rng, x))
+
+
+@method("shuffle", MODERN)
 def shuffle(rng: Any, x: Any, axis: int = 0) -> None:
     if isinstance(x, np.ndarray):
         x[...] = np.take(x, _shuffled_positions(rng, x.shape[axis]), axis)
         return
+    if axis != 0:
+        raise NotImplementedError("Axis argument is only supported on ndarray objects")
     before = list(x)
     for k, position in enumerate(_shuffled_positions(rng, len(x))):
         x[k] = before[position]
@@ -340,8 +372,8 @@ def _positions(rng: Any, name: str, count: Any, *args: Any, k: Any, **options: A
 
 
 @method("sample", PYTHON)
-def sample(rng: Any, population: Any, k: Any) -> Any:
-    return [population[at] for at in _positions(rng, "sample", len(population), k=k)]
+def sample(rng: Any, population: Any, k: Any, *, counts: Any = None) -> Any:
+    return [population[at] for at in _positions(rng, "sample", len(population), k=k, counts=counts)]
 
 
 @method("choices", PYTHON)

@@ -20,6 +20,7 @@ import numpy as np
 from ad.errors import TraceError
 from ad.ir import FLOAT, INT, Type, Value
 from ad.ir.builder import is_open
+from ad.lib.declining import call_overload
 from ad.ops.effects import draw_p, host, ordered_host
 from ad.trace.context import current, current_journal
 from ad.trace.registry import OVERLOADS, implements, intrinsic
@@ -34,6 +35,7 @@ _ROUTINES = {
     "standard_normal": "normal",
     "standard_exponential": "exponential",
 }
+_SEED_NAMES = {"Generator": "bit_generator", "SeedSequence": "entropy", "Random": "x"}
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -63,12 +65,17 @@ class Made(Opaque, Proxy, Exportable):
 
     def __getattr__(self, name: str) -> Any:
         if method := OVERLOADS.get(f"{self.prefix}.{name}"):
-            return functools.partial(method, self)
+            return functools.partial(_call_method, getattr(named(self.prefix), name), method, self)
         if name.startswith("_") or not hasattr(named(self.prefix), name):
             raise AttributeError(
                 f"{named(self.prefix).__name__!r} object has no attribute {name!r}"
             )
         raise TraceError(f"`.{name}` is not supported.", "Draw these numbers outside the function.")
+
+
+@intrinsic
+def _call_method(real: Any, overload: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return call_overload(real, overload, args, kwargs)
 
 
 @functools.cache
@@ -148,16 +155,17 @@ def _call_depth() -> int:
 def _constructor(name: str, prefix: str) -> None:
     @implements(name)
     @intrinsic
-    def construct(seed: Any = None, **options: Any) -> Any:
+    def construct(*args: Any, **options: Any) -> Any:
         made, real = _made_class(prefix)(), named(name)
         slot = made.slot
+        seed = args[0] if args else options.pop(_SEED_NAMES.get(real.__name__, "seed"), None)
 
-        def create(seed: Any, **options: Any) -> int:
+        def create(*args: Any, **options: Any) -> int:
             # A callback may run the same kernel again, which must not free the outer call's state.
-            slot.value = vars(slot)[str(_call_depth())] = real(seed, **options)
+            slot.value = vars(slot)[str(_call_depth())] = real(*args, **options)
             return _state_address(slot.value)
 
-        (address,) = on_generator(create, [Type(INT)], seed, **options)
+        (address,) = on_generator(create, [Type(INT)], seed, *args[1:], **options)
         if name.endswith("default_rng") and (seed is None or is_number(seed)):
             made.address = address
         return made
