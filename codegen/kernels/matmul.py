@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -27,6 +27,8 @@ _PANEL_BYTES = 32 * 1024
 _BLOCK_ROWS = 512
 #: How many parts work is cut into, at least, for threads to share.
 _PIECES = 8
+#: A tiny product with this many terms repays packing its rows into vectors.
+_VECTOR_TERMS = 24
 
 
 def _divides(step: int, size: Size) -> bool:
@@ -143,19 +145,41 @@ def _by_slices(p: _Product, emit: Callable[[_Product], None]) -> None:
 
 
 def _unrolled(p: _Product) -> None:
-    m, n, k = p.sizes
-    totals = {}
-    for i, j in product(range(m), range(n)):
-        total = None
-        for step in range(k):
-            x, y = p.a.at(i, step).load(), p.b.at(step, j).load()
-            total = x.binary("fmul", y) if total is None else p.e.fma(x, y, total)
-        if p.c is not None:  # Last, so that equal products round alike whatever is added to them.
-            total = p.c.at(i, j).load() + (0 if total is None else total)
-        totals[i, j] = 0 if total is None else total
-    with _unless_redone(p, list(totals.values()), (m, n), True) if k else nullcontext():
-        for (i, j), value in totals.items():
-            p.out.at(i, j).store(value)
+    """A tiny product, whose operands come and go as scalars so that they can stay in registers."""
+    if p.sizes[0] > p.sizes[1]:
+        p = p.T
+    e, (m, n, k) = p.e, p.sizes
+    width = n if m * n * k >= _VECTOR_TERMS else 1
+    places = list(product(range(m), range(0, n, width)))
+
+    def row(x: Array, i: int, j: int) -> Value:
+        return e.gather([x.at(i, j + lane).load() for lane in range(width)])
+
+    a = [[p.a.at(i, step).load() for step in range(k)] for i in range(m)]
+    b = {j: [row(p.b, step, j) for step in range(k)] for j in range(0, n, width)}
+    c = [p.c and row(p.c, i, j) for i, j in places]
+
+    def usual(i: int, j: int, addend: Any) -> Value:
+        # Outside derivatives `c` comes last, so that equal products round alike and can cancel.
+        total, last = (addend, None) if p.zero_rule else (None, addend)
+        for x, y in zip(a[i], b[j]):
+            total = x.binary("fmul", y) if total is None else e.fma(x, y, total)
+        total = e.constant(0, p.out.dtype) if total is None else total
+        return total if last is None else total + last
+
+    def careful(i: int, j: int, addend: Any) -> Value:
+        return sum(map(zero_rule.product, a[i], b[j]), 0 if addend is None else addend)
+
+    sums = [usual(*place, addend) for place, addend in zip(places, c)]
+    if p.zero_rule and k:
+        cells = [e.cell(total) for total in sums]
+        with e.when(zero_rule.is_suspect(sums, n // width), unlikely=True):
+            for cell, place, addend in zip(cells, places, c):
+                cell.set(careful(*place, addend))
+        sums = [cell.get() for cell in cells]
+    for (i, j), total in zip(places, sums):
+        for lane in range(width):
+            p.out.at(i, j + lane).store(total.lane(lane))
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def is_suspect(sums: Sequence[Value], width: int) -> Value:
     return (~(abs(functools.reduce(Value.__add__, diagonal)) < math.inf)).any()
 
 
-def _product(x: Value, y: Value) -> Any:
+def product(x: Value, y: Value) -> Any:
     return x.e.select(x.eq(0) | y.eq(0), 0, x * y)
 
 
@@ -55,7 +55,7 @@ def multiply(e: Emitter, out: Array, a: Array, b: Array, c: Array | None) -> Non
             mask = e.mask(out.shape[1] - j, lanes) if lanes > 1 else None
             total = e.cell(c.at(i, j).load(lanes, mask))
             with e.loop(b.shape[0]) as k:
-                term = _product(a.at(i, k).load().splat(lanes), b.at(k, j).load(lanes, mask))
+                term = product(a.at(i, k).load().splat(lanes), b.at(k, j).load(lanes, mask))
                 total.set(total.get() + term)
             out.at(i, j).store(total.get(), mask)
 
@@ -114,7 +114,7 @@ def _mend(
                 pixel = image.at(n, channel, *(at for at, _ in sources))
                 joined = [pixel, weight.at(f, c, *tap), output.at(n, f, *place)]
                 target = joined.pop(role)
-                target.store(target.load() + _product(*(x.load() for x in joined)))
+                target.store(target.load() + product(*(x.load() for x in joined)))
 
     with e.when(spoilt.get().any(), unlikely=True):
         e.fill(result.pointer.address, size * result.dtype.itemsize)

@@ -138,6 +138,13 @@ class Emitter:
         text = ", ".join(f"{element} {_literal(number, dtype)}" for number in numbers)
         return Value(self, f"<{text}>", dtype, len(numbers), None)
 
+    def gather(self, scalars: Sequence[Value]) -> Value:
+        """A vector of these, filled out to a power of two with copies of the first."""
+        result = scalars[0].splat(1 << (len(scalars) - 1).bit_length())
+        for k, x in enumerate(scalars[1:], 1):
+            result = self.assign(f"insertelement {result}, {x}, i32 {k}", x.dtype, result.lanes)
+        return result
+
     def iota(self, lanes: int, dtype: np.dtype = I64) -> Value:
         return self.vector(range(lanes), dtype)
 
