@@ -5,6 +5,8 @@ from __future__ import annotations
 import linecache
 from typing import NamedTuple
 
+from ad.tensor_spelling import spelling
+
 
 class Line(NamedTuple):
     file: str
@@ -40,6 +42,18 @@ def located(error: BaseException, line: Line | None) -> BaseException:
         error.line = error.line or line
     elif line and not any(note.startswith("  at ") for note in getattr(error, "__notes__", ())):
         error.add_note(f"  at {line}")
+    return with_spelling(error, line)
+
+
+def with_spelling(error: BaseException, line: Line | None) -> BaseException:
+    """`error`, with NumPy's spelling if it comes of treating an array at `line` as a tensor."""
+    if not (line and error.args and isinstance(message := error.args[0], str)):
+        return error
+    if "For PyTorch's" not in message and (advice := spelling(message, linecache.getline(*line))):
+        if not isinstance(error, TraceError):
+            error.args = f"{message}. {advice}", *error.args[1:]
+        elif advice not in error.remedy:
+            error.remedy = f"{error.remedy} {advice}".strip()
     return error
 
 

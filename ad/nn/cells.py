@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ad.nn.functional.activations import relu, sigmoid
 from ad.nn.functional.basic import linear
-from ad.nn.module import Module
+from ad.nn.module import Module, check_device
 from ad.nn.random import Seed, generator, uniform
 
 State = tuple[Any, ...]
@@ -117,10 +117,12 @@ class _Cell(Recurrent):
         hidden_size: int,
         bias: bool = True,
         *,
+        device: Any = None,
         dtype: DTypeLike | None = None,
         rng: Seed = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
+        check_device(device)
         self._add_weights("", input_size, 0, dtype, generator(rng))
 
     def forward(self, input: Any, hx: Any = None) -> Any:

@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.arguments.parameters import entries, is_array, refuse_loose_floats
+from ad.api.arguments.parameters import entries, is_array, nodes, refuse_loose_floats
 from ad.nn import random
-from ad.optim.state import check_state, copy_state, state_of
-from ad.trace.values.objects import is_holder
+from ad.optim.state import check_state, completed, copy_state, state_of
 
 FORMAT_VERSION = 1
 _VERSION, _CHECKSUMS = "jitgrad.format_version", "jitgrad.checksums"
 _SECTIONS = "optimizer", "scheduler", "random"
+_DTYPES = {f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)}
+_DTYPES |= {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8"}
 FilePath = str | os.PathLike[str]
 
 
@@ -38,7 +39,7 @@ def _default_layers(model: Any) -> dict[str, random.Stochastic]:
 
 
 def _model_state(model: Any) -> dict[str, np.ndarray]:
-    if not (isinstance(model, tuple) or is_array(model) or is_holder(model)):
+    if not is_array(model) and next(nodes(model)).keys is None:
         raise TypeError(f"expected a module or a container of arrays, not {type(model).__name__}")
     refuse_loose_floats(model)
     return state_of(model)
@@ -111,15 +112,20 @@ def _reading(what: str) -> Iterator[None]:
         raise ValueError(f"{what}: {error}") from None
 
 
-def _read(path: FilePath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    from safetensors import safe_open
+def _decoded(key: str, dtype: str, shape: list[int], data: bytes) -> np.ndarray:
+    if dtype == "BF16":  # The upper half of a float32.
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    if dtype not in _DTYPES:
+        raise ValueError(f"{key!r} has the dtype {dtype}, which cannot be read")
+    return np.frombuffer(data, _DTYPES[dtype]).reshape(shape)
 
-    tensors = {}
+
+def _read(path: FilePath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    from safetensors import deserialize, safe_open
+
     with safe_open(os.fspath(path), "numpy") as file:
         metadata = file.metadata() or {}
-        for key in file.keys():
-            with _reading(f"{key!r} cannot be read"):
-                tensors[key] = file.get_tensor(key)
+    tensors = {key: _decoded(key, **x) for key, x in deserialize(Path(path).read_bytes())}
     if _VERSION in metadata or _CHECKSUMS in metadata:  # Other libraries write neither.
         if (version := metadata.get(_VERSION)) != str(FORMAT_VERSION):
             raise ValueError(f"{_VERSION!r} is {version}, but this release reads {FORMAT_VERSION}")
@@ -136,7 +142,8 @@ def _weights(targets: dict[str, Any], tensors: dict[str, Any]) -> dict[str, Any]
     prefixes = tuple(section + "/" for section in _SECTIONS)
     weights = {key: x for key, x in tensors.items() if not key.startswith(prefixes)}
     saved = {id(targets[key]): x for key, x in weights.items() if key in targets}
-    return {key: saved[id(x)] for key, x in targets.items() if id(x) in saved} | weights
+    tied = {key: saved[id(x)] for key, x in targets.items() if id(x) in saved}
+    return completed(targets, tied | weights)
 
 
 def _generator_state(key: str, generator: np.random.Generator, tensors: dict[str, Any]) -> Any:

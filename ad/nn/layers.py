@@ -1,19 +1,21 @@
-"""Linear, embedding, normalisation, dropout and reshaping layers."""
+"""Linear, embedding, dropout, PReLU and reshaping layers."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ad.lib.convert import to_axis
-from ad.nn.functional import basic
+from ad.nn.compiling import is_constant
+from ad.nn.functional import activations, basic, dropouts
 from ad.nn.functional.checks import check_fraction
-from ad.nn.module import Module, float_dtype
+from ad.nn.module import Module, check_device, float_dtype
 from ad.nn.random import Seed, Stochastic, generator, own_generator, uniform
+from ad.optim.state import as_array
 
 
 class Identity(Module):
@@ -28,10 +30,12 @@ class Linear(Module):
         out_features: int,
         bias: bool = True,
         *,
+        device: Any = None,
         dtype: DTypeLike | None = None,
         rng: Seed = None,
     ) -> None:
         super().__init__()
+        check_device(device)
         self.in_features, self.out_features, rng = in_features, out_features, generator(rng)
         self.weight = uniform(rng, in_features, (out_features, in_features), dtype)
         self.bias = uniform(rng, in_features, (out_features,), dtype) if bias else None
@@ -47,10 +51,13 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        sparse: bool = False,
+        device: Any = None,
         dtype: DTypeLike | None = None,
         rng: Seed = None,
     ) -> None:
         super().__init__()
+        check_device(device)
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_idx
         shape = num_embeddings, embedding_dim
@@ -58,99 +65,72 @@ class Embedding(Module):
         if padding_idx is not None:
             self.weight[padding_idx] = 0
 
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Any,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        *,
+        sparse: bool = False,
+    ) -> Self:
+        """An embedding whose rows are a copy of `embeddings`."""
+        weight = as_array(embeddings)
+        if weight.ndim != 2:
+            raise ValueError(f"embeddings have two axes, not the shape {weight.shape}")
+        made = cls(0, weight.shape[1])
+        made.num_embeddings, made.padding_idx = len(weight), padding_idx
+        made.weight = np.array(weight, "f8" if weight.dtype == "f8" else "f4", order="C")
+        return made.requires_grad_(not freeze)
+
     def forward(self, input: Any) -> Any:
         return basic.embedding(input, self.weight, self.padding_idx)
 
 
-class LayerNorm(Module):
-    def __init__(
-        self,
-        normalized_shape: int | Sequence[int],
-        eps: float = 1e-5,
-        elementwise_affine: bool = True,
-        bias: bool = True,
-        *,
-        dtype: DTypeLike | None = None,
-    ) -> None:
-        super().__init__()
-        shape, dtype = tuple(np.ravel(normalized_shape).tolist()), float_dtype(dtype)
-        self.normalized_shape, self.eps = shape, eps
-        self.weight = np.ones(shape, dtype) if elementwise_affine else None
-        self.bias = np.zeros(shape, dtype) if elementwise_affine and bias else None
-
-    def forward(self, input: Any) -> Any:
-        return basic.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
-
-
-class BatchNorm(Module):
-    """Normalises axis 1 of an input of any rank. With `momentum=None` batches count equally."""
-
-    ranks: ClassVar[Sequence[int]] = range(2, 65)
-    running_mean: Any
-    running_var: Any
-    num_batches_tracked: Any
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        *,
-        dtype: DTypeLike | None = None,
-    ) -> None:
-        super().__init__()
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.track_running_stats, dtype = track_running_stats, float_dtype(dtype)
-        self.weight = np.ones(num_features, dtype) if affine else None
-        self.bias = np.zeros(num_features, dtype) if affine else None
-        statistics = {
-            "running_mean": np.zeros(num_features, dtype),
-            "running_var": np.ones(num_features, dtype),
-            "num_batches_tracked": np.zeros((), np.int64),
-        }
-        for name, start in statistics.items():
-            self.register_buffer(name, start if track_running_stats else None)
-
-    def forward(self, input: Any) -> Any:
-        if input.ndim not in self.ranks or input.shape[1] != self.num_features:
-            kind = f"{type(self).__name__}({self.num_features})"
-            raise ValueError(f"{kind} cannot take an input of shape {input.shape}")
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
-        if self.training and self.track_running_stats:
-            if momentum is None:
-                momentum = 1 / (int(self.num_batches_tracked) + 1)
-        elif self.training:
-            mean = variance = None
-        from_batch = self.training or mean is None
-        options: Any = self.weight, self.bias, from_batch, momentum, self.eps
-        output = basic.batch_norm(input, mean, variance, *options)
-        if self.training and self.track_running_stats:
-            self.num_batches_tracked[...] += 1
-        return output
-
-
-class BatchNorm1d(BatchNorm):
-    ranks = 2, 3
-
-
-class BatchNorm2d(BatchNorm):
-    ranks = (4,)
-
-
-class BatchNorm3d(BatchNorm):
-    ranks = (5,)
-
-
 class Dropout(Stochastic):
-    def __init__(self, p: float = 0.5, *, rng: Seed = None) -> None:
+    function: ClassVar[Any] = staticmethod(dropouts.dropout)
+
+    def __init__(self, p: float = 0.5, inplace: bool = False, *, rng: Seed = None) -> None:
         super().__init__()
         check_fraction(p, "a dropout probability")
-        self.p, self.rng = p, own_generator(rng)
+        # An int is a constant to the compiler, so no dropout costs nothing.
+        self.p, self.rng = p or 0, own_generator(rng)
 
     def forward(self, input: Any) -> Any:
-        return basic.dropout(input, self.p, self.training, rng=self.rng)
+        is_on = self.training and not is_constant(self.p, 0)
+        return self.function(input, self.p, is_on, rng=self.rng)
+
+
+class Dropout1d(Dropout):
+    function = staticmethod(dropouts.dropout1d)
+
+
+class Dropout2d(Dropout):
+    function = staticmethod(dropouts.dropout2d)
+
+
+class Dropout3d(Dropout):
+    function = staticmethod(dropouts.dropout3d)
+
+
+class PReLU(Module):
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        *,
+        device: Any = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__()
+        check_device(device)
+        self.num_parameters, self.weight = (
+            num_parameters,
+            np.full(num_parameters, init, float_dtype(dtype)),
+        )
+
+    def forward(self, input: Any) -> Any:
+        return activations.prelu(input, self.weight)
 
 
 class Flatten(Module):

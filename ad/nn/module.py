@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import textwrap
+import traceback
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from ad.api.arguments.parameters import (
     BUFFER,
@@ -21,8 +22,9 @@ from ad.api.arguments.parameters import (
     nodes,
     role_of,
 )
-from ad.optim.state import copy_state, state_of
-from ad.trace.registry import intrinsic
+from ad.errors import Line, with_spelling
+from ad.nn.compiling import intrinsic, is_tracing
+from ad.optim.state import completed, copy_state, state_of
 from ad.trace.values.trees import Trainable
 
 
@@ -31,11 +33,26 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def float_dtype(dtype: DTypeLike | None) -> np.dtype:
+@intrinsic
+def check_device(device: Any) -> None:
+    if device is not None and str(device).partition(":")[0] != "cpu":
+        raise ValueError(f"the only device is 'cpu', not {device!r}")
+
+
+@intrinsic
+def float_dtype(dtype: Any) -> np.dtype:
+    """A dtype for parameters, which may be given as PyTorch's."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
     found = np.dtype(np.float32 if dtype is None else dtype)
     if found not in (np.float32, np.float64):
         raise TypeError(f"parameters are float32 or float64, not {found}")
     return found
+
+
+def _is_device(x: Any) -> bool:
+    is_name = isinstance(x, str) and x.partition(":")[0] in ("cpu", "cuda", "mps", "xpu", "meta")
+    return is_name or type(x).__name__ == "device"
 
 
 def Parameter(data: ArrayLike) -> np.ndarray:
@@ -60,7 +77,14 @@ class Module(Trainable):
         self.training, self._roles = True, ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        if is_tracing():
+            return self.forward(*args, **kwargs)
+        try:
+            return self.forward(*args, **kwargs)
+        except (AttributeError, TypeError, ValueError) as error:
+            *_, (frame, number) = traceback.walk_tb(error.__traceback__)
+            with_spelling(error, Line(frame.f_code.co_filename, number))
+            raise
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no `forward` method")
@@ -75,6 +99,10 @@ class Module(Trainable):
             raise TypeError(f"the buffer {name!r} is a number, which is not saved: use an array")
         setattr(self, name, array)
         self._set_role(name, BUFFER if persistent else SCRATCH)
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        setattr(self, name, param)
+        self._set_role(name, TRAINED)
 
     def add_module(self, name: str, module: Module) -> None:
         if not isinstance(module, Module):
@@ -121,7 +149,7 @@ class Module(Trainable):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
         """Copy arrays or CPU tensors in. If any does not fit, nothing changes."""
-        mine = self.state_dict()
+        state_dict = completed(mine := self.state_dict(), state_dict)
         copy_state(mine, state_dict, strict)
         missing = [key for key in mine if key not in state_dict]
         return IncompatibleKeys(missing, [key for key in state_dict if key not in mine])
@@ -168,8 +196,18 @@ class Module(Trainable):
         function(self)
         return self
 
-    def to(self, dtype: DTypeLike) -> Self:
-        """Replace the float arrays with ones of another dtype. Do so before making an optimiser."""
+    def to(
+        self, *args: Any, device: Any = None, dtype: Any = None, non_blocking: bool = False
+    ) -> Self:
+        """Replace the float arrays with ones of another dtype. Do so before making an optimiser.
+
+        A device may be given too, if it is the CPU.
+        """
+        for x in args:
+            device, dtype = (x, dtype) if _is_device(x) else (device, x)
+        check_device(device)
+        if dtype is None:
+            return self
         dtype = float_dtype(dtype)
         made: dict[int, tuple[Any, Any]] = {}  # Keeping the old array keeps its id its own.
 
@@ -187,6 +225,12 @@ class Module(Trainable):
                 items = holder if isinstance(holder, dict) else vars(holder)
                 items.update({key: convert(x) for key, x in items.items()})
         return self
+
+    def cpu(self) -> Self:
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Does nothing: each gradient is a new object."""
 
     def float(self) -> Self:
         return self.to(np.float32)

@@ -1,4 +1,4 @@
-"""Recurrent layers: plain loops over a cell. The compiler batches what it can out of them."""
+"""Recurrent layers: plain loops over a cell, which are compiled even outside `jit`."""
 
 from __future__ import annotations
 
@@ -11,12 +11,11 @@ from numpy.typing import DTypeLike
 
 from ad.api.jvp_vjp import stop_gradient
 from ad.nn.cells import Elman, Gated, LongShortTerm, Recurrent, State
-from ad.nn.functional import basic
+from ad.nn.compiling import constant, intrinsic, is_tracing, kept_compiled
 from ad.nn.functional.checks import check_fraction, checked_lengths
-from ad.nn.module import float_dtype
+from ad.nn.functional.dropouts import dropout
+from ad.nn.module import check_device, float_dtype
 from ad.nn.random import Seed, Stochastic, generator, own_generator
-from ad.trace.registry import intrinsic
-from ad.trace.values.specialise import static
 
 _STARTS = "h0", "c0"
 
@@ -34,10 +33,12 @@ class _Layers(Recurrent, Stochastic):
         proj_size: int = 0,
         *,
         learn_initial_state: bool = False,
+        device: Any = None,
         dtype: DTypeLike | None = None,
         rng: Seed = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
+        check_device(device)
         check_fraction(dropout, "a dropout probability")
         if num_layers < 1:
             raise ValueError("num_layers must be at least 1")
@@ -89,6 +90,17 @@ class _Layers(Recurrent, Stochastic):
         the one at its end. With `truncate`, no gradient passes between blocks of that many steps.
         """
         xs = self._checked_input(input, 3)
+        lengths = None if lengths is None else np.asarray(lengths)
+        # A subclass's own step need not be fit to compile.
+        if is_tracing() or not type(self).step.__module__.startswith("ad."):
+            return self._run(xs, hx, lengths, truncate)
+        sizes = type(self), self.input_size, self.hidden_size, self.proj_size
+        return kept_compiled(_Layers._run, sizes)(self, xs, hx, lengths, truncate)
+
+    def flatten_parameters(self) -> None:
+        """Does nothing. PyTorch needs it for cuDNN."""
+
+    def _run(self, xs: Any, hx: Any, lengths: Any, truncate: int | None) -> tuple[Any, Any]:
         is_swapped = self.batch_first and xs.ndim == 3
         xs = xs.swapaxes(0, 1) if is_swapped else xs
         if len(xs) == 0:
@@ -101,7 +113,7 @@ class _Layers(Recurrent, Stochastic):
         finals: tuple[State, ...] = ()
         for suffixes in _suffixes(self.num_layers, self.bidirectional):
             if finals and self.dropout:
-                xs = basic.dropout(xs, self.dropout, self.training, rng=self.rng)
+                xs = dropout(xs, self.dropout, self.training, rng=self.rng)
             outputs: tuple[Any, ...] = ()
             for backward, suffix in enumerate(suffixes):
                 order = slice(None, None, -1 if backward else 1)
@@ -119,7 +131,7 @@ class _Layers(Recurrent, Stochastic):
 @intrinsic
 def _suffixes(layers: int, bidirectional: bool) -> tuple[tuple[str, ...], ...]:
     """How the names of weights end, by layer and direction."""
-    layers, bidirectional = static((layers, bidirectional))
+    layers, bidirectional = constant((layers, bidirectional))
     return tuple((f"_l{k}", f"_l{k}_reverse")[: 1 + bidirectional] for k in range(layers))
 
 

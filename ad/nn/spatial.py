@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 from numpy.typing import DTypeLike
 
-from ad.nn.functional import spatial
+from ad.nn.functional import resampling, spatial
 from ad.nn.functional.spatial import Sizes, per_axis
-from ad.nn.module import Module
+from ad.nn.module import Module, check_device
 from ad.nn.random import Seed, generator, uniform
 
 
@@ -49,10 +49,12 @@ class _Conv(_Filters):
         bias: bool = True,
         padding_mode: str = "zeros",
         *,
+        device: Any = None,
         dtype: DTypeLike | None = None,
         rng: Seed = None,
     ) -> None:
         super().__init__()
+        check_device(device)
         self._configure((in_channels, out_channels), kernel_size, stride, dilation, groups)
         spatial.padding_pairs(padding, self.kernel_size, self.stride, self.dilation)
         is_named = isinstance(padding, str)
@@ -80,10 +82,12 @@ class _ConvTranspose(_Filters):
         bias: bool = True,
         dilation: Sizes = 1,
         *,
+        device: Any = None,
         dtype: DTypeLike | None = None,
         rng: Seed = None,
     ) -> None:
         super().__init__()
+        check_device(device)
         self._configure((in_channels, out_channels), kernel_size, stride, dilation, groups)
         self.padding = per_axis(padding, self.rank, "padding")
         self.output_padding = per_axis(output_padding, self.rank, "output_padding")
@@ -136,13 +140,20 @@ class _AvgPool(_Pool):
         return spatial.avg_pool(self.rank, input, *window, self.ceil_mode, self.count_include_pad)
 
 
-class _AdaptiveAvgPool(_Spatial):
+class _AdaptivePool(_Spatial):
     def __init__(self, output_size: Any) -> None:
         super().__init__()
         self.output_size = output_size
 
+
+class _AdaptiveAvgPool(_AdaptivePool):
     def forward(self, input: Any) -> Any:
         return spatial.adaptive_avg_pool(self.rank, input, self.output_size)
+
+
+class _AdaptiveMaxPool(_AdaptivePool):
+    def forward(self, input: Any) -> Any:
+        return resampling.adaptive_max_pool(self.rank, input, self.output_size)
 
 
 class Conv1d(_Conv):
@@ -202,4 +213,16 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool):
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    rank = 3
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    rank = 1
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    rank = 2
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     rank = 3

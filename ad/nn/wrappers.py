@@ -1,4 +1,4 @@
-"""Activations and losses as modules: each holds the options of a function."""
+"""Activations, losses and resizing as modules: each holds the options of a function."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import inspect
 from typing import Any, ClassVar
 
 from ad.api.arguments.parameters import is_array
-from ad.nn.functional import activations, checks, ctc, losses
+from ad.nn.functional import activations, checks, ctc, losses, normalisation, resampling
 from ad.nn.module import Module
 
 
@@ -15,6 +15,8 @@ class _Wrapper(Module):
 
     function: ClassVar[Any]
     inputs: ClassVar[int] = 1
+    #: Those that it takes besides the usual three.
+    reductions: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -22,7 +24,8 @@ class _Wrapper(Module):
         options = signature.replace(parameters=[*signature.parameters.values()][self.inputs :])
         given = options.bind(*args, **kwargs)
         given.apply_defaults()
-        checks.check_reduction(given.arguments.get("reduction", "mean"))
+        checks.check_reduction(given.arguments.get("reduction", "mean"), *self.reductions)
+        given.arguments.pop("inplace", None)
         self._options = tuple(given.arguments)
         for name, value in given.arguments.items():
             if is_array(value):
@@ -61,6 +64,10 @@ class ELU(_Wrapper):
 
 class Sigmoid(_Wrapper):
     function = staticmethod(activations.sigmoid)
+
+
+class GLU(_Wrapper):
+    function = staticmethod(activations.glu)
 
 
 class Tanh(_Wrapper):
@@ -122,3 +129,30 @@ class CrossEntropyLoss(_Loss):
 class CTCLoss(_Loss):
     function = staticmethod(ctc.ctc_loss)
     inputs = 4
+
+
+class SmoothL1Loss(_Loss):
+    function = staticmethod(losses.smooth_l1_loss)
+
+
+class KLDivLoss(_Loss):
+    function = staticmethod(losses.kl_div)
+    reductions = ("batchmean",)
+
+
+class GaussianNLLLoss(_Loss):
+    function = staticmethod(losses.gaussian_nll_loss)
+    inputs = 3
+
+
+class PoissonNLLLoss(_Loss):
+    function = staticmethod(losses.poisson_nll_loss)
+
+
+class CosineSimilarity(_Wrapper):
+    function = staticmethod(normalisation.cosine_similarity)
+    inputs = 2
+
+
+class Upsample(_Wrapper):
+    function = staticmethod(resampling.interpolate)

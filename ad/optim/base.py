@@ -185,6 +185,9 @@ class Optimizer(Settings):
             if (own := restored(own, group[name])) != group[name]:
                 group[name] = own
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Does nothing: each gradient is a new object."""
+
     def step(self, grads: Any) -> None:
         """Update the parameters in place. `grads` is their gradient, as `ad.grad` returns it."""
         found = pairs(self.params, self._aliases, grads)
@@ -229,7 +232,7 @@ def _is_group(x: Any) -> bool:
 def _checked(name: str, value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return tuple(rate(name, x, 1) for x in value)
-    return value if isinstance(value, bool) else rate(name, value)
+    return value if isinstance(value, bool) else (rate if name == "lr" else optional)(name, value)
 
 
 def _moves(found: tuple[Pair, ...]) -> tuple[Any, ...]:

@@ -6,7 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ad.optim.base import Optimizer, rate
+from ad.optim.base import Optimizer, is_off, optional, rate
+from ad.optim.sparse import subtract_
+
+
+def _decayed(grad: np.ndarray, weight_decay: float, param: np.ndarray) -> np.ndarray:
+    return grad if is_off(weight_decay) else grad + weight_decay * param
 
 
 class SGD(Optimizer):
@@ -24,7 +29,7 @@ class SGD(Optimizer):
         if nesterov and (not momentum or dampening):
             raise ValueError("nesterov needs some momentum and no dampening")
         super().__init__(params, lr, weight_decay, "momentum_buffer")
-        self.momentum, self.dampening = rate("momentum", momentum), rate("dampening", dampening)
+        self.momentum, self.dampening = optional("momentum", momentum), rate("dampening", dampening)
         self.nesterov = bool(nesterov)
 
     def factors(self, steps: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -32,7 +37,10 @@ class SGD(Optimizer):
 
     def update(self, param: np.ndarray, grad: np.ndarray, *rest: Any) -> None:
         velocity, share = rest
-        grad = grad + self.weight_decay * param
+        grad = _decayed(grad, self.weight_decay, param)
+        if is_off(self.momentum):
+            subtract_(param, self.lr, grad)
+            return
         velocity[...] = self.momentum * velocity + share * grad
         param -= self.lr * (grad + self.momentum * velocity if self.nesterov else velocity)
 
@@ -60,7 +68,7 @@ class Adam(Optimizer):
         return self.lr / first, 1 / np.sqrt(second)
 
     def _decay(self, param: np.ndarray, grad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return param, grad + self.weight_decay * param
+        return param, _decayed(grad, self.weight_decay, param)
 
     def update(self, param: np.ndarray, grad: np.ndarray, *rest: Any) -> None:
         mean, square, *largest, step_size, unbias = rest
@@ -106,11 +114,11 @@ class RMSprop(Optimizer):
         slots = ("square_avg", "momentum_buffer", "grad_avg")[: 2 + centered]
         super().__init__(params, lr, weight_decay, *slots)
         self.alpha, self.eps = rate("alpha", alpha), rate("eps", eps)
-        self.momentum = rate("momentum", momentum)
+        self.momentum = optional("momentum", momentum)
 
     def update(self, param: np.ndarray, grad: np.ndarray, *rest: Any) -> None:
         square, velocity, *means = rest
-        grad = grad + self.weight_decay * param
+        grad = _decayed(grad, self.weight_decay, param)
         square[...] = self.alpha * square + (1 - self.alpha) * grad * grad
         if means:
             (mean,) = means

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.arguments.parameters import BUFFER, FROZEN, TRAINED, arrays
+from ad.api.arguments.parameters import BUFFER, FROZEN, TRAINED, arrays, is_array
+from ad.trace.context import active
+from ad.trace.registry import dispatch, intrinsic
 
 
 def state_of(tree: Any) -> dict[str, Any]:
@@ -20,8 +22,30 @@ def state_of(tree: Any) -> dict[str, Any]:
     return state
 
 
-def _as_array(x: Any) -> np.ndarray:
-    return np.asarray(x.detach() if hasattr(x, "detach") else x)
+@intrinsic
+def as_array(x: Any) -> Any:
+    """`x`, which may be a CPU tensor, as an array. NumPy has no bfloat16, so that is widened."""
+    if is_array(x):
+        return x
+    if hasattr(x, "detach"):
+        x = x.detach().float() if str(x.dtype).endswith("bfloat16") else x.detach()
+    return dispatch(np.asarray, x) if active.context else np.asarray(x)
+
+
+def completed(targets: Mapping[str, Any], state: Mapping[str, Any]) -> dict[str, Any]:
+    """`state` in the terms of `targets`, where older PyTorch checkpoints differ.
+
+    Those lack batch norm's count of batches, and have other keys for a normalised weight.
+    """
+    found = dict(state)
+    for key, x in targets.items():
+        head, _, tail = key.rpartition("parametrizations.")
+        old = head + tail.replace(".original0", "_g").replace(".original1", "_v")
+        if key not in found and old in found and old not in targets:
+            found[key] = found.pop(old)
+        elif key not in found and key.rpartition(".")[2] == "num_batches_tracked":
+            found[key] = x
+    return found
 
 
 def check_state(targets: Mapping[str, Any], state: Mapping[str, Any], strict: bool = True) -> None:
@@ -31,7 +55,11 @@ def check_state(targets: Mapping[str, Any], state: Mapping[str, Any], strict: bo
         if key not in targets:
             faults += [f"unexpected key {key!r}"] * strict
             continue
-        given, target = _as_array(value), targets[key]
+        try:
+            given, target = as_array(value), targets[key]
+        except (TypeError, ValueError, RuntimeError) as error:
+            faults.append(f"{key!r} cannot be read ({error})")
+            continue
         if given.shape != target.shape:
             faults.append(f"{key!r} has shape {given.shape}, not {target.shape}")
         elif not np.can_cast(given.dtype, target.dtype, "same_kind"):
@@ -46,6 +74,6 @@ def copy_state(targets: Mapping[str, Any], state: Mapping[str, Any], strict: boo
     """Copy all of `state` into the arrays `targets`, or none of it."""
     check_state(targets, state, strict)
     # The state may hold the targets themselves, under other keys.
-    fresh = {k: _as_array(x).astype(targets[k].dtype) for k, x in state.items() if k in targets}
+    fresh = {k: as_array(x).astype(targets[k].dtype) for k, x in state.items() if k in targets}
     for key, value in fresh.items():
         targets[key][...] = value

@@ -1,4 +1,4 @@
-"""Activations. At a kink the slope is PyTorch's."""
+"""Activations. At a kink the derivative is PyTorch's. `inplace` is accepted and does nothing."""
 
 from __future__ import annotations
 
@@ -8,28 +8,36 @@ from typing import Any
 import numpy as np
 
 from ad.api.jvp_vjp import stop_gradient
-from ad.trace.registry import intrinsic
+from ad.nn.compiling import intrinsic
 
 
-def relu(input: Any) -> Any:
+def relu(input: Any, inplace: bool = False) -> Any:
     return np.where(input <= 0, 0, input)
 
 
-def leaky_relu(input: Any, negative_slope: float = 0.01) -> Any:
+def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Any:
     return np.where(input > 0, input, negative_slope * input)
 
 
-def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0) -> Any:
+def prelu(input: Any, weight: Any) -> Any:
+    """`weight` has one negative slope, or one for each channel on axis 1."""
+    if weight.size != 1 and weight.shape != input.shape[1:2]:
+        raise ValueError(f"{weight.size} slopes do not fit an input of shape {input.shape}")
+    shape = (weight.size,) + (1,) * (input.ndim - 2) if input.ndim else ()
+    return leaky_relu(input, weight.reshape(shape))
+
+
+def hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Any:
     if min_val > max_val:
         raise ValueError(f"min_val {min_val} is above max_val {max_val}")
     return np.where(input <= min_val, min_val, np.where(input >= max_val, max_val, input))
 
 
-def relu6(input: Any) -> Any:
+def relu6(input: Any, inplace: bool = False) -> Any:
     return hardtanh(input, 0.0, 6.0)
 
 
-def elu(input: Any, alpha: float = 1.0) -> Any:
+def elu(input: Any, alpha: float = 1.0, inplace: bool = False) -> Any:
     return np.where(input > 0, input, alpha * np.expm1(np.where(input > 0, 0, input)))
 
 
@@ -38,11 +46,17 @@ def sigmoid(input: Any) -> Any:
         return 1 / (1 + np.exp(-input))
 
 
+def glu(input: Any, dim: int = -1) -> Any:
+    """The first half of `input` along `dim`, gated by the second."""
+    values, gates = np.split(input, 2, axis=dim)
+    return values * sigmoid(gates)
+
+
 def tanh(input: Any) -> Any:
     return np.tanh(input)
 
 
-def silu(input: Any) -> Any:
+def silu(input: Any, inplace: bool = False) -> Any:
     return input * sigmoid(input)
 
 
@@ -66,7 +80,7 @@ def log_one_plus_exp(x: Any) -> Any:
     """`log(1 + exp(x))` with one exponential. Each side of zero has every derivative right."""
     positive = x > 0
     small = np.exp(np.where(positive, -x, x))
-    # The clip never acts. It stops the slope `1 / (1 + exp)` being rewritten to a second `exp`.
+    # The clip never acts. It stops the derivative `1 / (1 + exp)` becoming a second `exp`.
     return np.where(positive, x, 0) + np.log1p(np.where(small > 1, 1, small))
 
 

@@ -44,7 +44,7 @@ def check_fraction(p: float, name: str) -> None:
         raise ValueError(f"{name} is between 0 and 1, not {p}")
 
 
-def check_reduction(reduction: str) -> str:
-    if reduction not in ("mean", "sum", "none"):
+def check_reduction(reduction: str, *others: str) -> str:
+    if reduction not in ("mean", "sum", "none", *others):
         raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
     return reduction

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,65 @@ def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 
     return reduced(np.where(np.abs(miss) < delta, 0.5 * miss * miss, far), reduction)
 
 
+def smooth_l1_loss(input: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0) -> Any:
+    if not beta >= 0:
+        raise ValueError(f"beta must not be negative, but is {beta}")
+    miss = input - _like(target, input)
+    near = (0.5 / beta if beta else 0.0) * miss * miss
+    return reduced(np.where(np.abs(miss) < beta, near, np.abs(miss) - 0.5 * beta), reduction)
+
+
+def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool = False) -> Any:
+    """`input` is log-probabilities. The reduction "batchmean" gives the divergence per example."""
+    target = _like(target, input)
+    if log_target:
+        losses = np.exp(target) * (target - input)
+    else:
+        losses = target * np.where(target == 0, 0, np.log(np.where(target == 0, 1, target)) - input)
+    if check_reduction(reduction, "batchmean") == "batchmean":
+        return np.sum(losses) / (len(input) if input.ndim else 1)
+    return reduced(losses, reduction)
+
+
+def gaussian_nll_loss(
+    input: Any,
+    target: Any,
+    var: Any,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Any:
+    """`var` is a number, or has the input's shape, perhaps without its last axis."""
+    var = np.asarray(var, input.dtype) if isinstance(var, (int, float)) else var
+    if np.any(var < 0):
+        raise ValueError("a variance must not be negative")
+    var = _spread(var[..., None] if 0 < var.ndim == input.ndim - 1 else var, input)
+    # As in PyTorch, a variance that is raised to `eps` keeps its derivative.
+    var = np.where(var < eps, eps + (var - stop_gradient(var)), var)
+    losses = 0.5 * (np.log(var) + (input - _like(target, input)) ** 2 / var)
+    return reduced(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)
+
+
+def poisson_nll_loss(
+    input: Any,
+    target: Any,
+    log_input: bool = True,
+    full: bool = False,
+    *,
+    eps: float = 1e-8,
+    reduction: str = "mean",
+) -> Any:
+    """With `full`, this adds Stirling's approximation to `log(target!)`."""
+    target = _like(target, input)
+    losses = np.exp(input) - target * input if log_input else input - target * np.log(input + eps)
+    if full:
+        n = np.maximum(target, 1)
+        losses = losses + np.where(n > 1, n * np.log(n) - n + 0.5 * np.log(2 * math.pi * n), 0)
+    return reduced(losses, reduction)
+
+
 def _floored_log(p: Any) -> Any:
-    """PyTorch's: no less than -100, and with a slope of no more than 1e12."""
+    """PyTorch's: no less than -100, and with a derivative of no more than 1e12."""
     fixed = stop_gradient(p)
     with np.errstate(divide="ignore"):
         edge = np.maximum(np.log(fixed), -100) + (p - fixed) * 1e12

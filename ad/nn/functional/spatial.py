@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ad.api.grad import jit
+from ad.nn.compiling import intrinsic, is_tracing, kept_compiled
 from ad.nn.functional import windows
-from ad.trace.context import active
-from ad.trace.registry import intrinsic
 
 Sizes = int | Sequence[int]
-_PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def per_axis(setting: Any, rank: int, name: str) -> tuple[Any, ...]:
@@ -33,7 +31,9 @@ class _Settings:
 
 @functools.cache
 def _compiled(operation: Any, values: tuple[Any, ...]) -> Any:
-    return functools.partial(jit(_call), operation, _Settings(values))
+    return functools.partial(
+        kept_compiled(_call, (operation, values)), operation, _Settings(values)
+    )
 
 
 def _call(operation: Any, settings: _Settings, *arrays: Any) -> Any:
@@ -42,7 +42,7 @@ def _call(operation: Any, settings: _Settings, *arrays: Any) -> Any:
 
 @intrinsic
 def _run(operation: Any, arrays: tuple[Any, ...], settings: tuple[Any, ...]) -> Any:
-    if active.context:
+    if is_tracing():
         return operation(*arrays, *settings)
     return _compiled(operation, settings)(*arrays)
 
@@ -69,8 +69,8 @@ def padding_pairs(padding: Any, kernel: Sequence[int], stride: Any, dilation: An
 
 
 def check_padding_mode(mode: str) -> str:
-    if mode != "zeros" and mode not in _PAD_MODES:
-        raise ValueError(f"padding_mode is one of {('zeros', *_PAD_MODES)}, not {mode!r}")
+    if mode != "zeros" and mode not in PAD_MODES:
+        raise ValueError(f"padding_mode is one of {('zeros', *PAD_MODES)}, not {mode!r}")
     return mode
 
 
@@ -89,7 +89,7 @@ def conv(
     stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     pairs = padding_pairs(padding, weight.shape[-rank:], stride, dilation)
     if check_padding_mode(padding_mode) != "zeros":
-        mode: Any = _PAD_MODES[padding_mode]
+        mode: Any = PAD_MODES[padding_mode]
         input = np.pad(input, ((0, 0),) * (input.ndim - rank) + pairs, mode)
         pairs = (0,) * rank
     settings = stride, pairs, dilation, groups
