@@ -47,7 +47,7 @@ _METHODS |= {name: f"`np.{name}(x)`" for name in "abs exp log sqrt sin cos tanh 
 _METHODS |= {name: f"`F.{name}(x, ...)`" for name in "relu sigmoid softmax log_softmax".split()}
 #: An array has these attributes too, so what shows the mistake is this in the error's message.
 _SYMPTOMS = {
-    "view": "data ?type|dtype|ndarray",
+    "view": "view|data ?type|dtype|ndarray",
     "size": "not callable",
     "transpose": "axes",
     "flatten": "order|flatten",
@@ -59,7 +59,7 @@ _KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes", "unbiased": "
 def spelling(message: str, line: str) -> str | None:
     """Advice for an error with this `message` at a `line` of source, if there is any."""
     for theirs, ours in _KEYWORDS.items():
-        if re.search(f"keyword.*['`]{theirs}\\b|['`]{theirs}['`].*keyword", message):
+        if re.search(rf"\b{theirs} ?=", line) and re.search(f"['`]{theirs}[='`]", message):
             return f"For PyTorch's `{theirs}=`, NumPy has `{ours}=`."
     missing = re.search(
         r"'(?:numpy\.)?(?:ndarray|float\d*)' object has no attribute '(\w+)'", message

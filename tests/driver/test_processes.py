@@ -1,6 +1,7 @@
 """Compiled functions among threads, signals, pickles, forks and other libraries."""
 
 import gc
+import importlib.util
 import os
 import pickle
 import signal
@@ -261,12 +262,17 @@ def test_a_fork_while_another_thread_compiles(run, tmp_path):
     assert run(MODEL, WIDE, script, AD_CACHE_DIR=str(tmp_path / "cold")) == "0"
 
 
-@pytest.mark.parametrize("imports", ["torch, ad", "ad, torch"])
-def test_forks_and_prange_beside_pytorch(run, imports):
+@pytest.mark.parametrize("imports", ["{}, ad", "ad, {}"])
+def test_forks_and_prange_beside_another_openmp(run, imports):
+    """That of PyTorch if it is installed, and otherwise that of scikit-learn."""
     script = """
         import multiprocessing
         for _ in range(2):
-            assert np.isclose(torch.tanh(torch.from_numpy(big)).sum().item(), wide(big))
+            if "torch" in globals():
+                torch.tanh(torch.from_numpy(big))
+            else:
+                sklearn.cluster.KMeans(2, max_iter=1).fit(big.reshape(-1, 1)[:5000])
+            assert np.isclose(np.tanh(big).sum(), wide(big))
         with multiprocessing.get_context("fork").Pool(2) as pool:
             assert pool.map(wide, [big] * 4) == [wide(big)] * 4
 
@@ -279,8 +285,8 @@ def test_forks_and_prange_beside_pytorch(run, imports):
             return totals
         assert np.allclose(together(big), wide(big))
     """
-    pytest.importorskip("torch")
-    run(f"import {imports}", MODEL, WIDE, script)
+    library = "torch" if importlib.util.find_spec("torch") else "sklearn.cluster"
+    run(f"import {imports.format(library)}", MODEL, WIDE, script)
 
 
 def test_notebook_cells_compile_here_and_in_joblibs_workers(run):

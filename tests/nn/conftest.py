@@ -1,4 +1,5 @@
 import pytest
+from helpers.pytorch import Recording
 from helpers.support import quick_backend
 
 from ad import nn
@@ -14,3 +15,9 @@ def seeded_and_interpreted(monkeypatch):
 def compiled(monkeypatch):
     """For a test that is to run real kernels."""
     monkeypatch.delenv("AD_BACKEND")
+
+
+@pytest.fixture
+def pytorch(request):
+    yield (recording := Recording(request.node))
+    recording.save()

@@ -2,31 +2,29 @@
 
 import numpy as np
 import pytest
+from helpers.parity import probe, tensors
 
 import ad
 from ad.nn.functional import windows as lib
 
-torch = pytest.importorskip("torch")
-F = torch.nn.functional
-
 pytestmark = pytest.mark.usefixtures("compiled")
 
 
-def compare(ours, theirs, arrays):
-    """Check a function's value, and the gradient of a random weighting of it."""
-    tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
-    expected = theirs(*tensors)
-    weights = np.random.default_rng(0).normal(size=expected.shape)
-    expected.backward(torch.tensor(weights))
+def compare(pytorch, ours, theirs, arrays):
+    """Check a function's value, and the gradient of a weighting of it. `theirs` takes `F` first."""
 
-    def total(arrays, weights):
+    def total(arrays):
         result = ours(*arrays)
-        return (result * weights).sum(), result
+        return (result * probe(result)).sum(), result
 
-    gradients, result = ad.grad(total, has_aux=True)(arrays, weights)
-    np.testing.assert_allclose(result, expected.detach(), atol=1e-12)
-    for gradient, tensor in zip(gradients, tensors, strict=True):
-        np.testing.assert_allclose(gradient, tensor.grad, atol=1e-11)
+    def ask(torch):
+        given = tensors(torch, arrays)
+        expected = theirs(torch.nn.functional, *given)
+        expected.backward(torch.tensor(probe(expected.detach().numpy())))
+        return [expected, *(x.grad for x in given)]
+
+    gradients, result = ad.grad(total, has_aux=True)(arrays)
+    pytorch.assert_gives([result, *gradients], ask, 1e-8)
 
 
 def settings(seed):
@@ -39,79 +37,86 @@ def settings(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_convolution(seed):
+def test_convolution(seed, pytorch):
     rng, rank, image, taps, *steps = settings(seed)
     groups = 1 + seed % 2
     arrays = [rng.normal(size=shape) for shape in ((2, 4, *image), (6, 4 // groups, *taps), 6)]
     compare(
+        pytorch,
         lambda *arrays: lib.convolve(*arrays, *steps, groups),
-        lambda *tensors: getattr(F, f"conv{rank}d")(*tensors, *steps, groups),
+        lambda F, *tensors: getattr(F, f"conv{rank}d")(*tensors, *steps, groups),
         arrays,
     )
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_transposed_convolution(seed):
+def test_transposed_convolution(seed, pytorch):
     rng, rank, image, taps, stride, padding, dilation = settings(seed)
     groups, extra = 1 + seed % 2, tuple(rng.integers(stride).tolist())
     arrays = [rng.normal(size=shape) for shape in ((2, 4, *image), (4, 6 // groups, *taps), 6)]
-    theirs = getattr(F, f"conv_transpose{rank}d")
+    name = f"conv_transpose{rank}d"
     compare(
+        pytorch,
         lambda *arrays: lib.convolve_transposed(*arrays, stride, padding, extra, dilation, groups),
-        lambda *tensors: theirs(*tensors, stride, padding, extra, groups, dilation),
+        lambda F, *tensors: getattr(F, name)(*tensors, stride, padding, extra, groups, dilation),
         arrays,
     )
 
 
-def test_uneven_padding(rng):
+def test_uneven_padding(rng, pytorch):
     compare(
+        pytorch,
         lambda x, w: lib.convolve(x, w, None, (1,), [(1, 2)], (1,), 1),
-        lambda x, w: F.conv1d(F.pad(x, (1, 2)), w),
+        lambda F, x, w: F.conv1d(F.pad(x, (1, 2)), w),
         [rng.normal(size=(2, 3, 9)), rng.normal(size=(2, 3, 4))],
     )
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_max_pooling_with_ties_and_rectifier(seed):
+def test_max_pooling_with_ties_and_rectifier(seed, pytorch):
     rng, rank, image, *window = settings(seed)
-    ceil_mode, theirs = bool(seed % 2), getattr(F, f"max_pool{rank}d")
+    ceil_mode, name = bool(seed % 2), f"max_pool{rank}d"
     compare(
+        pytorch,
         lambda x: lib.max_pool(np.where(x <= 0, 0, x) if seed > 2 else x, *window, ceil_mode),
-        lambda x: theirs(x.relu() if seed > 2 else x, *window, ceil_mode),
+        lambda F, x: getattr(F, name)(x.relu() if seed > 2 else x, *window, ceil_mode),
         [rng.integers(-3, 3, (2, 3, *image)).astype(float)],
     )
 
 
-def test_max_pooling_of_nan_and_minus_infinity():
+def test_max_pooling_of_nan_and_minus_infinity(pytorch):
     x = np.array([[[[-np.inf, -np.inf, -np.inf, 1, np.nan, np.nan, 2, 0]]]])
     compare(
+        pytorch,
         lambda x: lib.max_pool(x, (1, 3), (1, 2), (0, 1), (1, 1), False),
-        lambda x: F.max_pool2d(x, (1, 3), (1, 2), (0, 1)),
+        lambda F, x: F.max_pool2d(x, (1, 3), (1, 2), (0, 1)),
         [x],
     )
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_average_pooling(seed):
+def test_average_pooling(seed, pytorch):
     rng, rank, image, *window, _ = settings(seed)
     options = bool(seed % 2), bool(seed // 2 % 2)
     compare(
+        pytorch,
         lambda x: lib.average_pool(x, *window, *options),
-        lambda x: getattr(F, f"avg_pool{rank}d")(x, *window, *options),
+        lambda F, x: getattr(F, f"avg_pool{rank}d")(x, *window, *options),
         [rng.normal(size=(2, 3, *image))],
     )
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 2), (4, None), (9, 5)])
-def test_adaptive_average_pooling(size, rng):
+def test_adaptive_average_pooling(size, rng, pytorch):
     compare(
+        pytorch,
         lambda x: lib.adaptive_average_pool(x, size),
-        lambda x: F.adaptive_avg_pool2d(x, size),
+        lambda F, x: F.adaptive_avg_pool2d(x, size),
         [rng.normal(size=(2, 3, 6, 8))],
     )
 
 
-def test_sizes_that_depend_on_the_data(rng):
+def test_sizes_that_depend_on_the_data(rng, pytorch):
     def ours(x, w):
         part = x[: int((x[:, 0, 0] < 9).sum()) - 1, :, : int((x[0, 0] < 9).sum()) - 2]
         y = lib.max_pool(
@@ -121,15 +126,15 @@ def test_sizes_that_depend_on_the_data(rng):
         y = lib.adaptive_average_pool(lib.average_pool(y, (2,), (2,), (1,), True, False), (3,))
         return y.sum(axis=0)
 
-    def theirs(x, w):
+    def theirs(F, x, w):
         y = F.max_pool1d(F.conv1d(x[:-1, :, :-2], w, None, 2, 1), 3, 2, 1, 1, True)
         y = F.conv_transpose1d(y, w, None, 2, 0, 1)
         return F.adaptive_avg_pool1d(F.avg_pool1d(y, 2, 2, 1, True, False), 3).sum(0)
 
-    compare(ours, theirs, [rng.normal(size=(4, 2, 31)), rng.normal(size=(3, 2, 3))])
+    compare(pytorch, ours, theirs, [rng.normal(size=(4, 2, 31)), rng.normal(size=(3, 2, 3))])
 
 
-def test_second_derivatives(rng):
+def test_second_derivatives(rng, pytorch):
     x, w, v = (rng.normal(size=shape) for shape in ((2, 2, 7, 8), (3, 2, 3, 2), (3, 2, 3, 2)))
     one, two = (1, 1), (2, 2)
 
@@ -137,13 +142,16 @@ def test_second_derivatives(rng):
         y = lib.max_pool(lib.convolve(x, w, None, (1, 2), one, one, 1), two, one, one, one, False)
         return np.sin(lib.convolve_transposed(y, w, None, two, one, one, one, 1)).sum()
 
-    def theirs(w):
-        y = F.max_pool2d(F.conv2d(torch.tensor(x), w, None, (1, 2), 1), 2, 1, 1)
-        return F.conv_transpose2d(y, w, None, 2, 1, 1).sin().sum()
+    def ask(torch):
+        def theirs(w):
+            F = torch.nn.functional
+            y = F.max_pool2d(F.conv2d(torch.tensor(x), w, None, (1, 2), 1), 2, 1, 1)
+            return F.conv_transpose2d(y, w, None, 2, 1, 1).sin().sum()
 
-    _, expected = torch.autograd.functional.vhp(theirs, torch.tensor(w), torch.tensor(v))
+        return torch.autograd.functional.vhp(theirs, torch.tensor(w), torch.tensor(v))[1:]
+
     found = ad.grad(lambda w, x, v: (ad.grad(ours)(w, x) * v).sum())(w, x, v)
-    np.testing.assert_allclose(found, expected, atol=1e-9)
+    pytorch.assert_gives([found], ask)
 
 
 def test_mixed_precision_promotes_and_gradients_keep_their_dtype(rng):

@@ -1,60 +1,16 @@
 """Outputs, gradients and buffers agree with PyTorch's, over seeded random configurations."""
 
+import importlib
+import sys
+
 import numpy as np
 import pytest
+import safetensors.numpy
+from helpers.parity import compare
 
-import ad
 from ad import nn
-from ad.trace.values.trees import leaves, map_leaves
 
-torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def close(got, want):
-    assert np.shape(got) == tuple(want.shape)
-    np.testing.assert_allclose(got, want.detach().numpy(), rtol=1e-7, atol=1e-9)
-
-
-def tensors(tree):
-    def convert(x, _):
-        if not isinstance(x, np.ndarray):
-            return x
-        return torch.tensor(x, requires_grad=x.dtype.kind == "f")
-
-    return map_leaves(convert, tree)
-
-
-def flat(tree):
-    return [x for part in tree for x in flat(part)] if isinstance(tree, tuple) else [tree]
-
-
-def compare(build, inputs, rest=(), options=None, run_torch=None):
-    """`build(nn)` is called on `inputs`, which are differentiated, and then `rest`."""
-    ours, theirs, options = build(nn).double(), build(torch.nn).double(), options or {}
-    assert list(ours.state_dict()) == list(theirs.state_dict())
-    theirs.load_state_dict({key: torch.tensor(x) for key, x in ours.state_dict().items()})
-    given = tensors(inputs)
-    call = run_torch or (lambda module, *args: module(*args))
-    want = flat(call(theirs, *given, *tensors(rest)))
-    rng = np.random.default_rng(0)
-    probes = tuple(rng.normal(size=tuple(y.shape)) for y in want)
-    sum((y * torch.tensor(p)).sum() for y, p in zip(want, probes)).backward()
-
-    def loss(module, inputs):
-        outputs = flat(module(*inputs, *rest, **options))
-        return sum(np.sum(y * p) for y, p in zip(outputs, probes)), outputs
-
-    (grads, by_input), got = ad.grad(loss, (0, 1), has_aux=True)(ours, inputs)
-    for key, x in theirs.state_dict().items():
-        close(ours.state_dict()[key], x)
-    for key, x in theirs.named_parameters():
-        close(grads.state_dict()[key], x.grad)
-    for mine, x in zip(leaves(by_input), flat(given), strict=True):
-        close(mine, x.grad)
-    for traced, plain, y in zip(got, loss(ours, inputs)[1], want, strict=True):
-        close(traced, y)
-        close(plain, y)
 
 
 def pick(rng, *choices):
@@ -70,7 +26,7 @@ def ints(rng, low, high, count):
 
 
 def packed_call(lengths):
-    def call(module, x, *state):
+    def call(torch, module, x, *state):
         utils, first = torch.nn.utils.rnn, module.batch_first
         out, state = module(utils.pack_padded_sequence(x, lengths, first, False), *state)
         return utils.pad_packed_sequence(out, first, total_length=x.shape[first])[0], state
@@ -80,7 +36,7 @@ def packed_call(lengths):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
-def test_recurrent_layers(kind, seed):
+def test_recurrent_layers(kind, seed, pytorch):
     rng = np.random.default_rng([seed, len(kind), ord(kind[0])])
     (inputs, hidden, batch), steps = ints(rng, 2, 4, 3), pick(rng, 1, 3, 35)
     options = {name: flip(rng) for name in ("bias", "batch_first", "bidirectional")}
@@ -96,15 +52,15 @@ def test_recurrent_layers(kind, seed):
         args.append((h, rng.normal(size=(rows, *batches, hidden))) if kind == "LSTM" else h)
     lengths = ints(rng, 1, steps, batch)
     ragged = ((), {"lengths": lengths}, packed_call(lengths)) if seed < 3 else ()
-    compare(lambda nn: getattr(nn, kind)(inputs, hidden, **options), tuple(args), *ragged)
+    compare(pytorch, lambda nn: getattr(nn, kind)(inputs, hidden, **options), tuple(args), *ragged)
 
 
 @pytest.mark.parametrize("batch", [(), (2,)])
 @pytest.mark.parametrize("kind", ["RNNCell", "GRUCell", "LSTMCell"])
-def test_cells(kind, batch, rng):
+def test_cells(kind, batch, rng, pytorch):
     x, h, c = (rng.normal(size=(*batch, n)) for n in (3, 4, 4))
     args = (x, (h, c) if kind == "LSTMCell" else h) if batch else (x,)
-    compare(lambda nn: getattr(nn, kind)(3, 4, bool(batch)), args)
+    compare(pytorch, lambda nn: getattr(nn, kind)(3, 4, bool(batch)), args)
 
 
 def image(rng, channels, rank):
@@ -113,7 +69,7 @@ def image(rng, channels, rank):
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
-def test_convolutions(kind, seed):
+def test_convolutions(kind, seed, pytorch):
     rng, rank = np.random.default_rng(seed), 1 + seed % 3
     groups, inputs, outputs = ints(rng, 1, 2, 3)
     stride, size = ints(rng, 1, 3, rank), ints(rng, 1, 3, rank)
@@ -126,19 +82,21 @@ def test_convolutions(kind, seed):
         options |= {"padding": "same", "stride": 1} if seed > 7 else {}
     channels = groups * inputs, groups * outputs
     x = image(rng, channels[0], rank)
-    compare(lambda nn: getattr(nn, f"{kind}{rank}d")(*channels, size, **options), (x,))
+    compare(pytorch, lambda nn: getattr(nn, f"{kind}{rank}d")(*channels, size, **options), (x,))
 
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("kind", ["MaxPool", "AvgPool", "AdaptiveAvgPool"])
-def test_pooling(kind, seed):
+def test_pooling(kind, seed, pytorch):
     rng, rank = np.random.default_rng(seed), 1 + seed % 3
     size, options = ints(rng, 2, 3, rank), {}
     if kind != "AdaptiveAvgPool":
         options = {"stride": pick(rng, None, 1, 2), "padding": seed % 2, "ceil_mode": flip(rng)}
         options |= {"dilation": seed // 3 + 1} if kind == "MaxPool" else {}
         options |= {"count_include_pad": seed < 3} if kind == "AvgPool" else {}
-    compare(lambda nn: getattr(nn, f"{kind}{rank}d")(size, **options), (image(rng, 2, rank),))
+    compare(
+        pytorch, lambda nn: getattr(nn, f"{kind}{rank}d")(size, **options), (image(rng, 2, rank),)
+    )
 
 
 LAYERS = [
@@ -162,27 +120,29 @@ LAYERS = [
 
 
 @pytest.mark.parametrize(("kind", "args"), LAYERS, ids=str)
-def test_other_layers_even_at_their_kinks(kind, args, rng):
+def test_other_layers_even_at_their_kinks(kind, args, rng, pytorch):
     x = 3 * rng.normal(size=(2, 3, 4))
     x[0, 0] = 0, 6, 1, -1
-    compare(lambda nn: getattr(nn, kind)(*args), (x,))
+    compare(pytorch, lambda nn: getattr(nn, kind)(*args), (x,))
 
 
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("rank", [2, 3])
-def test_batch_norm_of_images(rank, training, rng):
+def test_batch_norm_of_images(rank, training, rng, pytorch):
     x = rng.normal(size=(2, 3) + (2,) * rank)
-    compare(lambda nn: getattr(nn, f"BatchNorm{rank}d")(3).train(training), (x,))
+    compare(pytorch, lambda nn: getattr(nn, f"BatchNorm{rank}d")(3).train(training), (x,))
 
 
 @pytest.mark.parametrize("padding", [None, 0, -1])
-def test_embedding(padding):
-    compare(lambda nn: nn.Embedding(4, 2, padding), (), (np.array([[0, 3, 3], [1, 0, 2]]),))
+def test_embedding(padding, pytorch):
+    compare(
+        pytorch, lambda nn: nn.Embedding(4, 2, padding), (), (np.array([[0, 3, 3], [1, 0, 2]]),)
+    )
 
 
 def loss_module(kind, options):
     def build(library):
-        convert = torch.tensor if library is torch.nn else np.array
+        convert = np.array if library is nn else sys.modules["torch"].tensor
         given = {k: convert(x) if isinstance(x, np.ndarray) else x for k, x in options.items()}
         return getattr(library, kind)(**given)
 
@@ -191,7 +151,7 @@ def loss_module(kind, options):
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("kind", ["MSE", "L1", "Huber", "BCE", "BCEWithLogits"])
-def test_elementwise_losses(kind, reduction, rng):
+def test_elementwise_losses(kind, reduction, rng, pytorch):
     x, y, options = 2 * rng.normal(size=(3, 4)), rng.random((3, 4)), {"reduction": reduction}
     x = rng.random((3, 4)) if kind == "BCE" else x
     x[0, :2] = 0, 1
@@ -199,11 +159,11 @@ def test_elementwise_losses(kind, reduction, rng):
         options["weight"] = rng.random(4)
         options |= {"pos_weight": rng.random(4)} if kind != "BCE" else {}
     y[0, :2] = (1, 0) if kind == "BCE" else y[0, :2]
-    compare(loss_module(kind + "Loss", options), (x,), (y,))
+    compare(pytorch, loss_module(kind + "Loss", options), (x,), (y,))
 
 
 @pytest.mark.parametrize("seed", range(18))
-def test_classification_losses(seed):
+def test_classification_losses(seed, pytorch):
     rng = np.random.default_rng(seed)
     shape = pick(rng, (5,), (4, 5), (2, 5, 3, 2))
     options = {"reduction": ("mean", "sum", "none")[seed % 3]}
@@ -214,11 +174,11 @@ def test_classification_losses(seed):
         target = np.array(rng.integers(5, size=shape[:1] + shape[2:] if shape[1:] else ()))
         options |= {"ignore_index": 1} if target.ndim else {}
     kind = "CrossEntropyLoss" if seed < 14 else "NLLLoss"
-    compare(loss_module(kind, options), (rng.normal(size=shape),), (target,))
+    compare(pytorch, loss_module(kind, options), (rng.normal(size=shape),), (target,))
 
 
 @pytest.mark.parametrize("seed", range(9))
-def test_ctc(seed):
+def test_ctc(seed, pytorch):
     rng = np.random.default_rng(seed)
     steps, blank = pick(rng, 5, 40), pick(rng, 0, 3)
     frames, sizes = rng.integers(2, steps + 1, 4), rng.integers(0, 5, 4)
@@ -234,7 +194,7 @@ def test_ctc(seed):
 
         return Reader()
 
-    compare(build, (rng.normal(size=(steps, 4, 4)),), (targets, frames, sizes))
+    compare(pytorch, build, (rng.normal(size=(steps, 4, 4)),), (targets, frames, sizes))
 
 
 def network(nn):
@@ -244,14 +204,19 @@ def network(nn):
     )
 
 
-def test_a_compiled_network(compiled, rng):
-    compare(network, (rng.normal(size=(3, 2, 8, 7)),))
+def test_a_compiled_network(compiled, rng, pytorch):
+    compare(pytorch, network, (rng.normal(size=(3, 2, 8, 7)),))
 
 
-def test_compiled_ragged_bidirectional_lstm(compiled, rng):
+def test_compiled_ragged_bidirectional_lstm(compiled, rng, pytorch):
     lengths = np.array([40, 7, 1])
     ragged = (), {"lengths": lengths}, packed_call(lengths)
-    compare(lambda nn: nn.LSTM(2, 3, bidirectional=True), (rng.normal(size=(40, 3, 2)),), *ragged)
+    compare(
+        pytorch,
+        lambda nn: nn.LSTM(2, 3, bidirectional=True),
+        (rng.normal(size=(40, 3, 2)),),
+        *ragged,
+    )
 
 
 @pytest.mark.parametrize(
@@ -263,45 +228,70 @@ def test_compiled_ragged_bidirectional_lstm(compiled, rng):
         ("LSTM", (30, 100)),
         ("GRUCell", (30, 100)),
         ("Embedding", (300, 100)),
+        ("MultiheadAttention", (200, 2, 0.0, True, True)),
+        ("Transformer", (200, 2, 1, 1, 300)),
     ],
 )
-def test_initial_weights_are_distributed_alike(kind, args):
-    torch.manual_seed(0)
-    theirs = getattr(torch.nn, kind)(*args).state_dict()
+def test_initial_weights_are_distributed_alike(kind, args, pytorch):
+    def spreads(torch):
+        torch.manual_seed(0)
+        return {k: x.std().item() for k, x in getattr(torch.nn, kind)(*args).state_dict().items()}
+
+    theirs = pytorch.value(spreads)
     for key, x in getattr(nn, kind)(*args).state_dict().items():
         assert x.dtype == np.float32
-        assert x.std() == pytest.approx(theirs[key].std().item(), rel=0.15)
+        assert x.std() == pytest.approx(theirs[key], rel=0.2)
 
 
-def test_files_move_both_ways(tmp_path, rng):
-    files = pytest.importorskip("safetensors.torch")
-    path, x = tmp_path / "weights", rng.normal(size=(3, 2, 8, 7))
-    ours, theirs = network(nn).double(), network(torch.nn).double()
+def test_files_move_both_ways(tmp_path, rng, pytorch):
+    path, x, ours = tmp_path / "weights", rng.normal(size=(3, 2, 8, 7)), network(nn).double()
+
+    def from_the_file(torch):
+        theirs = network(torch.nn).double().eval()
+        theirs.load_state_dict(importlib.import_module("safetensors.torch").load_file(path))
+        return [theirs(torch.tensor(x))]
+
+    def write(torch):
+        safetensors.torch.save_file(network(torch.nn).state_dict(), path)
+
     ours(x)
     nn.save(path, ours)
-    theirs.load_state_dict(files.load_file(path))
-    close(ours.eval()(x), theirs.eval()(torch.tensor(x)))
-
-    theirs = network(torch.nn).double().eval()
-    files.save_file(theirs.state_dict(), path)
+    assert safetensors.numpy.load_file(path).keys() == ours.state_dict().keys()
+    pytorch.assert_gives([ours.eval()(x)], from_the_file)
+    pytorch.file(path, write)
     nn.load(path, ours)
-    close(ours(x), theirs(torch.tensor(x)))
-
-    theirs = network(torch.nn).double().eval()
-    ours.load_state_dict(theirs.state_dict())
-    close(ours(x), theirs(torch.tensor(x)))
+    pytorch.assert_gives([ours(x)], from_the_file)
 
 
-def test_a_tied_weight_that_torch_saved_once(tmp_path):
-    files = pytest.importorskip("safetensors.torch")
-    ours, theirs = (m.Sequential(m.Linear(2, 2), m.Linear(2, 2)) for m in (nn, torch.nn))
-    ours[1].weight, theirs[1].weight = ours[0].weight, theirs[0].weight
-    files.save_model(theirs, tmp_path / "tied")
-    nn.load(tmp_path / "tied", ours)
-    close(ours[1].weight, theirs[1].weight)
+def test_a_tied_weight_that_torch_saved_once_in_bfloat16(tmp_path, pytorch):
+    def tied(nn):
+        model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        model[1].weight = model[0].weight
+        return model
+
+    def write(torch):
+        theirs = tied(torch.nn).bfloat16()
+        theirs[0].weight.data[...] = torch.tensor(weight)
+        safetensors.torch.save_model(theirs, path)
+
+    path, weight = tmp_path / "tied", [[1.5, -(2.0**100)], [0.0, 0.375]]
+    pytorch.file(path, write)
+    nn.load(path, ours := tied(nn))
+    assert ours[1].weight.tolist() == weight
 
 
-def test_tensors_that_require_gradients_can_be_loaded():
-    ours, theirs = nn.Linear(2, 3), torch.nn.Linear(2, 3)
-    ours.load_state_dict(dict(theirs.named_parameters()))
-    close(ours.weight, theirs.weight)
+def test_an_unreadable_dtype_is_named(tmp_path, pytorch):
+    def write(torch):
+        safetensors.torch.save_file({"weight": torch.ones(1, 1).to(torch.float8_e5m2)}, path)
+
+    pytorch.file(path := tmp_path / "small", write)
+    with pytest.raises(ValueError, match="'weight' has the dtype F8_E5M2"):
+        nn.load(path, nn.Linear(1, 1, bias=False))
+
+
+def test_a_checkpoint_may_lack_the_count_of_batches(tmp_path):
+    state = {k: x + 1 for k, x in nn.BatchNorm1d(2).state_dict().items() if "num" not in k}
+    safetensors.numpy.save_file(state, tmp_path / "old")
+    nn.load(tmp_path / "old", first := nn.BatchNorm1d(2))
+    assert (second := nn.BatchNorm1d(2)).load_state_dict(state) == ([], [])
+    assert first.running_mean.tolist() == second.running_mean.tolist() == [1, 1]

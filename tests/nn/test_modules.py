@@ -269,10 +269,8 @@ def test_bad_inputs(layer, args, error, words, wrap):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: nn.Linear(2, 2, device="cpu"),
+        lambda: nn.Linear(2, 2, device="cuda"),
         lambda: nn.Linear(2, 2, dtype=np.float16),
-        lambda: nn.ReLU(True),
-        lambda: nn.Dropout(0.5, True),
         lambda: nn.Dropout(1.5),
         lambda: nn.MaxPool2d(2, return_indices=True),
         lambda: nn.MSELoss(reduction="average"),

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from ad.api.debug.widening import widening_lines
 from ad.driver.backends import lowered
 from ad.driver.compiled import Compiled
 from ad.errors import Line
@@ -90,6 +91,8 @@ class Explanation:
         for note in {note.loop.line: note for note in notes}.values():
             for line, finding in self._describe(note):
                 self._findings[line].append(finding)
+        for line in widening_lines(self._traced.block):
+            self._findings[line].append("float64 enters a float32 computation, halving its speed")
         for line, array in self.copies:
             self._findings[line].append(f"copies a whole {array} on every trip")
 
