@@ -13,6 +13,7 @@ from ad.errors import Line
 from ad.ir import Block, Value, eliminate_dead_code
 from ad.lower.blocks import BlockWriter
 from ad.lower.graph import Facts, Graph
+from ad.lower.ownership import postpone_updates
 from ad.lower.peepholes import prepare
 from ad.transforms.optimise import pipeline
 from codegen import loopir as ir
@@ -44,7 +45,8 @@ def lower(
     """
     block = pipeline.run([prepare, eliminate_dead_code], block)
     facts = Facts()
-    graph = Graph(block, [], facts, in_loop=False).build_function(stores)
+    updates = postpone_updates(block, stores)
+    graph = Graph(block, [], facts, in_loop=False).build_function(stores, updates)
     w, written = BlockWriter(facts), set(stores.values())
     params = [
         _port(w, x, python, k in written, k in arrays)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -103,19 +103,27 @@ class Graph:
         self._node(Kind.END, None, self.results, [], None)
         return self
 
-    def build_function(self, stores: Mapping[int, int]) -> Graph:
-        """Add a function's nodes. Result `k` is an output, or goes over parameter `stores[k]`."""
+    def build_function(self, stores: Mapping[int, int], updates: Mapping[int, list[Op]]) -> Graph:
+        """Add a function's nodes. Result `k` is an output, or goes over parameter `stores[k]`.
+
+        If it has `updates`, those writes are made to the parameter in its place.
+        """
         params, claims = self.block.params, iter(self.plan.claims[None])
         written = [params[k] for k in stores.values() if params[k].shape]
         self.homes.update((x, Storage(None, x.shape)) for x in written)
         self.whole.update(written)
         overwritten = {self.homes[x] for x in written}
-        self._add_ops()
+        postponed = {op: params[stores[k]] for k, chain in updates.items() for op in chain}
+        self._add_ops(postponed)
+        for op in postponed:
+            op.args[1:] = [
+                self._copy(x) if self.homes.get(x) in overwritten else x for x in op.args[1:]
+            ]
         pending = []
         for k, x in enumerate(self.block.results):
             free, home = x.shape and next(claims)[1], self.homes.get(x)
             if k in stores:
-                if x is not params[stores[k]]:
+                if x is not params[stores[k]] and k not in updates:
                     pending.append((params[stores[k]], self._copy(x) if home in overwritten else x))
                 continue
             if x.shape:
@@ -123,23 +131,30 @@ class Graph:
                 x = x if free and fits else self._copy(x)
                 self.homes[x].output = len(self.results), x.shape
             self.results.append(x)
-        self._store(pending)
+        self._store(pending, postponed)
         self._node(Kind.END, None, self.results, [], None)
         return self
 
-    def _store(self, pending: list[tuple[Value, Value]]) -> None:
+    def _store(self, pending: list[tuple[Value, Value]], postponed: dict[Op, Value]) -> None:
         """Overwrite arguments only once nothing can fail."""
         fallible = [n for n in self.nodes if n.domain is None or n is self._last_effect]
         barrier = self._node(Kind.BARRIER, None, [], [], ())
         barrier.before += [(node, False) for node in fallible]
+        for op, param in postponed.items():
+            window, operands = window_of(op), op.args[1:]
+            node = self._node(
+                Kind.WRITE, op, [param, *operands], op.results, window.shape, operands
+            )
+            node.before.append((barrier, False))
+            self._overwrite(node, param)
         for param, x in pending:
             node = self._node(Kind.STORE, None, [param, x], [], x.shape, [x])
             node.before.append((barrier, False))
             if param.shape:
                 self._overwrite(node, param, (param.shape, Window.whole(param.shape)))
 
-    def _add_ops(self) -> None:
-        for op in self.block.ops:
+    def _add_ops(self, postponed: Collection[Op] = ()) -> None:
+        for op in (op for op in self.block.ops if op not in postponed):
             kind = self.plan.kinds[op]
             if kind is Kind.DIM:
                 if op.args[0] in self.producers:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ad.ir import Block, Cond, Loop, Op, Primitive, Value, dim
+from ad.ir.analysis import users_of
 from ad.ir.control import COND, LOOP
 from ad.ops.effects import barrier, check
 from ad.ops.elementwise import Elementwise
@@ -129,6 +130,24 @@ def _outer_targets(arm: Block) -> Iterable[Value]:
             x = x.op.args[0]
         if x.shape and x.block is not arm:
             yield x
+
+
+def postpone_updates(block: Block, stores: Mapping[int, int]) -> dict[int, list[Op]]:
+    """Move to a function's end the writes that only turn a parameter into what is stored over it.
+
+    There they can be made in the parameter's own memory. They are returned by result.
+    """
+    users, found = users_of(block), {}
+    for k, position in stores.items():
+        x, chain = block.results[k], list[Op]()
+        while x.op and x.op.prim is write_p and len(users[x]) == 1:
+            chain.insert(0, x.op)
+            x = x.op.args[0]
+        if chain and x is block.params[position]:
+            found[k] = chain
+    moved = dict.fromkeys(op for chain in found.values() for op in chain)
+    block.ops = [op for op in block.ops if op not in moved] + list(moved)
+    return found
 
 
 class Ownership:

@@ -1,11 +1,15 @@
 """What is fused, what is updated in place, and what happens to the caller's arrays."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers.compiling import compile_function
 from helpers.ir_programs import head, put
 from helpers.random_programs import function
+from helpers.support import check_value
 
+import ad
 from ad.ir import FLOAT, INT, Step, Type, cond, constant, evaluate, loop
 from ad.lower import lower
 from ad.ops.effects import host, require
@@ -142,3 +146,25 @@ def test_a_long_chain_lowers_without_recursion():
         return [x]
 
     assert len(nests(lowered(function(chain, (40,))))) == 1
+
+
+def test_writes_to_part_of_an_argument_copy_nothing_and_wait_for_the_checks():
+    def update(x, y, rows):
+        before = x[1].sum()
+        x[1:3] = x[:2]
+        y[0] = x.shape[0] + before
+        x[0] += y[rows[0]]
+        y[rows[1]] = 7
+
+    x, y = np.arange(3000.0).reshape(1000, 3), np.arange(500.0)
+    check_value(update, x, y, np.array([0, 2]), compile=True)
+
+    def scatter(x, rows):
+        x[0] = x[1]
+        np.add.at(x, rows, 1.0)
+
+    check_value(scatter, x, np.array([0, 5, 5]), compile=True)
+    assert not re.search(r"nest .*[13]000", ad.explain(scatter, x, np.array([0, 5, 5])).loop_ir)
+    with pytest.raises(IndexError):
+        ad.jit(scatter)(x, np.array([0, 5, 1000]))
+    assert x[0, 0] == 0
