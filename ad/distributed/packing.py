@@ -13,7 +13,7 @@ import numpy as np
 
 from ad.distributed.streams import is_generator
 from ad.driver.pickling import is_importable, objects_within, sources_within
-from ad.trace.python.calls import names_in
+from ad.trace.guards.reachable import names_in
 from ad.trace.registry import is_foreign, is_ours
 from ad.trace.source import receive
 

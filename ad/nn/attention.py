@@ -75,7 +75,7 @@ class MultiheadAttention(Stochastic):
     def _extended(self, x: Any, bias: Any) -> Any:
         """Keys or values, with the batch first, followed by the learned one and the zero one."""
         shape = len(x), 1, self.embed_dim
-        extras = () if bias is None else (np.broadcast_to(bias, shape),)
+        extras: tuple[Any, ...] = () if bias is None else (np.broadcast_to(bias, shape),)
         extras += (np.zeros(shape, x.dtype),) * self.add_zero_attn
         return np.concatenate((x, *extras), axis=1) if extras else x
 

@@ -104,7 +104,7 @@ def predict(model: Any, x: Any, batch_size: int = 256) -> Any:
     batches. The result has the structure of the model's output, and covers all the examples.
     """
     kept, forward = Kept(model), model.forward if isinstance(model, Module) else model
-    run, outputs, sizes = kept.compiled(_output, forward), [], []
+    run, outputs, sizes = kept.compiled(_output, forward), [], list[int]()
     batch: Batch = ()
 
     def probe() -> tuple[Any, int]:

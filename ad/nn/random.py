@@ -62,7 +62,7 @@ class Stochastic(Module):
         """A copy gets a stream of its own, or it would drop the same units as the original."""
         vars(self).update(state)
         if isinstance(self.rng, np.random.Generator):
-            position = copy.deepcopy(self.rng).integers(2**63)
+            position = int(copy.deepcopy(self.rng).integers(2**63))
             self.rng = np.random.default_rng([position, next(_copies)])
 
 

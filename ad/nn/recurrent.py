@@ -94,7 +94,7 @@ class _Layers(Recurrent, Stochastic):
         # A subclass's own step need not be fit to compile.
         if is_tracing() or not type(self).step.__module__.startswith("ad."):
             return self._run(xs, hx, lengths, truncate)
-        sizes = type(self), self.input_size, self.hidden_size, self.proj_size
+        sizes: Any = type(self), self.input_size, self.hidden_size, self.proj_size
         return kept_compiled(_Layers._run, sizes)(self, xs, hx, lengths, truncate)
 
     def flatten_parameters(self) -> None:

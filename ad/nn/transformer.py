@@ -61,7 +61,9 @@ class _Layer(Module):
         for k in range(1, len(self.attentions) + 2):
             setattr(self, f"norm{k}", LayerNorm(d_model, layer_norm_eps, bias=bias, dtype=dtype))
             setattr(self, f"dropout{k}", Dropout(dropout, rng=source))
-        self.activation = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
+        self.activation: Any = (
+            _ACTIVATIONS[activation] if isinstance(activation, str) else activation
+        )
         self.norm_first = norm_first
 
     def _residual(self, number: int, x: Any, block: Callable[[Any], Any]) -> Any:

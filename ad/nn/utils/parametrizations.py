@@ -71,7 +71,7 @@ def _apply(module: M, name: str, dim: int | None, is_legacy: bool) -> M:
     holder, g, v = _places(module, name, is_legacy)
     vars(holder).update({g: np.array(_norms(weight, dim)), v: vars(module).pop(name)})
     holder.requires_grad_(not is_frozen, g, v)
-    module.__class__ = _normalised(type(module), name, dim, is_legacy)
+    module.__class__ = _class_of([type(module), (name, dim, is_legacy)])
     return module
 
 
