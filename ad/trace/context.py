@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ad.errors import TraceError
 from ad.ir import Block
-from ad.trace.journal import Journal, Region
+from ad.trace.journal import Journal, Region, clock
 
 if TYPE_CHECKING:
     from ad.trace.guards.outside import Outside
@@ -25,7 +25,10 @@ class Unwind(BaseException):
 
 
 class Restart(Unwind):
-    """The `RetraceHints` have changed: trace again from the top."""
+    """The `RetraceHints` have changed: trace again from before the first of `sites`, or the top."""
+
+    def __init__(self, *sites: Any) -> None:
+        self.since = min((current().first_met.get(site, 0) for site in sites), default=0)
 
 
 class RetraceHints:
@@ -89,6 +92,9 @@ class Context:
         self.loops: dict[Block, Any] = {}  # The kept loops, by body.
         self.intervals: dict[Any, Any] = {}  # The bounds found so far for ints.
         self.lengths: set[Any] = set()  # Ints that are the length of an array on every path.
+        self.first_met: dict[Any, int] = {}  # When each place that a hint may name was reached.
+        self.sketching = 0  # How many of the enclosing loops are in a pass that only finds types.
+        self.sketches = 0
         self.calls = 0
         self.memos: dict[Any, dict] = {}  # What `functools.cache` has kept in this trace.
         self.layout_guesses: list[Any] = []
@@ -108,6 +114,11 @@ class Context:
     def site(self) -> tuple[Any, ...]:
         """The current place in the program, callers included."""
         return tuple(frame.node for frame in self.frames)
+
+    def meet(self, site: Any) -> Any:
+        """Note that the trace has reached `site`, and return it."""
+        self.first_met.setdefault(site, next(clock))
+        return site
 
     def settle(self) -> None:
         if self.is_stale:

@@ -134,6 +134,7 @@ class Region:
 class Journal:
     def __init__(self) -> None:
         self.regions: list[Region] = []
+        self.log: list[tuple[Any, Any, Any]] = []  # Every location that changed, and its old value.
         self.births: dict[int, tuple[int, Any]] = {}
         #: For the proxy of an outside object, how to fetch a key (None: all) on first use.
         self.fillers: dict[int, Callable[[Any], None]] = {}
@@ -176,6 +177,7 @@ class Journal:
         old = self.load(holder, key)
         if self.regions and not self.is_newer(holder, self.regions[-1].start):
             self.regions[-1].saved.setdefault((id(holder), key), (holder, key, old))
+        self.log.append((holder, key, old))
         poke(holder, key, value)
 
     def write(self, holder: Any, key: Any, value: Any) -> None:

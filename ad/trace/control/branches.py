@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from ad.errors import TraceError, located
@@ -20,7 +21,7 @@ from ad.trace.registry import dispatch
 from ad.trace.values.deferred import defer
 from ad.trace.values.merge_types import Case, Choice
 from ad.trace.values.specialise import retry_knowing
-from ad.trace.values.tracers import Scalar, wrap
+from ad.trace.values.tracers import Scalar, force, wrap
 
 MAX_CAUGHT = 6  # Raises in one `try` that depend on data; each traces its body once more.
 
@@ -107,6 +108,37 @@ def chain(tests: Iterable[Callable[[], Any]], is_and: bool) -> Any:
     return result
 
 
+def first_of(tests: Sequence[Callable[[], Any]], run: Callable[[int], Any]) -> Any:
+    """`run(k)` for the first of the `tests` that holds, or else for k = len(tests).
+
+    Nested branches would cost the square of their number. So the tests are made one after another,
+    and the arm is then found by bisection.
+    """
+    chosen: Any = len(tests)
+    possible: list[int] = []
+
+    def attempt(k: int) -> Any:
+        outcomes.append(truth(tests[k]()))
+        return branch(outcomes[0], lambda: k, lambda: len(tests))
+
+    for k in range(len(tests)):
+        outcomes: list[Any] = []
+        chosen = branch(chosen == len(tests), partial(attempt, k), partial(force, chosen))
+        if outcomes and outcomes[0] is not False:
+            possible.append(k)
+        if not outcomes or outcomes[0] is True:
+            break
+    else:
+        possible.append(len(tests))
+
+    def among(arms: list[int]) -> Any:
+        if not (half := len(arms) // 2):
+            return run(arms[0])
+        return branch(chosen < arms[half], partial(among, arms[:half]), partial(among, arms[half:]))
+
+    return among(possible or [chosen])
+
+
 def for_each_option(choice: Choice, run: Callable[[Any], Any], first: int = 0) -> Any:
     """`run(option)`, in a branch for each thing that `choice` may be."""
     if first + 1 == len(choice.options):
@@ -191,7 +223,7 @@ def _rule_out(test: Value, dead: Path, blocks: tuple[Block, Block]) -> None:
             loops = {current().loops[b].site for b in catcher.arms() if b in current().loops}
             if not loops <= current().hints.exited_by_raise:
                 current().hints.exited_by_raise |= loops
-                raise Restart
+                raise Restart(*loops)
             break
     close_cond(test, *blocks)
 

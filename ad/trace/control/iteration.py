@@ -214,7 +214,7 @@ def _run(stream: Stream, consume: Consumer) -> None:
     if stream.progress != "new":
         if stream.source:
             current().hints.resumed.add(stream.source)
-            raise Restart
+            raise Restart(stream.source)
         raise TraceError("A generator cannot be resumed once stopped.", "Make a list of it first.")
     stopped = False
 

@@ -12,15 +12,16 @@ from ad.ir.builder import is_open
 from ad.ir.control import close_loop, loop_body
 from ad.ops import indexing
 from ad.ops.bounds import at_most
+from ad.ops.effects import marker
 from ad.ops.elementwise import select
 from ad.ops.window import elements
-from ad.trace.context import Restart, current, current_journal
+from ad.trace.context import Restart, Unwind, current, current_journal
 from ad.trace.control.branches import branch, flat, guarded, raise_if_caught, truth
 from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
 from ad.trace.journal import Poison, Region
 from ad.trace.values.deferred import defer
-from ad.trace.values.merge_types import Case, Maybe, Rows
+from ad.trace.values.merge_types import Case, Listed, Maybe, Record, Rows, Spec, presence
 from ad.trace.values.tracers import number_value, wrap, wrap_size
 
 MAX_PASSES = 12
@@ -33,7 +34,8 @@ class LoopSite:
     """A loop of the program, and the ways out when it cannot be kept as it is."""
 
     def __init__(self, can_unroll: bool) -> None:
-        self.site, self.line, self.can_unroll = current().site(), state.line, can_unroll
+        self.site = current().meet(current().site())
+        self.line, self.can_unroll = state.line, can_unroll
 
     def note(self, outcome: str) -> None:
         if current().frames and not current().frames[-1].is_trusted:
@@ -42,12 +44,12 @@ class LoopSite:
     def unroll(self, reason: TraceError) -> None:
         if self.can_unroll and self.site not in current().hints.unrolled:
             current().hints.unrolled[self.site] = reason
-            raise Restart
+            raise Restart(self.site)
 
     def peel(self) -> None:
         if current().hints.peeled[self.site] < MAX_PEELED:
             current().hints.peeled[self.site] += 1
-            raise Restart
+            raise Restart(self.site)
 
     def poison(self, name: str, problem: str) -> Poison:
         cause = f"{name} {problem} on different trips of\n  {self.line}\nIt is used here:"
@@ -101,10 +103,53 @@ def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
         branch(wrap(as_value(count) > 0), peel, lambda: None, lenient=True)
         return
 
-    journal, start = current_journal(), Region().start
+    context, sketches = current(), current().sketches
+    try:
+        _trace_passes(site, count, body, first, may_sketch=True)
+    except _SketchFailed:
+        context.sketches = sketches
+        _trace_passes(site, count, body, first, may_sketch=False)
+
+
+class _SketchFailed(Unwind):
+    """The first pass over a body failed, perhaps only because its inner loops were sketched."""
+
+
+def _sketch(site: LoopSite, count: Size, merge: Merge, end: Case) -> bool:
+    """Leave unknown values of the types that one pass has found, if that is all the types say."""
+    types = merge.types()
+    if any(None in type_.shape for type_ in types) or not all(map(_is_flat, merge.specs.values())):
+        return False
+    current().sketches += 1
+    results = []
+    for at, found in merge.specs.items():
+        values = [marker(blank) for blank in found.blank()]
+        if isinstance(found, Maybe) and at_most(1, count):
+            if presence(end.load(*merge.places[at]), found.other)[0] is TRUE:
+                values[0] = TRUE
+        results += values
+    merge.lift(results, site.retry)
+    return True
+
+
+def _is_flat(found: Spec) -> bool:
+    if isinstance(found, Record):
+        return found.keys is None and all(map(_is_flat, found.parts))
+    return _is_flat(found.inner) if isinstance(found, Maybe) else not isinstance(found, Listed)
+
+
+def _trace_passes(site: LoopSite, count: Size, body: Body, first: int, may_sketch: bool) -> None:
+    """Trace the body until its types hold.
+
+    The first pass only finds what is carried. Loops inside it are sketched: traced once, and not
+    emitted. So a nest of depth d costs d * d passes over a body, not 2 ** d.
+    """
+    context, journal, start = current(), current_journal(), Region().start
     entry = Case()
     merge = Merge([entry], start, site.poison)
     for attempt in range(MAX_PASSES):
+        is_sketching, sketches = may_sketch and not attempt, context.sketches
+        context.sketching += is_sketching
         block = loop_body(as_value(count), merge.types())
         current().loops[block] = site
         sharing, writes = merge.sharing(start), journal.writes
@@ -114,24 +159,36 @@ def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
                 _hide_unset(merge, entry)
                 carried = {at: journal.load(*place) for at, place in merge.places.items()}
                 go_on = ~number_value(truth(body(wrap_size(as_size(block.params[0] + first)))))
-        except TraceError:
-            raise
         except Exception as error:
-            if attempt:  # A later trip fails: take the ones before it out of the loop.
-                site.retry()
+            if is_sketching and context.sketching == 1 and context.sketches != sketches:
+                raise _SketchFailed from None
+            if isinstance(error, TraceError):
                 raise
-            # The first trip fails, unless there is none. A branch knows how to say that.
-            failing = functools.partial(_fail_first_trip, site, body, first, error)
-            branch(wrap(as_value(count) > 0), failing, lambda: None)
-            return
+            failure = error
+        else:
+            failure = None
         finally:
             del current().loops[block]
+            context.sketching -= is_sketching
+        if failure:
+            if attempt:  # A later trip fails: take the ones before it out of the loop.
+                site.retry()
+                raise failure
+            # The first trip fails, unless there is none. A branch knows how to say that.
+            failing = functools.partial(_fail_first_trip, site, body, first, failure)
+            branch(wrap(as_value(count) > 0), failing, lambda: None)
+            return
         # Writes may also have poisoned what earlier passes made, which no trip will see.
         end = Case({at: x for at, x in changes.items() if not journal.is_newer(x[0], start)})
         state.line = site.line
         previous, merge = merge, Merge([*merge.cases, end], start, site.poison, entry)
-        if merge.specs == previous.specs and (
-            writes == journal.writes or merge.sharing(start) <= sharing
+        if context.sketching and not attempt and _sketch(site, count, merge, end):
+            return
+        is_exact = attempt or context.sketching or context.sketches == sketches
+        if (
+            is_exact
+            and merge.specs == previous.specs
+            and (writes == journal.writes or merge.sharing(start) <= sharing)
         ):
             return _close(site, block, merge, entry, end, carried, go_on)
     raise TraceError(

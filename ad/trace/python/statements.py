@@ -11,13 +11,15 @@ import importlib
 import operator
 import types
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from ad.errors import TraceError
-from ad.trace.context import current, current_journal
+from ad.trace.context import Restart, current, current_journal
 from ad.trace.control.activations import trace_call
-from ad.trace.control.branches import branch, guarded, truth, when
+from ad.trace.control.branches import branch, first_of, guarded, truth, when
 from ad.trace.control.iteration import Managed, Stream, iterate, negation, repeat_while
+from ad.trace.control.retries import Checkpoint
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import get_attribute, set_attribute
 from ad.trace.python.expressions import Expressions, operate, unsupported
@@ -38,6 +40,10 @@ _IMPLICIT = {
     "__class_getitem__": classmethod,
 }
 _FALL_OFF = ast.Return(None)
+#: Nested branches keep the most knowledge, but cost the square of their depth. More exits or
+#: `elif`s than this are traced one after another.
+MAX_NESTING = 16
+_EXITS = ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom
 
 
 def _always_exits(body: Sequence[ast.stmt]) -> bool:
@@ -49,6 +55,17 @@ def _always_exits(body: Sequence[ast.stmt]) -> bool:
 
 def _as_exception(x: Any) -> Any:
     return dispatch(x) if isinstance(x, type) else x
+
+
+@lru_cache(maxsize=4096)
+def _may_exit(node: ast.stmt) -> bool:
+    return any(isinstance(x, _EXITS) for x in ast.walk(node))
+
+
+def _between_exits(body: Sequence[ast.stmt]) -> list[Sequence[ast.stmt]]:
+    """`body` in parts, of which only the last statement may exit."""
+    ends = [end for end, node in enumerate(body, 1) if end == len(body) or _may_exit(node)]
+    return [body[start:end] for start, end in zip([0, *ends], ends)]
 
 
 def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -67,7 +84,7 @@ def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
         # Every path has returned by now, even if the merges could not tell.
         return result.value if type(result) is MaybeAbsent and result.other is MISSING else result
 
-    if node in current().hints.resumed:
+    if scope.is_generator and current().meet(node) in current().hints.resumed:
         return _resumable_stream(function, arguments)
     if scope.is_generator:
         return Stream(lambda consume: run(arguments, consume), node)
@@ -115,33 +132,68 @@ class Walker(Expressions):
         self.flags()
         self.block(body)
 
-    def _skip_if(self, exited: Any, body: Sequence[ast.stmt]) -> None:
-        variables = self.frame.variables
-        branch(
-            exited,
-            lambda: current_journal().write(variables, SKIP, True),
-            lambda: self._resume(body),
-        )
-
     def block(self, body: Sequence[ast.stmt]) -> None:
-        for k, node in enumerate(body):
-            if (skip := self.frame.variables[SKIP]) is not False:
-                return None if skip is True else self._skip_if(skip, body[k:])
-            if node is not _FALL_OFF:
-                self.at(node)
-            if isinstance(node, ast.If) and _always_exits(node.body) != _always_exits(node.orelse):
-                return self.If(node, body[k + 1 :])
-            method = getattr(self, type(node).__name__, None)
-            if method is None:
-                raise unsupported(f"A `{type(node).__name__}` statement")
-            method(node)
+        checkpoints: list[Checkpoint] = []
+        k = 0
+        while k < len(body):
+            if k == len(checkpoints) and not self.frame.is_trusted:
+                checkpoints.append(Checkpoint())
+            try:
+                k = self._statement(body, k)
+            except Restart as restart:
+                checkpoints = [x for x in checkpoints if x.time < restart.since]
+                if not checkpoints or current().is_stale:
+                    raise
+                checkpoints[k := len(checkpoints) - 1].restore()
+
+    def _statement(self, body: Sequence[ast.stmt], k: int) -> int:
+        """Run statement `k`, and return the position of the next."""
+        node, skip = body[k], self.frame.variables[SKIP]
+        if skip is not False:
+            if skip is not True:
+                self._unless(skip, body[k:])
+            return len(body)
+        if node is not _FALL_OFF:
+            self.at(node)
+        if isinstance(node, ast.If) and _always_exits(node.body) != _always_exits(node.orelse):
+            if len(_between_exits(body[k:])) <= MAX_NESTING:
+                self.If(node, body[k + 1 :])
+                return len(body)
+        method = getattr(self, type(node).__name__, None)
+        if method is None:
+            raise unsupported(f"A `{type(node).__name__}` statement")
+        method(node)
+        return k + 1
+
+    def _unless(self, exited: Any, body: Sequence[ast.stmt]) -> None:
+        """Run `body` on the paths that have not `exited`."""
+        variables = self.frame.variables
+
+        def skip() -> None:
+            current_journal().write(variables, SKIP, True)
+
+        if len(parts := _between_exits(body)) < MAX_NESTING:
+            return branch(exited, skip, partial(self._resume, body))
+        for part in parts:
+            branch(negation(variables[SKIP]), partial(self._resume, part), skip, lenient=True)
 
     def If(self, node: ast.If, rest: Sequence[ast.stmt] = ()) -> None:
         """`rest` follows, and goes in the arm that does not exit: that needs no flag."""
+        chain = [node]
+        while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], ast.If):
+            chain.append(chain[-1].orelse[0])
+        if len(chain) > MAX_NESTING:
+            arms = [*(link.body for link in chain), chain[-1].orelse]
+            first_of([partial(self._located_test, x) for x in chain], lambda k: self.block(arms[k]))
+            return self.block(rest)
         then, otherwise = (
             arm if _always_exits(arm) else [*arm, *rest] for arm in (node.body, node.orelse)
         )
-        branch(self.test(node.test), lambda: self.block(then), lambda: self.block(otherwise))
+        branch(self.test(node.test), partial(self.block, then), partial(self.block, otherwise))
+
+    def _located_test(self, node: ast.If) -> Any:
+        self.at(node)
+        return self.test(node.test)
 
     def _trip(self, body: Sequence[ast.stmt]) -> Any:
         self._resume(body)
@@ -325,14 +377,20 @@ class Walker(Expressions):
     def Match(self, node: ast.Match) -> None:
         subject = self.eval_lazy(node.subject)
 
+        def test(case: ast.match_case) -> Any:
+            guard = partial(self.test, case.guard) if case.guard else (lambda: True)
+            return branch(matches(self, case.pattern, subject), guard, lambda: False)
+
         def attempt(cases: list[ast.match_case]) -> None:
             if cases:
-                case = cases[0]
-                guard = (lambda: self.test(case.guard)) if case.guard else (lambda: True)  # type: ignore[arg-type]
-                test = branch(matches(self, case.pattern, subject), guard, lambda: False)
-                branch(test, lambda: self.block(case.body), lambda: attempt(cases[1:]))
+                branch(
+                    test(cases[0]), partial(self.block, cases[0].body), lambda: attempt(cases[1:])
+                )
 
-        attempt(node.cases)
+        if len(node.cases) <= MAX_NESTING:
+            return attempt(node.cases)
+        arms = [*(case.body for case in node.cases), []]
+        first_of([partial(test, case) for case in node.cases], lambda k: self.block(arms[k]))
 
     def _decorated(self, node: Any, made: Any) -> None:
         for decorator in reversed(node.decorator_list):

@@ -19,7 +19,7 @@ class HashMap:
 
 def made_keyed(container: Any, node: Any = None) -> Any:
     """What stands for a dict or set that the program has just made, at `node` if not by a call."""
-    context, site = current(), (current().site(), node)
+    context, site = current(), current().meet((current().site(), node))
     context.origins[id(current_journal().new(container))] = site
     if site not in context.hints.hashed:
         return container
@@ -32,7 +32,7 @@ def retry_hashed(container: Any) -> None:
     site = context.origins.get(id(container))
     if site and context.hints.speculative_packing and site not in context.hints.hashed:
         context.hints.hashed.add(site)
-        raise Restart
+        raise Restart(site)
 
 
 def located_item(owner: Any, index: Any) -> tuple[Any, Any]:
