@@ -62,6 +62,10 @@ class Value:
         self.overwritten = False
         self.form: Any = None  # Cache for `ad.ops.bounds`.
 
+    def redefine(self, op: Op) -> None:
+        """Make it a result of `op`, which computes the same, and comes after all ops so far."""
+        self.op, self.serial = op, next(_serials)
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

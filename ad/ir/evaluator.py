@@ -30,8 +30,6 @@ class Evaluator:
             results = self.loop(op, *args)
         elif isinstance(op, Cond):
             results = self.block(op.blocks[0 if args[0] else 1])
-        elif op.blocks:
-            results = self.block(op.blocks[0], args)
         else:
             data = op.prim.evaluate(*args, **op.attrs)
             data = data if isinstance(data, tuple) else (data,)

@@ -8,12 +8,14 @@ from typing import Any
 from ad.ir.builder import TRUE, undefined
 from ad.ir.control import Cond, Loop
 from ad.ir.core import Block, Op, Value
+from ad.ir.function import Function, functions_in
 
 
 def show(block: Block, mark: Op | None = None) -> str:
-    """The text of `block`, with an arrow at the op `mark`."""
+    """The text of `block` and the functions that it calls, with an arrow at the op `mark`."""
     names: dict[Value, str] = {}
     lines: list[str] = []
+    titles = {f: f"@{f.__name__}.{k}" for k, f in enumerate(functions_in(block))}
 
     def name(value: Value) -> str:
         if value.const is None:
@@ -29,6 +31,8 @@ def show(block: Block, mark: Op | None = None) -> str:
         return ", ".join(f"{name(value)}: {value!r}" for value in values)
 
     def attribute(value: Any) -> str:
+        if isinstance(value, Function):
+            return titles[value]
         return getattr(value, "__name__", None) or str(value).replace(" ", "")
 
     def body(inner: Block, indent: str) -> None:
@@ -55,12 +59,9 @@ def show(block: Block, mark: Op | None = None) -> str:
             else:
                 attrs = "".join(f" {key}={attribute(value)}" for key, value in op.attrs.items())
                 lines.append(f"{head}{op.prim.name} {uses(op.args)}{attrs}{tail}")
-                for nested in op.blocks:
-                    lines.append(f"{indent}  with {defines(nested.params)}")
-                    body(nested, indent + "  ")
-                    lines.append(f"{indent}  yield {uses(nested.results)}")
 
-    lines.append(f"function {defines(block.params)}")
-    body(block, "  ")
-    lines.append(f"  return {uses(block.results)}")
+    for title, inner in [*((f"{titles[f]} ", f.block) for f in titles), ("", block)]:
+        lines.append(f"function {title}{defines(inner.params)}")
+        body(inner, "  ")
+        lines.append(f"  return {uses(inner.results)}")
     return "\n".join(lines)

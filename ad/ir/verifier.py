@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ad.ir.builder import TRUE, open_axes
 from ad.ir.control import Cond, Loop
 from ad.ir.core import BOOL, INT, Block, Op, Type, Value
+from ad.ir.function import callee, functions_in
 from ad.ir.primitive import dim
 from ad.ir.printer import show
 
@@ -20,6 +21,10 @@ def _agree(a: Value | Type, b: Value | Type) -> bool:
         return False
     pairs = zip(a.shape, b.shape)
     return all(m == n for m, n in pairs if isinstance(m, int) and isinstance(n, int))
+
+
+def _can_take(params: Sequence[Value], args: Sequence[Value]) -> bool:
+    return len(params) == len(args) and all(map(_agree, params, args))
 
 
 def _fault(op: Op) -> str | None:
@@ -39,7 +44,9 @@ def _fault(op: Op) -> str | None:
         for result, *arms in zip(op.results, *(b.results for b in op.blocks), strict=True):
             if not all(_agree(result, value) for value in arms):
                 return "the branches disagree"
-    elif op.prim is not dim and not op.blocks:
+    elif (function := callee(op)) and not _can_take(function.block.params, op.args):
+        return "the arguments do not fit the function"
+    elif op.prim is not dim:
         types = op.prim.infer(*op.args, **op.attrs)
         if not all(map(_agree, op.results, [types] if isinstance(types, Type) else types)):
             return "the results do not have the inferred types"
@@ -80,7 +87,8 @@ def verify(top: Block, after: str = "tracing") -> Block:
             fail("a result is out of scope", parent)
         visible.difference_update(block.params, *(op.results for op in block.ops))
 
-    check(top, None)
+    for block in (*(function.block for function in functions_in(top)), top):
+        check(block, None)
     return top
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ad.ir import INT, Loop, Value
+from ad.ir import INT, Function, Loop, Value
 from ad.ir.builder import open_axes
 from ad.lower.fusion import schedule
 from ad.lower.graph import Facts, Graph, Node, Storage
-from ad.lower.host import evaluator, expected_sizes
+from ad.lower.host import HostTable, evaluator, expected_sizes
 from ad.lower.nests import NestWriter, is_undefined, strided
 from ad.lower.ownership import MAPS, Kind
 from ad.lower.writer import Counting, FreeList, Writer
@@ -20,8 +20,15 @@ from codegen import loopir as ir
 
 
 class BlockWriter(Writer):
-    def __init__(self, facts: Facts) -> None:
-        super().__init__()
+    """Writes one kernel or procedure. The functions that it calls are lowered to `procedures`."""
+
+    def __init__(
+        self, facts: Facts, host: HostTable, procedures: Mapping[Function, ir.Procedure]
+    ) -> None:
+        super().__init__(host)
+        self.procedures = procedures
+        #: In a procedure, where the caller wants each result.
+        self.outputs: list[ir.Var] = []
         self.homes, self.pool = facts.homes, FreeList()
         self.buffers: dict[Storage, ir.Buffer] = {}
         self.pointers: dict[Storage, ir.Var] = {}
@@ -74,6 +81,8 @@ class BlockWriter(Writer):
         home = self.homes.get(x)
         if home is None:
             pointer = self.address(self.pool.get(x.dtype.itemsize, x))
+        elif home.output and self.outputs:
+            pointer = self.outputs[home.output[0]]
         elif home.output:
             position, shape = home.output
             self.body.append(
@@ -201,6 +210,14 @@ class BlockWriter(Writer):
         self.body.append(ir.Kernel(node.op.prim.kernel, outputs, inputs, options))
         self._fetch(node.results)
 
+    def _call(self, node: Node) -> None:
+        for x in node.results:
+            self._allocate(x)
+        args = [self[x].pointer if x.shape else self[x] for x in node.args]
+        args += [self[x].pointer for x in node.results]
+        self.body.append(ir.Call(self.procedures[node.op.attrs["function"]], args))
+        self._fetch(node.results)
+
     def _spill(self, x: Value) -> ir.View:
         cell = self.dense(x, self.address(self.pool.get(x.dtype.itemsize, x)))
         self.fill(cell, self[x])
@@ -297,6 +314,7 @@ class BlockWriter(Writer):
         Kind.RESIZE: _resize,
         Kind.KERNEL: _kernel,
         Kind.HOST: _host,
+        Kind.CALL: _call,
         Kind.LOOP: _loop,
         Kind.PARALLEL: _parallel,
         Kind.COND: _cond,

@@ -10,9 +10,10 @@ import numpy as np
 
 from ad.config import is_verifying
 from ad.errors import Line
-from ad.ir import Block, Value, eliminate_dead_code
+from ad.ir import Block, Function, Value, eliminate_dead_code, functions_in
 from ad.lower.blocks import BlockWriter
 from ad.lower.graph import Facts, Graph
+from ad.lower.host import HostTable
 from ad.lower.ownership import postpone_updates
 from ad.lower.peepholes import prepare
 from ad.transforms.optimise import pipeline
@@ -47,7 +48,10 @@ def lower(
     facts = Facts()
     updates = postpone_updates(block, stores)
     graph = Graph(block, [], facts, in_loop=False).build_function(stores, updates)
-    w, written = BlockWriter(facts), set(stores.values())
+    host, procedures = HostTable(), dict[Function, ir.Procedure]()
+    for function in functions_in(block):
+        procedures[function] = _procedure(function, host, procedures)
+    w, written = BlockWriter(facts, host, procedures), set(stores.values())
     params = [
         _port(w, x, python, k in written, k in arrays)
         for k, (x, python) in enumerate(zip(block.params, python_params, strict=True))
@@ -59,6 +63,25 @@ def lower(
     if is_verifying():
         verify(program)
     return Lowered(program, w.host, [data for _, data in w.constants], facts.copies)
+
+
+def _procedure(
+    function: Function, host: HostTable, procedures: Mapping[Function, ir.Procedure]
+) -> ir.Procedure:
+    """Its parameters are the scalars and contiguous arrays, then a pointer for each result."""
+    block, facts = pipeline.run([prepare, eliminate_dead_code], function.block), Facts()
+    graph = Graph(block, [], facts, in_loop=False).build_function({}, {})
+    w, params = BlockWriter(facts, host, procedures), []
+    for x in block.params:
+        params.append(ir.Var(None if x.shape else x.dtype))
+        w.env[x] = w.dense(x, params[-1]) if x.shape else params[-1]
+    w.outputs = [ir.Var(None) for _ in block.results]
+    w.graph(graph)
+    for x, pointer in zip(graph.results, w.outputs):
+        if not x.shape:
+            w.fill(w.dense(x, pointer), w[x])
+    tables = [*w.tables, *(ir.Table(port.pointer, data) for port, data in w.constants)]
+    return ir.Procedure(params + w.outputs, [*tables, *w.body])
 
 
 def _port(

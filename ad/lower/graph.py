@@ -10,7 +10,7 @@ from typing import Any
 
 from ad.errors import Line
 from ad.ir import Block, Cond, Loop, Op, Shape, Value
-from ad.lower.ownership import MAPS, Kind, Ownership, is_virtual, kind_of
+from ad.lower.ownership import MAPS, Kind, Ownership, is_contiguous, is_virtual, kind_of
 from ad.ops.indexing import window_of
 from ad.ops.lowering_hints import task
 from ad.ops.window import Window, estimate, is_static
@@ -239,6 +239,9 @@ class Graph:
     def _in_memory(self, x: Value) -> Value:
         return self._copy(x) if x.shape and is_virtual(x) else x
 
+    def _contiguous(self, x: Value) -> Value:
+        return self._copy(x) if x.shape and not is_contiguous(x) else x
+
     def _claim(self, x: Value, free: bool, line: Line | None, nbytes: Any = ...) -> Value:
         """`x` or a copy, in storage that may be overwritten, of `nbytes` if that is given."""
         if free and nbytes in (..., self.homes[x].nbytes):
@@ -289,7 +292,8 @@ class Graph:
         self.homes[target].moves = True
 
     def _kernel(self, kind: Kind, op: Op) -> None:
-        node = self._node(kind, op, list(map(self._in_memory, op.args)), op.results, None)
+        prepared = self._contiguous if kind is Kind.CALL else self._in_memory
+        node = self._node(kind, op, list(map(prepared, op.args)), op.results, None)
         for target, free in self.plan.claims[op]:
             if free:
                 self._overwrite(node, target)
@@ -347,6 +351,7 @@ class Graph:
         Kind.RESIZE: _resize,
         Kind.KERNEL: _kernel,
         Kind.HOST: _kernel,
+        Kind.CALL: _kernel,
         Kind.LOOP: _loop,
         Kind.COND: _cond,
     }
@@ -354,7 +359,7 @@ class Graph:
 
 def _has_tasks(op: Loop) -> bool:
     marked = any(each.prim is task and each.args[0] is op.index for each in op.body.ops)
-    return marked and not any(kind_of(each) is Kind.HOST for each in op.body.walk())
+    return marked and not any(kind_of(each) in (Kind.HOST, Kind.CALL) for each in op.body.walk())
 
 
 def _commute(a: Access, b: Access) -> bool:

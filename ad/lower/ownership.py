@@ -6,7 +6,7 @@ import enum
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from ad.ir import Block, Cond, Loop, Op, Primitive, Value, dim
+from ad.ir import Block, Cond, Loop, Op, Primitive, Value, callee, dim
 from ad.ir.analysis import users_of
 from ad.ir.control import COND, LOOP
 from ad.ops.effects import barrier, check
@@ -46,6 +46,7 @@ class Kind(enum.Enum):
     RESIZE = enum.auto()
     KERNEL = enum.auto()
     HOST = enum.auto()
+    CALL = enum.auto()
     LOOP = enum.auto()
     PARALLEL = enum.auto()
     COND = enum.auto()
@@ -78,13 +79,15 @@ def kind_of(op: Op) -> Kind:
             return Kind.VIRTUAL
         return Kind.VIEW if op.result.shape and not window_of(op).gathers else Kind.READ
     if prim is reshape_p:
-        return Kind.RENAME if _is_contiguous(op.args[0]) else Kind.FLATTEN
+        return Kind.RENAME if is_contiguous(op.args[0]) else Kind.FLATTEN
     if prim is conform_p:
         # As a map, it lets the producer fuse with the consumers.
         source = op.args[0]
         producer = source.op if source.block is op.result.block else None
         mapped = producer and producer.prim is not conform_p and kind_of(producer) in MAPS
         return Kind.COPY if mapped or is_virtual(source) else Kind.RENAME
+    if callee(op):
+        return Kind.CALL
     return _KINDS.get(prim) or (Kind.KERNEL if prim.kernel else Kind.HOST)
 
 
@@ -93,7 +96,7 @@ def is_virtual(x: Value) -> bool:
     return op is not None and (op.prim is iota_p or (op.prim is read_p and not op.args[0].shape))
 
 
-def _is_contiguous(x: Value) -> bool:
+def is_contiguous(x: Value) -> bool:
     while x.op and (x.op.prim is read_p or x.op.prim.is_identity) and not is_virtual(x):
         source = x.op.args[0]
         if x.op.prim is read_p:

@@ -30,12 +30,12 @@ class Counting(NamedTuple):
 class Writer:
     """`env` gives a value's atom, `View` or `Counting`. An atom may also fill a whole array."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: HostTable) -> None:
         self.env: dict[Value, Any] = {}
         self.body: list[Any] = []
         self.tables: list[ir.Table] = []
         self.constants: list[tuple[ir.ArrayPort, np.ndarray]] = []
-        self.host = HostTable()
+        self.host = host
 
     def __getitem__(self, x: Value) -> Any:
         if x.const is None or x in self.env:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ad.errors import TraceError
 from ad.ir import Block
 from ad.trace.journal import Journal, Region, clock
+from ad.transforms.functions.sharing import Sharing
 
 if TYPE_CHECKING:
     from ad.trace.guards.outside import Outside
@@ -88,6 +89,7 @@ class Context:
         self.journal = Journal()
         self.block = Block()
         self.frames: list[Any] = []
+        self.sharing = Sharing()
         self.activations: list[Any] = []  # The calls of the user's functions that are under way.
         self.loops: dict[Block, Any] = {}  # The kept loops, by body.
         self.intervals: dict[Any, Any] = {}  # The bounds found so far for ints.

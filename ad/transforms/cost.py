@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable
 
 import codegen
-from ad.ir import Cond, Op, Value, dim
+from ad.ir import Cond, Op, Value, callee, dim, walk
 from ad.ir.builder import open_axes
 from ad.ops.effects import check
 from ad.ops.elementwise import Elementwise
@@ -37,6 +37,8 @@ L1_BYTES, L2_BYTES, CACHED = 16 << 10, 128 << 10, 24 << 20
 #: The time to tape one byte that stays in the cache, and one that goes to main memory and back.
 TAPE_TIME, MEMORY_TIME = 10, 20
 
+#: An op on arrays takes as long to compile as this many on scalars.
+_NEST_SIZE = 4
 #: The share of the time of scalar code that vectors save.
 _VECTOR_SAVING = 0.8
 #: An op that costs more than this is a polynomial, whose few elements overlap in the pipeline.
@@ -67,6 +69,14 @@ def is_large(x: Value) -> bool:
     return not is_static(x.shape) or estimate(x.shape) > LARGE
 
 
+def code_size(ops: Iterable[Op]) -> int:
+    """A measure of the time to compile `ops`, in scalar ops."""
+    return sum(
+        _NEST_SIZE if not op.prim.is_view and any(x.shape for x in op.results) else 1
+        for op in walk(ops)
+    )
+
+
 # Times in instructions
 
 
@@ -85,6 +95,8 @@ def duration(ops: Iterable[Op]) -> float:
 def _duration(op: Op) -> float:
     if op.blocks:
         return runs(op) * sum(duration(block.ops) for block in op.blocks)
+    if function := callee(op):
+        return duration(function.block.ops)
     if op.prim is matmul:
         return vectors(op.result) * estimate(op.args[0].shape[-1:])
     if not (isinstance(op.prim, Elementwise) or op.prim is reduction):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ad.ir import Block, Cond, Loop, Op, Shape, Step, Type, Value, as_size, bind, building, state
-from ad.ir.builder import parameter
+from ad.ir import Block, Cond, Loop, Op, Shape, Step, Type, Value, as_size, bind, state
+from ad.ir.builder import appending, parameter
 from ad.ir.control import cond, loop
 from ad.ops.indexing import conform
 
@@ -57,14 +57,17 @@ class Rewriter:
     def rows(self, op: Loop) -> list[Value]:
         return [conform(self[row], self.shape(row.shape)) for row in op.rows]
 
+    def parameters(self, olds: Iterable[Value]) -> list[Value]:
+        """A parameter to stand for each of `olds`. A size is open unless it is one of them."""
+        params = []
+        for old in olds:
+            shape = (n if isinstance(n, int) else self.env.get(n) for n in old.shape)
+            params.append(parameter(Type(old.dtype, tuple(shape))))
+            self.env[old] = params[-1]
+        return params
+
     def function(self, old: Block) -> Block:
         """A copy of a whole function."""
-        saved, state.stack = state.stack, []
-        try:
-            with building(Block()) as new:
-                shapes = [[n if isinstance(n, int) else None for n in p.shape] for p in old.params]
-                params = [parameter(Type(p.dtype, tuple(s))) for p, s in zip(old.params, shapes)]
-                new.results = self.inline(old, params)
-        finally:
-            state.stack = saved
+        with appending(Block()) as new:
+            new.results = self.inline(old, self.parameters(old.params))
         return new

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -21,6 +22,7 @@ from ad.ops.reduction import reduction
 from ad.trace.guards.outputs import Traced
 from ad.trace.registry import dispatch
 from ad.transforms.autodiff.custom_rules import Ruled
+from ad.transforms.inlining import Inliner
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -160,7 +162,7 @@ def _tracked(block: Block, *args: Any) -> list[Any]:
 
 def _watchful(traced: Traced) -> Entry:
     """Run the kernel, and only if that gives something bad, run again on the tracker."""
-    slow = evaluator(traced, _tracked)
+    slow = evaluator(dataclasses.replace(traced, block=Inliner().function(traced.block)), _tracked)
     if any(is_ordered(op) for op in traced.block.walk()):
         return slow  # Its effects must not happen twice.
     fast = default_backend()(traced)

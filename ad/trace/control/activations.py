@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import Value, state
+from ad.ir import Value, recording, state
 from ad.trace.context import MAX_CALLS, MAX_DEPTH, Restart, Unwind, current, current_journal
 from ad.trace.control.recursion import Arguments, Recursion
 from ad.trace.journal import MISSING, Region, clock
@@ -37,7 +37,7 @@ class Activation:
         self.function, self.arguments = function, arguments
         self.key = current().site(), function.node
         self.start, self.depth = next(clock), len(state.stack)
-        self.emitted, self.calls = state.emitted, current().calls
+        self.emitted, self.calls, self.order = state.emitted, current().calls, current().order
         self.repeats = 0  # How many calls it has led to that it `is_repeated_by`.
         self.tests: list[Value] = []  # The branches around the last of those.
         self.recursion: Recursion | None = None
@@ -65,6 +65,8 @@ class Activation:
                 return len(old.sizes) == len(new.sizes)
             return is_holder(new) and current_journal().is_newer(new, self.start)
 
+        if self.order != current().order:  # A custom rule calls its function at a lower order.
+            return False
         return alike(self.function, function) and all(
             alike(x, arguments[name]) for name, x in self.arguments.items()
         )
@@ -147,7 +149,10 @@ def trace_call(function: Closure, arguments: Arguments, run: Callable[[Arguments
     context.activations.append(mine := Activation(function, arguments))
     try:
         if function.node not in hints.recursing or function.node in hints.inlined:
-            return run(arguments)
+            with recording() as ops:
+                result = run(arguments)
+            context.sharing.share(function.__name__, ops)
+            return result
         if mine.key not in hints.recursive and (result := mine.inline(run)) is not MISSING:
             return result
         mine.recursion = Recursion(run, arguments, mine.give_up)

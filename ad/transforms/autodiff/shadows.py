@@ -18,7 +18,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from ad.ir import Block, Op, Value, bind, building, keeping_line, state
+from ad.ir import Block, Op, Value, bind, building, functions_in, keeping_line
 from ad.ops import elementwise as e
 from ad.ops.effects import stop_gradient
 from ad.ops.indexing import broadcast_scalar, spread, zeros_like
@@ -35,21 +35,39 @@ from ad.transforms.autodiff.singularities import (
     Singularities,
     moves_elements,
 )
+from ad.transforms.inlining import Inliner
+from ad.transforms.rewriter import Rewriter
 
 
 def add_shadows(
     block: Block, inputs: Sequence[Value], outputs: Sequence[Value], order: int
 ) -> None:
     """Prepare `block`, in place, to be differentiated `order` times. Its values stay usable."""
+    if functions_in(block):
+        # Shadows need to see every op, so calls are inlined if that would show a singularity.
+        with keeping_line(), building(Block()) as trial:
+            (copy := Inliner()).run(block.ops)
+        if not Singularities(trial, copy.all(inputs), copy.all(outputs), order).sources:
+            return
+        _rebuild(block, Inliner(), inputs)
     plan = Singularities(block, inputs, outputs, order)
-    if not plan.sources:
-        return
-    old, shadows = Block(), _Shadows(plan, inputs)
+    if plan.sources:
+        _rebuild(block, _Shadows(plan), inputs)
+
+
+def _rebuild(block: Block, copy: Rewriter, inputs: Sequence[Value]) -> None:
+    """Replace the ops of `block` by their `copy`, which leaves the markers `inputs` as they are."""
+    old, kept = Block(), set(inputs)
     old.ops, block.ops, block.seen = block.ops, [], {}
     with keeping_line(), building(block):
-        shadows.run(old.ops)
-        old.ops = [op for op in old.ops if shadows.inputs.isdisjoint(op.results)]
-        adopt(old, shadows)
+        for op in old.ops:
+            if kept.isdisjoint(op.results):
+                copy.run([op])
+            else:
+                op.args = copy.all(op.args)
+                block.ops.append(op)
+        old.ops = [op for op in old.ops if kept.isdisjoint(op.results)]
+        adopt(old, copy)
 
 
 def _is_singular(op: Op) -> Value:
@@ -71,16 +89,12 @@ def _total(terms: Sequence[Value | None]) -> Value | None:
 class _Shadows(Forward):
     """A shadow goes through loops and branches as a tangent does."""
 
-    def __init__(self, plan: Singularities, inputs: Sequence[Value]) -> None:
+    def __init__(self, plan: Singularities) -> None:
         super().__init__([plan.shadowed], [{}])
-        self.plan, self.inputs, self.shadows = plan, set(inputs), self.tangents[0]
+        self.plan, self.shadows = plan, self.tangents[0]
 
     def primitive(self, op: Op) -> Sequence[Value]:
         args = self.all(op.args)
-        if not self.inputs.isdisjoint(op.results):
-            op.args = args
-            state.stack[-1].ops.append(op)
-            return op.results
         if op in self.plan.sources and isinstance(op.prim, Spectral):
             return self._decomposition(op, op.prim, args)
         own = self._from_source(op, args) if op in self.plan.sources else None

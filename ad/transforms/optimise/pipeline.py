@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ad.config import is_verifying
 from ad.ir import Block, Cond, Loop, Op, Primitive, Value, eliminate_dead_code, verify
 from ad.ir.verifier import ordered_effects, verify_effects
+from ad.transforms.optimise.callees import specialise_callees
 from ad.transforms.optimise.conv_epilogues import fuse_epilogues
 from ad.transforms.optimise.fission.apply import hoist, hoist_nests
 from ad.transforms.optimise.recurrences import shorten_recurrences
@@ -24,8 +25,6 @@ class _Expander(RowCarrier):
     def op(self, op: Op) -> Sequence[Value]:
         if isinstance(op, Loop | Cond):
             return super().op(op)
-        if op.blocks:
-            return self.inline(op.blocks[0], self.all(op.args))
         results = op.prim.decompose(*self.all(op.args), **op.attrs)
         if results is None:
             return super().op(op)
@@ -43,9 +42,15 @@ def decompose(block: Block) -> Block:
             return block
 
 
+def optimise_callees(block: Block) -> Block:
+    return specialise_callees(block, optimise)
+
+
 PASSES: list[Pass] = [
     # Differentiation leaves much dead code, which is not worth copying.
     eliminate_dead_code,
+    # With that gone, it is plain which results of each call are used.
+    optimise_callees,
     # All later passes expect simple ops, and loops that carry their rows instead of stacking them.
     decompose,
     # The passes below count the users of values, so each needs dead code gone.

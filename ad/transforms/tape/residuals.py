@@ -44,7 +44,8 @@ def arrays_updated_in_place(loop: Loop) -> set[Value]:
     return found
 
 
-def _reads_little(op: Op) -> bool:
+def reads_little(op: Op) -> bool:
+    """Whether a `read` looks at much less than the whole of its array."""
     part, whole = op.result.shape, op.args[0].shape
     if is_static((*part, *whole)):
         return 2 * estimate(part) < estimate(whole)
@@ -67,7 +68,7 @@ def _recompute_cost(value: Value, updated_in_place: Collection[Value]) -> float:
     if (op := value.op) is None:
         return math.inf
     # Keeping or copying such an array for a few elements would make a linear program quadratic.
-    if op.prim is read_p and op.args[0] in updated_in_place and _reads_little(op):
+    if op.prim is read_p and op.args[0] in updated_in_place and reads_little(op):
         return math.inf
     if op.prim is write_p and value in updated_in_place:
         return math.inf
