@@ -91,13 +91,13 @@ def main(workloads, description=None):
         print(json.dumps(measure(workloads[options.names[0]][options.only])))
         raise SystemExit
 
-    print(f"{'':14}{'':10}{'steady':>15}{'first call':>12}{'peak':>10}{'time / ours':>13}")
+    print(f"{'':18}{'':10}{'steady':>15}{'first call':>12}{'peak':>10}{'time / ours':>13}")
     figures = {}
     for name in options.names or workloads:
         installed = [who for who in workloads[name] if importlib.util.find_spec(who)]
         rows = figures[name] = race(name, installed)
         for who in workloads[name]:
-            label, row = f"{name if who == 'ad' else '':14}{who:10}", rows.get(who)
+            label, row = f"{name if who == 'ad' else '':18}{who:10}", rows.get(who)
             if row is None:
                 print(f"{label}{'not installed':>15}")
                 continue

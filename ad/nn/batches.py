@@ -41,7 +41,9 @@ def _converted(x: Any) -> Any:
 
 def size_of(batch: Batch) -> int:
     """How many examples there are: the length of the first array."""
-    found = batch if batch and isinstance(batch[0], np.ndarray) else (x.value for x in nodes(batch))
+    if batch and isinstance(batch[0], np.ndarray) and batch[0].ndim:
+        return len(batch[0])
+    found = (node.value for node in nodes(batch))
     return next((len(x) for x in found if isinstance(x, np.ndarray) and x.ndim), 1)
 
 
@@ -79,7 +81,7 @@ class Arrays:
         order = (shuffled or np.arange)(self.total)[: self.used]
         for start in range(0, self.used, self.size):
             rows = order[start : start + self.size]
-            yield tuple(column[rows] for column in self.columns)
+            yield tuple([column[rows] for column in self.columns])
 
 
 class Loader:

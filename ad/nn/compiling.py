@@ -53,6 +53,7 @@ def kept_compiled(function: Any, key: Hashable, most_sizes: int | None = None) -
     An axis gets code of its own for `most_sizes` lengths, and then code for any length.
     """
     compiled = jit(function)
+    compiled.family = None  # Each key has its own sizes, so it shares no versions.
     if most_sizes is not None:
         compiled.history.MAX_SPECIALISATIONS = most_sizes
     return compiled

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ad.api.arguments.parameters import nodes
 from ad.nn.batches import Arrays, Batch, Loader, arity_test, size_of, source_of
 from ad.nn.compiling import definition_of, kept_compiled
 from ad.nn.module import Module
-from ad.trace.values.trees import leaves, refill
-
-
-def _kind(x: Any) -> Any:
-    return (x.shape, x.dtype) if isinstance(x, np.ndarray) else type(x)
+from ad.trace.values.trees import leaves, refill, walk
 
 
 class Kept:
-    """A model's compiled code, kept between calls and shared with models of the same shapes."""
+    """A model's compiled code, kept between calls and shared with models of the same shapes.
 
-    def __init__(self, model: Any) -> None:
-        found = [node.value for node in nodes(model)]
-        self.modules = [x for x in found if isinstance(x, Module)]
-        self.arrays = [x for x in found if isinstance(x, np.ndarray)]
-        self.key = tuple(map(_kind, (*self.modules, *self.arrays)))
+    `sample` is arrays that tell such models apart, if those are at hand: a walk takes a while.
+    """
+
+    def __init__(self, model: Any, sample: Iterable[Any] | None = None) -> None:
+        self.model = model
+        arrays = self.parts(np.ndarray) if sample is None else sample
+        self.key = type(model), *((x.shape, x.dtype) for x in arrays)
+
+    def parts(self, kind: type) -> list[Any]:
+        return [node.value for node in walk(self.model) if isinstance(node.value, kind)]
+
+    @functools.cached_property
+    def modules(self) -> list[Module]:
+        return self.parts(Module)
 
     def compiled(self, function: Any, *others: Any) -> Any:
         """`function`, for calls that pass it the functions `others`."""
@@ -53,15 +58,13 @@ def mean_by_example(values: Sequence[float], sizes: Sequence[int]) -> float:
     return sum(value * size / total for value, size in zip(values, sizes))
 
 
-def mean_scores(
-    kept: Kept, model: Any, functions: dict[str, Any], data: Arrays | Loader
-) -> dict[str, float]:
+def mean_scores(kept: Kept, functions: dict[str, Any], data: Arrays | Loader) -> dict[str, float]:
     """The mean over all examples of each `function(model, *batch)`, itself a mean."""
     given = tuple(functions.values())
     score, rows = kept.compiled(_scores, *given), []
     with kept.evaluating():
         for batch in data.batches():
-            rows.append((size_of(batch), *score(given, model, *batch)))
+            rows.append((size_of(batch), *score(given, kept.model, *batch)))
     sizes, *columns = zip(*rows)
     return {name: mean_by_example(column, sizes) for name, column in zip(functions, columns)}
 

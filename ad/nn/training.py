@@ -47,11 +47,11 @@ def _step(
     return value
 
 
-def _check_wiring(model: Any, kept: Kept, optimizer: Any, scheduler: Any) -> None:
+def _check_wiring(kept: Kept, optimizer: Any, scheduler: Any) -> None:
     """With the wrong object in hand, training would run and do nothing."""
-    if optimizer.params is not model:
+    if optimizer.params is not kept.model:
         theirs = {id(x) for _, x in arrays(optimizer.params, TRAINED, FROZEN)}
-        if theirs.isdisjoint(map(id, kept.arrays)):
+        if theirs.isdisjoint(map(id, kept.parts(np.ndarray))):
             raise ValueError("the optimiser's parameters are not in the model")
     if getattr(scheduler, "optimizer", optimizer) is not optimizer:
         raise ValueError("the scheduler belongs to another optimiser")
@@ -165,8 +165,12 @@ def fit(
     epochs, and ends with the best weights. It also stops when `callback`, which gets each epoch's
     numbers, returns True.
     """
-    kept, takes, scores = Kept(model), arity_test(loss, 1), _named(metrics)
-    _check_wiring(model, kept, optimizer, scheduler)
+    kept, takes, scores = (
+        Kept(model, optimizer.state.values()),
+        arity_test(loss, 1),
+        _named(metrics),
+    )
+    _check_wiring(kept, optimizer, scheduler)
     if epochs < 0 or (patience is not None and patience < 0):
         raise ValueError("epochs and patience must not be negative")
     source = source_of(data, "data", batch_size, drop_last, takes)
@@ -192,9 +196,9 @@ def fit(
                     bar.update()
             row = {"loss": mean_by_example(values, sizes), "lr": lr}
             if scores:
-                row |= mean_scores(kept, model, scores, source)
+                row |= mean_scores(kept, scores, source)
             if validation is not None:
-                found = mean_scores(kept, model, {"loss": loss} | scores, validation)
+                found = mean_scores(kept, {"loss": loss} | scores, validation)
                 row |= {f"val_{name}": x for name, x in found.items()}
             watched = row.get("val_loss", row["loss"])
             with whole:

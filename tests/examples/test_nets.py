@@ -31,3 +31,7 @@ def test_the_autoencoder_beats_the_mean_image(run):
 
 def test_the_reader_gets_nine_characters_in_ten(run):
     assert run("read_digit_strings.py", "digit_strings.png") > 0.9
+
+
+def test_the_transformer_sorts(run):
+    assert run("sort_digits.py", "sorting.png", epochs=12) > 0.9
