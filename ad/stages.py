@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -54,13 +55,16 @@ def timed(stopwatch: Stopwatch, function: Any, line: Callable[[], Any]) -> Itera
     outer, done = _running.stopwatch, threading.Event()
     name = getattr(function, "__name__", type(function).__name__)
     ticker = threading.Thread(target=_show, args=(done, name, stopwatch, line), daemon=True)
-    _running.stopwatch = stopwatch
+    _running.stopwatch, was_collecting = stopwatch, gc.isenabled()
+    gc.disable()  # Nearly all that a compilation makes stays in use until its end.
     with contextlib.suppress(RuntimeError):  # No thread can start while Python shuts down.
         ticker.start()
     try:
         yield
     finally:
         _running.stopwatch = outer
+        if was_collecting:
+            gc.enable()
         done.set()
         if ticker.is_alive():
             ticker.join()

@@ -7,6 +7,7 @@ from ad.lib.numpy.structured import Fields
 from ad.lib.python.builtins import filled
 from ad.lib.python.hash_tables import hashed
 from ad.lib.python.iterators import advance, first_of, unzip
+from ad.lib.python.packed_items import PackedDict, PackedTuple
 from ad.lib.resolvers import RESOLVERS
 from ad.lib.scipy.sparse import Sparse
 from ad.trace.hooks import hooks
@@ -20,6 +21,8 @@ hooks.first_item = first_of
 hooks.make_hash_table = hashed
 hooks.make_sparse = Sparse
 hooks.make_structured = Fields
+hooks.packed_dict = PackedDict
+hooks.packed_tuple = PackedTuple
 hooks.resolvers = RESOLVERS
 hooks.store_complex = store
 hooks.unzip = unzip

@@ -44,6 +44,9 @@ class Hooks:
     advance: Callable[[Any], Any]
     #: `zip(*rows)`.
     unzip: Callable[[Any], Any]
+    #: The classes for dicts and tuples of varying size in the items of a packed list.
+    packed_dict: type
+    packed_tuple: type
     #: The proxy of a sparse matrix, from its rows, columns, data, shape and `is_matrix`.
     make_sparse: Callable[[Any, Any, Any, Any, bool], Any]
     #: The proxy of a structured array, from its columns.

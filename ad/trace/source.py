@@ -38,15 +38,19 @@ def receive(sources: dict[str, str]) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(text: str) -> tuple[ast.Module, dict[int, list[Function]]]:
+def _parse(text: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(text)
-    by_line: dict[int, list[Function]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, Function):
-            first = min([node.lineno] + [d.lineno for d in getattr(node, "decorator_list", ())])
-            by_line.setdefault(first, []).append(node)
-    return tree, by_line
+        return ast.parse(text)
+
+
+def _starting_at(line: int, parent: ast.AST) -> Iterator[Function]:
+    """The functions in `parent` whose first line, or that of their first decorator, is `line`."""
+    for node in ast.iter_child_nodes(parent):
+        first = getattr([*getattr(node, "decorator_list", ()), node][0], "lineno", line)
+        if first <= line <= getattr(node, "end_lineno", line):
+            if isinstance(node, Function) and first == line:
+                yield node
+            yield from _starting_at(line, node)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -138,7 +142,9 @@ def _syntax_of(code: CodeType, file: str, trusted: bool) -> Function | None:
     for _ in range(2):
         text = "".join(linecache.getlines(file))
         try:
-            nodes = [n for n in _parse(text)[1].get(code.co_firstlineno, ()) if _encloses(n, code)]
+            nodes = [
+                n for n in _starting_at(code.co_firstlineno, _parse(text)) if _encloses(n, code)
+            ]
             if nodes and (trusted or _compiles_to(text, nodes[-1], code)):
                 return nodes[-1]
         except (SyntaxError, ImportError):

@@ -117,3 +117,71 @@ def test_a_long_choice_is_made_by_bisection(kind, choice):
     f, x = program("n, y = int(x[0]), None", *arms, "return y @ x"), np.array([choice + 0.5, 2])
     check(f, x)
     assert depth_of(interpreted(ad.jit(f)).compile((x,), {}).traced.block) <= 6
+
+
+def reactions(kind):
+    rng = np.random.default_rng(0)
+    sides = (rng.choice(30, rng.integers(1, 4), replace=False) for _ in range(60))
+    return [
+        {"takes": kind({f"S{i}": 1 + int(i) % 2 for i in side}), "rate": rng.random()}
+        for side in sides
+    ]
+
+
+INDEX = {f"S{i}": i for i in range(30)}
+
+
+def orders(reaction, c):
+    return reaction["rate"] * sum(c[INDEX[name]] ** n for name, n in reaction["takes"].items())
+
+
+def lookups(reaction, c):
+    takes = reaction["takes"]
+    return c[0] * takes.get("S3", 0) + (c[1] * takes["S4"] if "S4" in takes else len(takes))
+
+
+def members(reaction, c):
+    takes = reaction["takes"]
+    assert isinstance(takes, (tuple, list))
+    return c[INDEX[takes[0]]] * sum(c[INDEX[name]] for name in takes)
+
+
+@pytest.mark.parametrize(
+    "kind, term", [(dict, orders), (dict, lookups), (tuple, members), (list, members)]
+)
+def test_records_of_unequal_size_stay_a_loop(kind, term, rng):
+    data = reactions(kind)
+
+    def f(c):
+        return sum(term(reaction, c) for reaction in data)
+
+    check(f, c := rng.random(30))
+    assert not any(
+        "unrolled" in x for x in interpreted(ad.jit(f)).compile((c,), {}).traced.notes.values()
+    )
+
+
+@pytest.mark.parametrize(
+    "kind, use",
+    [
+        (tuple, lambda takes: takes == ("S29",)),
+        (tuple, lambda takes: len(takes + ("S1",)) + len(takes[1:])),
+        (dict, lambda takes: len(takes.keys() & {"S1", "S2"})),
+        (dict, lambda takes: takes.setdefault("S1", 5)),
+    ],
+)
+def test_any_other_use_of_such_a_record_is_right_too(kind, use):
+    check_value(lambda data: [use(reaction["takes"]) for reaction in data], reactions(kind)[:12])
+
+
+def test_lists_that_grow_inside_records_stay_a_loop(rng):
+    def search(scores):
+        beams = [(0.0, [0])]
+        for step in scores:
+            longer = [(s + step[path[-1], w], path + [w]) for s, path in beams for w in range(3)]
+            beams = sorted(longer, key=lambda beam: -beam[0])[:2]
+        return np.array(beams[0][1])
+
+    check_value(search, scores := rng.normal(size=(40, 3, 3)))
+    block = interpreted(ad.jit(search)).compile((scores,), {}).traced.block
+    assert sum(1 for _ in block.walk()) < 1000

@@ -12,7 +12,6 @@ from ad.ir import Block, Value, building, state
 from ad.ir.builder import decided, splice
 from ad.ir.control import arm, close_cond
 from ad.ops.effects import host, is_ordered, raise_p
-from ad.ops.elementwise import equal
 from ad.trace.context import Restart, Unwind, current, current_journal
 from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
@@ -130,24 +129,21 @@ def first_of(tests: Sequence[Callable[[], Any]], run: Callable[[int], Any]) -> A
             break
     else:
         possible.append(len(tests))
-
-    def among(arms: list[int]) -> Any:
-        if not (half := len(arms) // 2):
-            return run(arms[0])
-        return branch(chosen < arms[half], partial(among, arms[:half]), partial(among, arms[half:]))
-
-    return among(possible or [chosen])
+    return _bisect(chosen, possible, run)
 
 
-def for_each_option(choice: Choice, run: Callable[[Any], Any], first: int = 0) -> Any:
+def for_each_option(choice: Choice, run: Callable[[Any], Any]) -> Any:
     """`run(option)`, in a branch for each thing that `choice` may be."""
-    if first + 1 == len(choice.options):
-        return run(choice.options[first])
-    return branch(
-        wrap(equal(choice.code, first)),
-        lambda: run(choice.options[first]),
-        lambda: for_each_option(choice, run, first + 1),
-    )
+    code = wrap(choice.code, weak=True)
+    return _bisect(code, range(len(choice.options)), lambda k: run(choice.options[k]))
+
+
+def _bisect(chosen: Any, arms: Sequence[int], run: Callable[[int], Any]) -> Any:
+    """`run(k)` in a branch for each `k` of the sorted `arms`, one of which is `chosen`."""
+    if not (half := len(arms) // 2):
+        return run(arms[0])
+    lower, upper = (partial(_bisect, chosen, part, run) for part in (arms[:half], arms[half:]))
+    return branch(chosen < arms[half], lower, upper)
 
 
 def raise_if_caught(test: Value, error: Exception) -> None:

@@ -6,6 +6,7 @@ This module has the resolvers that only need to know Python. `ad.lib.resolvers` 
 from __future__ import annotations
 
 import functools
+import operator
 from collections import deque
 from collections.abc import Sequence
 from types import FunctionType, MethodType
@@ -24,7 +25,8 @@ from ad.trace.values.complex import is_complex, is_complex_dtype
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import Choice, Rows
 from ad.trace.values.objects import Bare, Opaque, is_record, proxy_class
-from ad.trace.values.tracers import MaybeAbsent, Tracer, force, python_type
+from ad.trace.values.packing import MAX_OPTIONS
+from ad.trace.values.tracers import MaybeAbsent, Tracer, force, is_number, python_type, wrap
 
 #: What a resolver returns for a call that is not its to make.
 UNRESOLVED: Any = object()
@@ -85,6 +87,10 @@ def split_choice(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     parts = [function, *args, *kwargs.values()]
     if not (choice := next((x for x in parts if type(x) is Choice), None)):
         return UNRESOLVED
+    if function is operator.getitem and type(args[0]) is dict and len(choice.options) > MAX_OPTIONS:
+        found = [current().journal.load(args[0], key) for key in choice.options]
+        if all(map(is_number, found)) and len(set(map(python_type, found))) == 1:
+            return lists.item_at(tuple(found), wrap(choice.code, weak=True))  # One table lookup.
 
     def call_with(option: Any) -> Any:
         chosen, *rest = (option if x is choice else x for x in parts)

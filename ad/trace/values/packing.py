@@ -17,6 +17,7 @@ import numpy as np
 
 from ad.ir import INT, Type, Value
 from ad.trace.context import current
+from ad.trace.hooks import hooks
 from ad.trace.journal import WHOLE, Poison, attribute_names, peek
 from ad.trace.values.merge_types import (
     Broken,
@@ -32,7 +33,7 @@ from ad.trace.values.merge_types import (
 from ad.trace.values.objects import empty_like, is_record, proxy_class
 from ad.trace.values.tracers import WEAK_DTYPES, is_supported
 
-MAX_OPTIONS = 16
+MAX_OPTIONS = 16  # More strings than this must repeat, or they are names and are left out.
 
 
 class Layout(NamedTuple):
@@ -57,7 +58,9 @@ def layout_of(items: Sequence[Any], depth: int = 0) -> Layout:
     ):
         return _numbers(kinds)
     if kinds <= {str, type(None)}:
-        return _options(tuple(dict.fromkeys(items)))
+        options = tuple(dict.fromkeys(items))
+        _expect(len(options) <= max(MAX_OPTIONS, len(items) * 0.9))
+        return _options(options)
     _expect(len(kinds) == 1)
     if kinds == {np.ndarray}:
         _expect(first.ndim and is_supported(first.dtype) and first.dtype.isnative)
@@ -68,6 +71,11 @@ def layout_of(items: Sequence[Any], depth: int = 0) -> Layout:
         return _ragged(
             lambda rows: numbers.columns([x for r in rows for x in r])[0], items, numbers
         )
+    if kinds == {tuple} and len(set(map(len, items))) > 1:
+        return _unlike(items, hooks.packed_tuple, {"_members": list}, depth)
+    if kinds == {dict} and len(set(map(tuple, items))) > 1:
+        getters = {"_members": list, "_values": lambda item: list(item.values())}
+        return _unlike(items, hooks.packed_dict, getters, depth)
     _expect(proxy_class(type(first)) is type(first))
     _expect(isinstance(first, tuple) or kinds == {dict} or is_record(first))
     return _fields(items, depth)
@@ -86,7 +94,6 @@ def _numbers(kinds: set[type]) -> Layout:
 
 
 def _options(options: tuple[Any, ...]) -> Layout:
-    _expect(len(options) <= MAX_OPTIONS)
     codes = {option: k for k, option in enumerate(options)}
 
     def columns(items: Sequence[Any]) -> list[np.ndarray]:
@@ -124,6 +131,22 @@ def _ragged(join: Callable[..., np.ndarray], example: Sequence[Any], numbers: An
             inner = Listed(numbers.spec(iter([padded])), padded.shape[1])
         inner = inner if is_even else (next(values), Padded(inner))[1]
         return Record([], (WHOLE,), (inner,)) if numbers else inner
+
+    return Layout(columns, spec)
+
+
+def _unlike(example: Sequence[Any], proxy: Any, getters: dict[str, Any], depth: int) -> Layout:
+    """Tuples or dicts that differ in size or keys, as a `proxy` with a list in each attribute."""
+    parts = [layout_of(list(map(get, example)), depth) for get in getters.values()]
+    kind, blank = type(example[0]), object.__new__(proxy)
+
+    def columns(items: Sequence[Any]) -> list[np.ndarray]:
+        _expect(set(map(type, items)) == {kind})
+        pairs = zip(getters.values(), parts)
+        return [c for get, part in pairs for c in part.columns(list(map(get, items)))]
+
+    def spec(values: Iterator[Value]) -> Spec:
+        return Record(blank, tuple(getters), tuple(part.spec(values) for part in parts))
 
     return Layout(columns, spec)
 

@@ -85,7 +85,8 @@ class Unifier:
             options = dict.fromkeys(
                 o for x in values for o in (x.options if isinstance(x, Choice) else [x])
             )
-            if len(options) <= (MAX_OPTIONS // 2 if self.is_loop else MAX_OPTIONS):
+            known = (len(x.options) for x in values if isinstance(x, Choice))
+            if len(options) <= max([MAX_OPTIONS // 2 if self.is_loop else MAX_OPTIONS, *known]):
                 return OneOf(tuple(options))
         if depth < 12 and all(type(x) is type(first) for x in values):
             if isinstance(first, tuple) and all(len(x) == len(first) for x in values):
@@ -126,7 +127,7 @@ class Unifier:
         )
         is_new = element not in known
         if packed and length is None and isinstance(element, Number):
-            if any(isinstance(x, Rows) or not x for _, x in xs) and _may_pad():
+            if (self.is_loop or any(isinstance(x, Rows) or not x for _, x in xs)) and _may_pad():
                 return Padded(Listed(element, None))
         if not element.types() or (is_new and _is_broken(element)) or (packed and length is None):
             return Broken(self.fail("is a list whose items are not numbers or arrays of one shape"))
