@@ -18,6 +18,7 @@ from ad.ir import Type, Value
 from ad.ops.effects import host, ordered_host
 from ad.trace.context import active, current, current_journal
 from ad.trace.guards.reachable import names_in
+from ad.trace.guards.reads import meets_writes
 from ad.trace.journal import MISSING
 from ad.trace.values.deferred import assemble, defer
 from ad.trace.values.functions import Closure, Transformed
@@ -48,12 +49,20 @@ class _Request:
 
     def __init__(self) -> None:
         self.values: list[Value] = []
+        self.reals: list[Any] = []  # The outside objects that it is given as they are.
         self._pending: set[int] = set()
 
     def plain(self, x: Any) -> Builder:
         x = force(x, keep_none=True)
         outside = current().outside
         if id(x) in outside.sources and not isinstance(x, Tracer) and _is_untouched(x, set()):
+            self.reals.append(outside.objects[outside.sources[id(x)]])
+            if isinstance(x, Closure) and meets_writes(x.real, by_kernel=False):
+                raise TraceError(
+                    f"The callback `{x.__name__}` reaches a variable or object that the function "
+                    "has changed, and would see it as it was when the call began.",
+                    "Pass the new value to the callback as an argument.",
+                )
             real = outside.handle(x)
             return lambda data: real()
         if isinstance(x, MethodType):
@@ -161,12 +170,15 @@ def callback(function: Callable[..., Any], like: Any, /, *args: Any, **kwargs: A
         return _uncompiled(function, name, like, args, kwargs)
     request, results = _Request(), Flat(like, is_numeric)
     build = request.plain((function, args, kwargs))
+    exposure = current().outside.exposure
+    exposure.add(request.reals)
     values = iter(results.values)
     shapes = [next(values).shape if on else None for on in results.chosen]
 
     def run(*data: Any) -> Any:
         real, positional, named = build(iter(data))
-        result = real(*positional, **named)
+        with exposure.checked(name):
+            result = real(*positional, **named)
         if not results.values:
             return None
         arrays = _arrays(result, results.tree, shapes, name)

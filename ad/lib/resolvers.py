@@ -75,10 +75,12 @@ def call_method(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
         owner, args = force(args[0]), args[1:]
         if isinstance(owner, Tracer) and home is np.ndarray:
             return owner.__getattr__(name)(*args, **kwargs)
-    if name == "__new__" and owner in (object, tuple, *CONTAINERS):
+    if name == "__new__" and owner in (object, tuple, Exception, *CONTAINERS):
         return allocate(*args, **kwargs)
     if name == "__init_subclass__":
         return None
+    if name == "__init__" and isinstance(owner, BaseException):
+        return getattr(function, "__func__", home and home.__init__)(owner, *args, **kwargs)
     is_default = home in (object, type) or name == "__getattribute__"
     if is_default and name in _DEFAULTS:
         return _DEFAULTS[name](owner, *args, **kwargs)

@@ -96,9 +96,7 @@ def _attempt(context: Context, function: Any, transform: Any, args: Any, kwargs:
         raise
     except Exception as error:
         # What ran before the raise may itself fail, and the message may hold traced values.
-        if not defer((error.args, getattr(error.__cause__, "args", ())))[0] and not any(
-            op.has_effect for op in context.block.ops
-        ):
+        if not defer(error)[0] and not any(op.has_effect for op in context.block.ops):
             raise
         emit_raise(located(error, state.line))
         check_guesses(Counter())

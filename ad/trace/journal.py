@@ -142,6 +142,9 @@ class Journal:
         self.instances: dict[int, Any] = {}
         #: Objects that may be one and the same; lists that may hold an object; and the reverse.
         self.peers, self.owners, self.members = (defaultdict[int, dict](dict) for _ in range(3))
+        #: When a key that a region had deleted from a dict was last put back, by the dict's id.
+        self.reinserted: dict[int, int] = {}
+        self.unordered: set[int] = set()  # Dicts whose order of keys depends on the path taken.
         self.repeats: set[int] = set()  # Packed lists that may hold an object more than once.
         self.writes = 0  # How many writes went to objects that may have aliases.
         self.written: set[int] = set()  # Every object that some path writes.
@@ -151,7 +154,7 @@ class Journal:
     def new(self, holder: Any) -> Any:
         """Note when a mutable object came to be, and return it."""
         self.births.setdefault(id(holder), (next(clock), holder))
-        if type(holder).__dictoffset__ and issubclass(type(holder), (dict, list)):
+        if type(holder).__dictoffset__ and issubclass(type(holder), (dict, list, BaseException)):
             self.births.setdefault(id(vars(holder)), (next(clock), vars(holder)))
         return holder
 
@@ -176,7 +179,9 @@ class Journal:
         holder = self.instances.get(id(holder), holder)
         old = self.load(holder, key)
         if self.regions and not self.is_newer(holder, self.regions[-1].start):
-            self.regions[-1].saved.setdefault((id(holder), key), (holder, key, old))
+            first = self.regions[-1].saved.setdefault((id(holder), key), (holder, key, old))[2]
+            if old is MISSING and first is not MISSING:
+                self.reinserted[id(holder)] = next(clock)
         self.log.append((holder, key, old))
         poke(holder, key, value)
 

@@ -406,6 +406,47 @@ def test_a_file_edited_after_import_is_not_what_runs(before, after, tmp_path):
     check_value(module.f, 5, 2)
 
 
+class Simulator:
+    def __init__(self):
+        self.time, self.state, self.calls = 0.0, np.zeros(2), 0
+
+    def tick(self):
+        self.time += 1
+
+    def push(self):
+        self.state += 1
+
+    def count(self):
+        self.calls += 1
+
+
+@pytest.mark.parametrize("method", ["tick", "push"])
+def test_a_callback_cannot_change_what_is_read_after_it(method):
+    def f(simulator, method):
+        ad.callback(getattr(simulator, method), None)
+        return simulator.time + simulator.state[0]
+
+    compiled, simulator = ad.jit(f), Simulator()
+    assert compiled(simulator, "count") == 0 and simulator.calls == 1
+    with pytest.raises(ad.TraceError, match="when it started"):
+        compiled(simulator, method)
+
+
+def test_a_callback_cannot_read_a_variable_that_was_changed_before_it():
+    level = 0.0
+
+    def report():
+        return level
+
+    def f(x):
+        nonlocal level
+        level = x
+        return ad.callback(report, 0.0)
+
+    with pytest.raises(ad.TraceError, match="as it was when the call began"):
+        ad.jit(f)(1.0)
+
+
 def log_or_zero(v):
     with warnings.catch_warnings(), np.errstate(all="warn"):
         warnings.simplefilter("error")

@@ -15,7 +15,7 @@ from ad.ops import indexing
 from ad.ops.effects import fit, host, ordered_host
 from ad.trace.context import current, current_journal
 from ad.trace.control.branches import branch, chain, truth
-from ad.trace.control.iteration import Cursor, Series, Stream, items_of, negation, to_list
+from ad.trace.control.iteration import Cursor, Managed, Series, Stream, items_of, negation, to_list
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import get_attribute, may_have, set_attribute
 from ad.trace.registry import dispatch, home_of, implements, intrinsic, keeps_none
@@ -26,7 +26,7 @@ from ad.trace.values.deferred import Fetched, Text, defer, text
 from ad.trace.values.functions import Closure
 from ad.trace.values.keys import made_keyed
 from ad.trace.values.objects import Bare
-from ad.trace.values.specialise import static
+from ad.trace.values.specialise import present, static
 from ad.trace.values.tracers import (
     Array,
     MaybeAbsent,
@@ -76,7 +76,7 @@ def len_(x: Any) -> Any:
     if isinstance(x, Tracer):
         raise TypeError(f"object of type {python_type(x).__name__!r} has no len()")
     x = sets.settled(x) if isinstance(x, set) else x
-    return len(call_method(x, "keys") if isinstance(x, dict) else x)
+    return len(present(x, False) if isinstance(x, dict) else x)
 
 
 @implements("builtins.isinstance")
@@ -270,6 +270,21 @@ def update_wrapper(
 @implements("functools.wraps")
 def wraps(wrapped: Any, *args: Any, **kwargs: Any) -> Any:
     return lambda wrapper: update_wrapper(wrapper, wrapped, *args, **kwargs)
+
+
+@implements("contextlib.suppress")
+def suppress(*exceptions: Any) -> Any:
+    return managed(_suppressing(exceptions))
+
+
+managed = intrinsic(lambda stream: Managed(stream))
+
+
+def _suppressing(exceptions: tuple[Any, ...]) -> Any:
+    try:  # noqa: SIM105
+        yield
+    except exceptions:
+        pass
 
 
 @implements("contextlib.nullcontext")

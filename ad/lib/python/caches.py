@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ad.errors import TraceError
-from ad.ir import walk
-from ad.ir.builder import recording
-from ad.ops.effects import acts
 from ad.trace.context import current, current_journal
 from ad.trace.control.branches import branch
+from ad.trace.control.iteration import noting_effects
 from ad.trace.guards.reads import read, real_call
-from ad.trace.journal import MISSING, Region
+from ad.trace.journal import MISSING
 from ad.trace.python.calls import Args
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.specialise import as_extent, as_key, retry_knowing
@@ -26,16 +24,9 @@ def _tracers(x: Any) -> list[Tracer]:
 
 def _afresh(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     """Without its key a call cannot be looked up. It may be run again if no one could tell."""
-    context, region = current(), Region()
-    changes: Any = {}
-    try:
-        with recording() as ops, context.journal.undone(region) as changes:
-            result = dispatch(function, *args, **kwargs)
-    finally:
-        context.journal.redo(changes)
-    memos = set(map(id, context.memos.values()))
-    writes = [holder for holder, _, _ in changes.values() if id(holder) not in memos]
-    if writes or any(map(acts, walk(ops))):
+    with noting_effects() as effects:
+        result = dispatch(function, *args, **kwargs)
+    if set(map(id, effects)) - set(map(id, current().memos.values())):
         for key in _tracers((*args, *kwargs.values())):
             retry_knowing(key.value)
         raise TraceError(

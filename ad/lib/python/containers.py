@@ -85,15 +85,21 @@ def _static_slice(part: Any) -> Any:
 @intrinsic
 def get_item(x: Any, index: Any) -> Any:
     if isinstance(x, Array):
-        return subscripts.get_item(x, index)
+        return subscripts.get_item(x, _unpacked(index))
     if method := special(x, "getitem"):
         return dispatch(method, x, index)
     return _get_item(x, index)
 
 
+def _unpacked(index: Any) -> Any:
+    return tuple(items_of(index)) if type(index) is lists.PackedTuple else index
+
+
 def _get_item(x: Any, index: Any) -> Any:
     if isinstance(x, (Tracer, np.generic)) and python_type(x) not in (bool, int, float):
         return subscripts.get_item(to_array(x), index)
+    if type(x) is lists.PackedTuple and isinstance(index, slice):
+        return lists.as_tuple(_slice(x, index))
     if isinstance(x, (list, tuple, deque)):
         return _slice(x, index) if isinstance(index, slice) else lists.item_at(x, index)
     if _is_searched(x, index):
@@ -171,7 +177,7 @@ def _pop_inner(x: Any, index: Any) -> Any:
 def set_item(x: Any, index: Any, value: Any) -> None:
     x, index = force(x), force(index)
     if isinstance(x, Array):
-        subscripts.set_item(x, index, value)
+        subscripts.set_item(x, _unpacked(index), value)
     elif method := special(x, "setitem"):
         dispatch(method, x, index, value)
     else:
@@ -264,6 +270,11 @@ def _compare(name: str, a: list[Any], b: list[Any]) -> Any:
 
 def operate(name: str, x: Any, y: Any = None) -> Any:
     """An operator with a list or tuple on either side."""
+    if lists.PackedTuple in (type(x), type(y)):
+        if list in (type(x), type(y)):
+            return getattr(operator, f"__{name}__")((), [])  # Unequal, or an error.
+        sides = (lists.copy_of(z) if python_type(z) is tuple else z for z in (x, y))
+        return lists.as_tuple(made) if isinstance(made := operate(name, *sides), list) else made
     if name == "mul":
         return _repeat(x, y) if isinstance(x, (list, tuple)) else _repeat(y, x)
     alike = all(isinstance(z, list) for z in (x, y)) or all(isinstance(z, tuple) for z in (x, y))
@@ -298,6 +309,8 @@ def _repeat(x: Any, times: Any) -> Any:
 
 
 def operate_in_place(name: str, x: Any, y: Any) -> Any:
+    if type(x) is lists.PackedTuple:
+        return operate(name, x, y)
     if name == "add" and isinstance(x, list):
         call_method(x, "extend", y)
     elif name == "mul" and isinstance(x, list):
@@ -319,7 +332,7 @@ def call_builtin_method(x: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "__iter__":
             return dispatch(iter, lists.copy_of(x) if isinstance(x, list) else tuple(present(x)))
         if name == "__len__":
-            return wrap_size(lists.length(x)) if isinstance(x, list) else len(present(x))
+            return wrap_size(lists.length(x)) if isinstance(x, list) else len(present(x, False))
         if operation := _OPERATIONS.get(name):
             return operation(x, force(args[0]), *args[1:])
     return call_method(x, name, *args, **kwargs)
@@ -417,7 +430,9 @@ def _dict_method(x: dict[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
         if name == "get" and isinstance(found, MaybeAbsent) and found.other is MISSING:
             return branch(wrap(found.flag), lambda: found.value, lambda: (*args, None)[1])
     elif name in ("keys", "values", "items"):
-        x = present(x)
+        if (entries := present(x)) is x and not any(type(v) is MaybeAbsent for v in x.values()):
+            return getattr(x, name)()  # It shows later changes, as in Python.
+        x = entries
     copy = x.copy()
     if name != "get":
         for key, value in x.items():

@@ -14,12 +14,22 @@ from typing import Any
 
 import numpy as np
 
+from ad.errors import TraceError
 from ad.ir import FOREVER, as_size, as_value
 from ad.lib.convert import to_value
 from ad.ops.effects import require
 from ad.ops.elementwise import equal, maximum, minimum, select
+from ad.trace.context import Restart, current
 from ad.trace.control.branches import branch
-from ad.trace.control.iteration import Cursor, Series, Stream, as_series, items_of, to_list
+from ad.trace.control.iteration import (
+    Cursor,
+    Series,
+    Stream,
+    as_series,
+    items_of,
+    noting_effects,
+    to_list,
+)
 from ad.trace.journal import MISSING
 from ad.trace.python.calls import is_plain
 from ad.trace.registry import dispatch, implements, intrinsic
@@ -110,9 +120,10 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
         )
         others = zip_(*sources[:at], *sources[at + 1 :], count())
         return dispatch(_zip_generator, sources[at], others, at, wrap_size(as_size(most)))
-    if series.count(None) > 1 and not strict and all(map(_can_step, sources, series)):
+    resumes = any(isinstance(x, Stream) and x.resumes for x in sources)
+    if None in series and not strict and (resumes or all(map(_can_step, sources, series))):
         return dispatch(_zip_stepping, tuple(map(iter_, sources)))
-    parts: list[Any] = [s or as_series(to_list(x)) for s, x in zip(series, sources)]
+    parts: list[Any] = [s or as_series(_run_ahead(x, not strict)) for s, x in zip(series, sources)]
     length = as_value(parts[0].length if parts else 0)
     for part in parts[1:]:
         if strict:
@@ -129,6 +140,24 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
     return Cursor(
         as_size(length), lambda k: tuple(p.item(k) for p in parts), all(p.keepable for p in parts)
     )
+
+
+def _run_ahead(x: Any, can_step: bool = False) -> list[Any]:
+    """The items of an iterable that Python would only advance bit by bit."""
+    with noting_effects() as effects:
+        items = to_list(x)
+    if not effects:
+        return items
+    if can_step and getattr(x, "source", None):
+        current().hints.resumed.add(x.source)
+        raise Restart(x.source)
+    raise TraceError(
+        "This generator has effects, such as random draws, and would have to be run ahead.",
+        "Make a list of it first.",
+    )
+
+
+_listed = intrinsic(lambda x: _run_ahead(x))
 
 
 def _can_step(source: Any, series: Series | None) -> bool:
@@ -166,17 +195,20 @@ def _zip_generator(generator: Any, others: Any, at: int, most: Any) -> Iterator[
 
 @intrinsic
 def unzip(rows: Any) -> Any:
-    """`zip(*rows)`. The columns of a packed list of tuples are lists, so that they stay packed."""
+    """`zip(*rows)`. The columns of a packed list of tuples stay packed."""
     rows = to_list(rows) if isinstance(rows, Stream) else rows
     if not (lists.is_packed(rows) and isinstance(first := lists.contents(rows).sample(), tuple)):
         return zip_(*items_of(rows))
     return dispatch(_columns, rows, tuple(range(len(first))))
 
 
+_as_tuple = intrinsic(lambda items: lists.as_tuple(items))
+
+
 def _columns(rows: Any, places: tuple[int, ...]) -> Any:
     if not rows:
         raise ValueError("when compiled, `zip(*rows)` needs at least one row")
-    return iter(tuple([[row[k] for row in rows] for k in places]))
+    return iter(tuple([_as_tuple([row[k] for row in rows]) for k in places]))
 
 
 @implements("itertools.count")
@@ -212,16 +244,26 @@ def reversed_(x: Any) -> Any:
 
 @implements("itertools.pairwise")
 @intrinsic
-def pairwise(x: Any) -> Cursor:
-    series: Any = as_series(reusable(x)) or as_series(to_list(x))
+def pairwise(x: Any) -> Any:
+    if isinstance(x, (Cursor, Stream)):
+        return dispatch(_pairs, x)
+    series: Any = as_series(x) or as_series(to_list(x))
     length = as_size(maximum(as_value(series.length) - 1, 0))
     return Cursor(length, lambda k: (series.item(k), series.item(k + 1)), series.keepable)
+
+
+def _pairs(items: Any) -> Iterator[Any]:
+    is_first = True
+    for item in items:
+        if not is_first:
+            yield previous, item  # noqa: F821
+        previous, is_first = item, False  # noqa: F841
 
 
 @implements("itertools.cycle")
 @intrinsic
 def cycle(x: Any) -> Cursor:
-    items = to_list(x)
+    items = _run_ahead(x)
     size = wrap_size(lists.length(items))
     return Cursor(0 if not items else FOREVER, lambda k: lists.item_at(items, k % size))
 
@@ -343,7 +385,7 @@ def permutations(items: Any, r: Any = None) -> Iterator[Any]:
 
 @implements("itertools.zip_longest")
 def zip_longest(*sources: Any, fillvalue: Any = None) -> Iterator[Any]:
-    pools = [list(source) for source in sources]
+    pools = [_listed(source) for source in sources]
     for k in range(max([len(pool) for pool in pools])):
         yield tuple([pool[k] if k < len(pool) else fillvalue for pool in pools])
 
@@ -484,5 +526,5 @@ def _leading(key: Any) -> tuple[tuple[Any, ...], bool]:
 
 @implements("itertools.tee")
 def tee(items: Any, n: Any = 2) -> Any:
-    pool = reusable(items)
+    pool = _listed(items)
     return tuple([iter(pool) for _ in tuple(range(n))])

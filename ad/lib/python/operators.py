@@ -92,6 +92,9 @@ def _apply(name: str, *args: Any) -> Any:
     if (result := _by_methods(name, args)) is not NotImplemented:
         return result
     if name in ("eq", "ne") and any(is_record(x) or isinstance(x, Closure) for x in args):
+        if all(is_record(x) and type(x).__eq__ is not object.__eq__ for x in args):
+            if not any(special(x, "eq") for x in args):  # Namespaces compare their attributes.
+                return _apply(name, *(dispatch(vars, x) for x in args))
         return is_(*args) == (name == "eq")
     if any(isinstance(x, (str, Text)) for x in args) and not is_plain(args):
         if name in ("add", "mod", "mul"):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,7 +15,7 @@ from ad.ops.effects import host, is_ordered, raise_p
 from ad.trace.context import Restart, Unwind, current, current_journal
 from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
-from ad.trace.journal import MISSING, Poison, Region, attribute_names, peek, poke
+from ad.trace.journal import MISSING, Poison, Region
 from ad.trace.registry import dispatch
 from ad.trace.values.deferred import defer
 from ad.trace.values.merge_types import Case, Choice
@@ -152,27 +152,12 @@ def raise_if_caught(test: Value, error: Exception) -> None:
         when(wrap(test), lambda: throw(error))
 
 
-def attributes_of(error: BaseException) -> dict[str, Any]:
-    """Those in slots too, though an empty slot reads as None, and `obj` may be a proxy."""
-    slots = {name: peek(error, name) for name in attribute_names(error) if name != "obj"}
-    return {name: x for name, x in slots.items() if x is not None} | vars(error)
-
-
 def emit_raise(error: BaseException) -> None:
     """Raise a copy of `error` when the kernel gets here."""
-    chain = [error]
-    while chain[-1].__cause__ is not None and chain[-1].__cause__ not in chain:
-        chain.append(chain[-1].__cause__)
-    values, rebuild = defer(tuple((link.args, attributes_of(link)) for link in chain))
+    values, rebuild = defer(error)
 
     def throw(*data: Any) -> None:
-        copies = [type(link).__new__(type(link)) for link in chain]
-        for made, cause, (args, attributes) in zip(copies, [*copies[1:], None], rebuild(data)):
-            made.args, made.__cause__ = args, cause
-            for name, value in copy.deepcopy(attributes).items():
-                poke(made, name, value)
-        copies[-1].__suppress_context__ = chain[-1].__suppress_context__
-        raise copies[0]
+        raise rebuild(data)
 
     error.__traceback__ = None
     host(throw, values, [], raise_p)
@@ -183,6 +168,9 @@ class Catcher:
 
     def __init__(self, kinds: tuple[type, ...], splits: int) -> None:
         self.kinds, self.splits = kinds, splits
+        self.is_handler = True  # Else it is a loop's, and the error is raised again after that.
+        #: Errors that only pass through, from the consumer of the generator that it is in.
+        self.passing: list[BaseException] = []
         self.block = state.stack[-1]
         self.mark = len(self.block.ops)
 
@@ -212,7 +200,7 @@ class _Rewind(Unwind):
 
 def _rule_out(test: Value, dead: Path, blocks: tuple[Block, Block]) -> None:
     for catcher in reversed(current().catchers):
-        if isinstance(dead.error, catcher.kinds):
+        if isinstance(dead.error, catcher.kinds) and dead.error not in catcher.passing:
             if catcher.can_rewind():
                 # The outermost test is the one that the `try` can see.
                 raise _Rewind(catcher, next((t for arm in catcher.arms() for t in arm.facts), test))
@@ -229,6 +217,7 @@ def guarded(
     body: Callable[[], None],
     finish: Callable[[Any], None],
     splits: int = 0,
+    is_handler: bool = True,
 ) -> None:
     """Run `body`, then `finish(error)` with the exception of `kinds` that it raised, or None.
 
@@ -237,6 +226,7 @@ def guarded(
     """
     context, catcher, error = current(), Catcher(kinds, splits), None
     caught, state.caught = state.caught, (*state.caught, *kinds)
+    catcher.is_handler = is_handler
     context.catchers.append(catcher)
     rewind, changes = None, {}
     try:
@@ -249,7 +239,7 @@ def guarded(
     except TraceError:
         raise
     except kinds as raised:  # type: ignore[misc]
-        if isinstance(raised, Unwind):
+        if isinstance(raised, Unwind) or raised in catcher.passing:
             raise
         error = raised
     finally:
@@ -261,6 +251,24 @@ def guarded(
         return finish(error)
 
     def again() -> None:
-        guarded(kinds, body, finish, splits + 1)
+        guarded(kinds, body, finish, splits + 1, is_handler)
 
     branch(Scalar(rewind.test, weak=True), again, again)
+
+
+@contextlib.contextmanager
+def outside_handlers(depth: int) -> Iterator[None]:
+    """Run a generator's consumer, whose errors the handlers above `depth` must not catch."""
+    catchers, caught = current().catchers, state.caught
+    inner = catchers[depth:]
+    if hidden := [catcher for catcher in inner if catcher.is_handler]:
+        catchers[depth:] = [catcher for catcher in inner if not catcher.is_handler]
+        state.caught = tuple(kind for catcher in catchers[:depth] for kind in catcher.kinds)
+    try:
+        yield
+    except Exception as error:
+        for catcher in hidden:
+            catcher.passing.append(error)
+        raise
+    finally:
+        catchers[depth:], state.caught = inner, caught

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, ItemsView, Iterable, Iterator, ValuesView
 from types import GeneratorType
 from typing import Any
 
 from ad.errors import TraceError
-from ad.ir import FOREVER, Size, as_size, as_value, state
-from ad.ops.effects import require
+from ad.ir import FOREVER, Size, as_size, as_value, recording, state, walk
+from ad.ops.effects import acts, require
 from ad.ops.elementwise import equal, minimum, select
 from ad.trace.context import MAX_UNROLLED, Restart, Unwind, current, current_journal
-from ad.trace.control.branches import branch, truth
+from ad.trace.control.branches import branch, outside_handlers, truth
 from ad.trace.control.loops import Body, LoopSite, keep
 from ad.trace.guards.reads import read
 from ad.trace.hooks import hooks
@@ -29,6 +31,7 @@ from ad.trace.values.tracers import (
     Tracer,
     adopt,
     force,
+    force_unless_none,
     number_value,
     python_type,
     wrap,
@@ -121,6 +124,8 @@ def as_series(x: Any) -> Series | None:
         return Series(static(dispatch(len, x)), lambda k: dispatch(method, x, k), False)
     if isinstance(x, Tracer) or is_record(x) or not isinstance(x, Iterable):
         raise TypeError(f"{python_type(x).__name__!r} object is not iterable")
+    if isinstance(x, (ItemsView, ValuesView)) and id(x) not in current().outside.live:
+        return _of_view(x)
     if not isinstance(x, (list, tuple, deque)):
         x = sets.in_order(x) if type(x) is set else x
         x = _drained(present(x) if isinstance(x, dict) else x)
@@ -132,6 +137,22 @@ def as_series(x: Any) -> Series | None:
         return lists.item_at(x, k)
 
     return Series(length, item, _is_keepable(x))
+
+
+def _of_view(view: Any) -> Series:
+    """The values or items of a dict, each read as it is reached: the loop may be changing them."""
+    (entries,) = gc.get_referents(view)
+    keys = tuple(present(entries))
+
+    def item(k: Any) -> Any:
+        if not isinstance(k, int):
+            return lists.item_at(tuple(map(item, range(len(keys)))), k)
+        if len(entries) != len(keys):
+            raise RuntimeError("dictionary changed size during iteration")
+        value = force_unless_none(entries[keys[k]])
+        return (keys[k], value) if isinstance(view, ItemsView) else value
+
+    return Series(len(keys), item, _is_keepable(tuple(view)))
 
 
 def iterator_of(x: Any, method: Any) -> Any:
@@ -206,7 +227,13 @@ def _most_trips(site: LoopSite, count: Size) -> int:
         raise current().hints.unrolled.get(site.site, error) from None
 
 
-def _run(stream: Stream, consume: Consumer) -> None:
+def _run(stream: Stream, consumer: Consumer) -> None:
+    depth = len(current().catchers)
+
+    def consume(item: Any) -> Any:
+        with outside_handlers(depth):
+            return consumer(item)
+
     if stream.resumes:
         return stream.run(consume)
     if stream.progress == "done":
@@ -295,6 +322,19 @@ def repeat_while(test: Callable[[], Any], run: Callable[[], Any]) -> None:
             raise current().hints.unrolled.get(site.site, error) from None
     elif not (first is True and _try_unrolling(site, itertools.count(), known_body)):
         keep(site, as_size(select(number_value(first), as_value(FOREVER), 0)), body)
+
+
+@contextlib.contextmanager
+def noting_effects() -> Iterator[list[Any]]:
+    """A list that, once the `with` ends, has its draws and prints, and what it wrote to."""
+    journal, effects, changes = current_journal(), list[Any](), {}
+    try:
+        with recording() as ops, journal.undone(Region()) as changes:
+            yield effects
+    finally:
+        journal.redo(changes)
+    effects += filter(acts, walk(ops))
+    effects += (holder for holder, _, _ in changes.values() if not isinstance(holder, Opaque))
 
 
 def negation(x: Any) -> Any:

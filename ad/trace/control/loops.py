@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from ad.errors import TraceError
 from ad.ir import TRUE, Block, Size, Step, Value, as_size, as_value, building, state
@@ -16,13 +17,14 @@ from ad.ops.effects import marker
 from ad.ops.elementwise import select
 from ad.ops.window import elements
 from ad.trace.context import Restart, Unwind, current, current_journal
-from ad.trace.control.branches import branch, flat, guarded, raise_if_caught, truth
+from ad.trace.control.branches import branch, flat, guarded, truth, when
 from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
 from ad.trace.journal import Poison, Region
-from ad.trace.values.deferred import defer
+from ad.trace.values.deferred import Text, defer
 from ad.trace.values.merge_types import Case, Listed, Maybe, Record, Rows, Spec, presence
-from ad.trace.values.tracers import number_value, wrap, wrap_size
+from ad.trace.values.tracers import force, number_value, wrap, wrap_size
+from ad.trace.values.trees import leaves, refill
 
 MAX_PASSES = 12
 MAX_PEELED = 2
@@ -71,22 +73,48 @@ def keep(site: LoopSite, count: Size, body: Body) -> None:
 
     def note(error: Exception | None) -> None:
         if error is not None:
-            if defer((error.args, vars(error)))[0]:  # Such values do not outlive their trip.
-                error.args = (f"raised at {state.line}",)
-                vars(error).clear()
-            number, _ = errors.setdefault((type(error), state.line), (len(errors), error))
+            contents, at = (error.args, dict(vars(error))), (type(error), state.line)
+            number = errors[at][0] if at in errors else len(errors)
+            errors[at] = number, error, contents
+            current_journal().write(outcome, number, _carried(contents))
+            if defer(error.__cause__)[0]:
+                error.__cause__ = None  # Its values do not outlive the iteration.
             current_journal().write(outcome, "error", number)
             current_journal().write(outcome, "stop", True)
 
     def watched(k: Any) -> Any:
-        guarded(
-            state.caught, lambda: current_journal().write(outcome, "stop", truth(body(k))), note
-        )
+        def run() -> None:
+            current_journal().write(outcome, "stop", truth(body(k)))
+
+        guarded(state.caught, run, note, is_handler=False)
         return outcome["stop"]
 
     _keep(site, count, watched)
-    for number, error in errors.values():
-        raise_if_caught(number_value(outcome["error"] == number), error)
+    for number, error, contents in errors.values():
+        if isinstance(error, state.caught):
+            again = functools.partial(_raise_again, error, contents, outcome, number)
+            when(outcome["error"] == number, again)
+
+
+def _carried(contents: Any) -> tuple[Any, ...]:
+    """What an exception holds, in a form that a loop can carry."""
+    return tuple(tuple(map(wrap, x.values)) if isinstance(x, Text) else x for x in leaves(contents))
+
+
+def _raise_again(error: Exception, contents: Any, outcome: dict, number: int) -> NoReturn:
+    """Raise `error` after its loop, holding the values with which the loop was left."""
+
+    def restored(old: Any, new: Any) -> Any:
+        if not isinstance(old, Text):
+            return new
+        made = current_journal().new(copy.copy(old))
+        made.values = [number_value(x) for x in force(new)]
+        return made
+
+    parts = map(restored, leaves(contents), force(outcome[number]))
+    error.args, attributes = refill(contents, parts)
+    vars(error).update(attributes)
+    raise error
 
 
 def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ad.ir import Type, Value
 from ad.trace.context import current_journal
 from ad.trace.journal import WHOLE, Poison
-from ad.trace.values.merge_types import NOW, Broken, Case, Maybe, Rows, Spec, enlist
+from ad.trace.values.merge_types import NOW, Broken, Case, Maybe, Rows, Spec, enlist, is_in_order
 from ad.trace.values.unify import Unifier
 
 
@@ -40,7 +41,22 @@ class Merge:
                 if not isinstance(rest, Broken):
                     found = Maybe(rest, found.poison, absent=(unlikely,))
             self.specs[at] = found
+        self._note_orders(start)
         self.sources = [dict(self._holders(case)) for case in cases]
+
+    def _note_orders(self, start: int) -> None:
+        """Mark the dicts to which the paths give different orders of keys."""
+        journal, added = current_journal(), defaultdict[int, list](list)
+        for at, (holder, key) in self.places.items():
+            if isinstance(holder, dict) and key not in holder:
+                added[id(holder)].append(at)
+            if journal.reinserted.get(id(holder), 0) > start:
+                journal.unordered.add(id(holder))
+        for holder, new in added.items():
+            known = set(new)
+            paths = ((at for at in case.changes if at in known) for case in self.cases)
+            if new[1:] and not is_in_order(new, paths):
+                journal.unordered.add(holder)
 
     def _holders(self, case: Case) -> Iterator[tuple[Any, Any]]:
         for at, (holder, key) in self.places.items():

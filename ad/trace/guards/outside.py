@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-import gc
 import inspect
 import keyword
 from collections import defaultdict, deque
@@ -27,7 +26,9 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.trace.context import Context, Restart
+from ad.trace.guards.exposure import Exposure
 from ad.trace.guards.inputs import Inputs
+from ad.trace.guards.reachable import class_dict
 from ad.trace.guards.records import filled
 from ad.trace.hooks import hooks
 from ad.trace.journal import (
@@ -117,11 +118,6 @@ def _builtin_copy(x: Any) -> Any:
     return list.copy(x) if base is list else dict(base.items(x))
 
 
-def class_dict(cls: type) -> dict[str, Any]:
-    """The dict behind `vars(cls)`, which is quicker to look in. It must not be written."""
-    return gc.get_referents(vars(cls))[0]
-
-
 class Outside(Inputs):
     """The proxies of one trace."""
 
@@ -138,6 +134,7 @@ class Outside(Inputs):
         self.changed: set[int] = set()
         #: For each call that the guards make: its proxy, and its result on two tries.
         self.reads: dict[str, tuple[Any, Any, Any]] = {}
+        self.exposure = Exposure()
         self._lifted: dict[str, Any] = {}
         self._known: dict[int, tuple[str, Any, Any]] = {}
         self._alive: list[Any] = []
@@ -272,7 +269,7 @@ class Outside(Inputs):
         shadow = Shadow(name, holder, real, access)
         self.shadows.append(shadow)
         self.context.journal.births[id(holder)] = 0, holder
-        self.context.journal.fillers[id(holder)] = functools.partial(self._fill, shadow)
+        self.context.journal.fillers[id(holder)] = functools.partial(self._read, shadow)
         self._remember(real, name, holder)
         return shadow
 
@@ -352,6 +349,13 @@ class Outside(Inputs):
         if paths := [path for path, mutable in self.copied.items() if mutable or not only_mutable]:
             self.context.hints.unpacked.update(paths)
             raise Restart
+
+    def _read(self, shadow: Shadow, key: Any) -> None:
+        self._fill(shadow, key)
+        if self.exposure.reaches(shadow.real):
+            for each in shadow.loaded if key is None else [key]:
+                if (id(shadow), each) not in self.exposure.places:
+                    self.exposure.places[id(shadow), each] = self.handle(shadow.holder), each
 
     def _fill(self, shadow: Shadow, key: Any) -> None:
         """Fetch a key of the real object on its first use, or with None all of them."""

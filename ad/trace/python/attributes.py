@@ -37,7 +37,8 @@ class Super(Opaque):
 
 
 def _has_proxied_attributes(x: Any) -> bool:
-    return is_record(x) or isinstance(x, Bare)
+    is_new_error = isinstance(x, BaseException) and id(x) not in current().outside.sources
+    return is_record(x) or isinstance(x, Bare) or is_new_error
 
 
 def _is_absent_at_times(x: Any) -> bool:
@@ -323,6 +324,8 @@ def set_plainly(x: Any, name: str, value: Any = MISSING) -> None:
         _store(holder, name, value, x)
     elif setter := hook(class_of(found), "__set__" if given else "__delete__"):
         dispatch(setter, found, x, *given)
+    elif isinstance(x, BaseException) and not isinstance(found, property) and given:
+        found.__set__(x, value)
     elif not isinstance(found, property):
         _cannot_set(x, name)
     elif setter := found.fset if given else found.fdel:

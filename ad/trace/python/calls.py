@@ -134,7 +134,8 @@ def call_users(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     if type(function) is FunctionType and not is_foreign(function):
         return call(current().outside.lift_constant(function), args, kwargs)
     if isinstance(function, type):
-        is_walked = not (is_foreign(function) or issubclass(function, BaseException))
+        is_error = issubclass(function, BaseException)
+        is_walked = not (is_foreign(function) or (is_ours(function) and is_error))
         is_walked |= proxy_class(function) is not function  # A subclass of `dict`, for one.
         return instantiate(function, args, kwargs) if is_walked else UNRESOLVED
     if method := special(function, "call"):

@@ -12,12 +12,13 @@ from typing import Any
 
 from ad.errors import Line, TraceError
 from ad.ir import state
-from ad.trace.context import current_journal
+from ad.trace.context import current, current_journal
 from ad.trace.control.branches import branch, chain, truth
 from ad.trace.control.iteration import Consumer, Stream, items_of, iterate, negation, to_list
 from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import Super, get_attribute, set_attribute
+from ad.trace.python.generators import as_function
 from ad.trace.registry import dispatch, keeps_none
 from ad.trace.values import lists, sets
 from ad.trace.values.classes import special
@@ -202,10 +203,12 @@ class Expressions:
         return made
 
     def Set(self, node: ast.Set) -> set:
-        members: Any = [as_key(None, item) for item in self._items(node.elts)]
-        if len(members) > 2 and all(isinstance(item, ast.Constant) for item in node.elts):
-            members = frozenset(members)  # As Python compiles it, which bears on the order.
-        return made_keyed(sets.record(set(members), sets.Recipe(lambda: set(members))), node)
+        members = [as_key(None, item) for item in self._items(node.elts)]
+        make: Callable[[], Any] = lambda: set(members)  # noqa: E731
+        if all(isinstance(item, ast.Constant) for item in node.elts):
+            # Python compiles this to a constant, which bears on the order.
+            make = partial(eval, compile(ast.Expression(node), "<set>", "eval"))
+        return made_keyed(sets.record(make(), sets.Recipe(make)), node)
 
     def _mapping(self, pairs: Any) -> dict:
         made = {}
@@ -213,7 +216,7 @@ class Expressions:
             if key is MISSING:
                 more = self.value(node)
                 if isinstance(more, dict) and not special(more, "iter"):
-                    made.update({k: force_unless_none(x) for k, x in present(more).items()})
+                    made.update({k: force_unless_none(x) for k, x in present(more, False).items()})
                     continue
                 keys = items_of(dispatch(get_attribute(more, "keys")))
                 made.update({key: dispatch(operator.getitem, more, key) for key in keys})
@@ -331,6 +334,9 @@ class Expressions:
 
     def GeneratorExp(self, node: Any, produce: Any = None) -> Stream:
         source = self.value(node.generators[0].iter)
+        function = as_function(node) if isinstance(node, ast.GeneratorExp) else None
+        if function and current().meet(function) in current().hints.resumed:
+            return dispatch(self.Lambda(function), source)
         names = {
             n.id for g in node.generators for n in ast.walk(g.target) if isinstance(n, ast.Name)
         }
@@ -341,7 +347,7 @@ class Expressions:
             with inner.frame:
                 inner._generate(node.generators, source, lambda: consume(emit(inner)))
 
-        return Stream(run)
+        return Stream(run, function)
 
     def _generate(self, clauses: list[Any], source: Any, finish: Callable[[], Any]) -> Any:
         clause, variables = clauses[0], self.frame.variables

@@ -96,3 +96,18 @@ class Resumable:
 
 
 resumable = functools.lru_cache(maxsize=256)(Resumable)
+
+
+@functools.lru_cache(maxsize=4096)
+def as_function(node: ast.GeneratorExp) -> ast.FunctionDef:
+    """A generator expression as a function of its first iterable, so that it can be resumed."""
+    function: Any = ast.parse("def genexpr(_): pass").body[0]
+    function.args.args[0].arg = first = "<iterable>"
+    body: ast.stmt = ast.Expr(ast.Yield(node.elt))
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
+            body = ast.If(test, [body], [])
+        source = ast.Name(first, ast.Load()) if clause is node.generators[0] else clause.iter
+        body = ast.For(clause.target, source, [body], [])
+    function.body = [body]
+    return ast.fix_missing_locations(ast.copy_location(function, node))

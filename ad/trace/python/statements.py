@@ -17,7 +17,7 @@ from typing import Any
 from ad.errors import TraceError
 from ad.trace.context import Restart, current, current_journal
 from ad.trace.control.activations import trace_call
-from ad.trace.control.branches import branch, first_of, guarded, truth, when
+from ad.trace.control.branches import branch, first_of, guarded, throw, truth, when
 from ad.trace.control.iteration import Managed, Stream, iterate, negation, repeat_while
 from ad.trace.control.retries import Checkpoint
 from ad.trace.journal import MISSING
@@ -66,6 +66,19 @@ def _between_exits(body: Sequence[ast.stmt]) -> list[Sequence[ast.stmt]]:
     """`body` in parts, of which only the last statement may exit."""
     ends = [end for end, node in enumerate(body, 1) if end == len(body) or _may_exit(node)]
     return [body[start:end] for start, end in zip([0, *ends], ends)]
+
+
+def _exit(method: Any, error: BaseException | None) -> Any:
+    return dispatch(method, None if error is None else type(error), error, None)
+
+
+def _may_swallow(method: Any) -> bool:
+    """Whether an `__exit__` method may return something true."""
+    node = getattr(getattr(method, "__func__", None), "node", None)
+    results = (
+        [part.value for part in ast.walk(node) if isinstance(part, ast.Return)] if node else []
+    )
+    return any(x is not None and not (isinstance(x, ast.Constant) and not x.value) for x in results)
 
 
 def run_function(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -369,10 +382,18 @@ class Walker(Expressions):
             return False
 
         if isinstance(manager, Managed):
-            return iterate(manager.stream, body)
+            return manager.stream.run(body)
         entered = dispatch(get_attribute(manager, "__enter__"))
         leave = get_attribute(manager, "__exit__")
-        self._finally(lambda: body(entered), lambda e: dispatch(leave, e and type(e), e, None))
+        if not _may_swallow(leave):
+            return self._finally(lambda: body(entered), lambda e: _exit(leave, e))
+
+        def finish(error: BaseException | None) -> None:
+            if error is None:
+                return self._finally(lambda: None, lambda _: _exit(leave, None))
+            when(negation(_exit(leave, error)), lambda: throw(error))
+
+        guarded((Exception,), lambda: body(entered), finish)
 
     def Match(self, node: ast.Match) -> None:
         subject = self.eval_lazy(node.subject)

@@ -132,7 +132,7 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What `type.__call__` does."""
     new = class_attribute(cls, "__new__")
     if not isinstance(new, staticmethod):
-        made = allocate(cls, *(args if issubclass(cls, tuple) else ()))
+        made = allocate(cls, *(args if issubclass(cls, (tuple, BaseException)) else ()))
     elif is_generated(new.__func__):
         made = new.__func__(cls, *args, **kwargs)
     else:
@@ -150,6 +150,9 @@ def allocate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What the `__new__` of `object`, or of a builtin container, does."""
     if issubclass(cls, tuple):
         return tuple.__new__(cls, dispatch(tuple, *args))
+    if issubclass(cls, BaseException):
+        base = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+        return current_journal().new(base.__new__(cls, *args))
     if not (is_record_class(cls) or issubclass(cls, CONTAINERS)):
         raise TraceError(
             f"`{cls.__name__}` is not a plain Python class, so it cannot be created here.",

@@ -10,7 +10,7 @@ import numpy as np
 
 from ad.ir import Value
 from ad.trace.context import current, current_journal
-from ad.trace.journal import MISSING, WHOLE, Poison, poke
+from ad.trace.journal import MISSING, WHOLE, Poison, attribute_names, peek, poke
 from ad.trace.registry import is_ours
 from ad.trace.values.big_ints import BigInt, assemble_int
 from ad.trace.values.complex import Complex, assembled
@@ -98,6 +98,8 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
         if isinstance(x, Text):
             part, render = take(*x.values), x.render
             return lambda data: render(part(data))
+        if isinstance(x, BaseException):
+            return exception(x)
         if isinstance(x, Bare) or (is_record(x) and not is_ours(type(x))):
             return instance(x)
         if isinstance(x, list) and isinstance(
@@ -117,6 +119,16 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
             return lambda data: fetch()
         return lambda data: x
 
+    def exception(x: BaseException) -> Builder:
+        # An empty slot reads as None, and the `obj` of an `AttributeError` may be a proxy.
+        slots = {name: peek(x, name) for name in attribute_names(x) if name != "obj"}
+        attributes = {name: item for name, item in slots.items() if item is not None} | vars(x)
+        entered.add(id(x))
+        cause = None if id(x.__cause__) in entered else x.__cause__
+        parts = visit((x.args, attributes, cause))
+        entered.remove(id(x))
+        return lambda data: _exception_like(x, *parts(data))
+
     def instance(x: Any) -> Builder:
         """A copy of an object, so that its own methods can print it."""
         if id(x) in entered:  # It holds itself.
@@ -132,6 +144,14 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
 
     build = visit(x)
     return values, lambda data: build(iter(data))
+
+
+def _exception_like(x: BaseException, args: Any, attributes: Any, cause: Any) -> BaseException:
+    made = next(c for c in type(x).__mro__ if c.__module__ == "builtins").__new__(type(x))
+    made.args, made.__cause__, made.__suppress_context__ = args, cause, x.__suppress_context__
+    for name, value in attributes.items():
+        poke(made, name, value)
+    return made
 
 
 def _present(flag: Any, value: Any) -> Any:

@@ -14,8 +14,9 @@ from ad.ops.window import Window
 from ad.trace.context import current, current_journal
 from ad.trace.journal import WHOLE, Poison, clock
 from ad.trace.values.merge_types import NOW, Broken, Listed, Rows, enlist, evened
+from ad.trace.values.objects import Exportable
 from ad.trace.values.specialise import as_index, retry_knowing, static
-from ad.trace.values.tracers import force, wrap_size
+from ad.trace.values.tracers import Proxy, force, wrap_size
 from ad.trace.values.unify import Unifier
 
 MANY = 64  # More copies of a number than this are packed from the start.
@@ -41,6 +42,24 @@ def holding(items: Any, *sources: Any) -> list[Any]:
     current_journal().restate(made, WHOLE, items)
     for source in sources:
         current_journal().inherit(made, source, added=True)
+    return made
+
+
+class PackedTuple(list, Proxy, Exportable):
+    """A tuple whose length depends on the data, which only a list can hold."""
+
+    stands_for = tuple
+
+    def exported(self) -> tuple[Any, ...]:
+        return tuple, copy_of(self)
+
+
+def as_tuple(x: list[Any]) -> Any:
+    if not is_packed(x):
+        return tuple(x)
+    made = current_journal().new(PackedTuple())
+    current_journal().restate(made, WHOLE, contents(x))
+    current_journal().inherit(made, x)
     return made
 
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,14 @@ class Case:
 
 
 NOW = Case()
+
+
+def is_in_order(merged: Sequence[Any], paths: Iterable[Iterable[Any]]) -> bool:
+    """Whether each path has its keys in the order that they have in `merged`."""
+    places = {key: k for k, key in enumerate(merged)}
+    return all(
+        a < b for keys in paths for a, b in itertools.pairwise(map(places.__getitem__, keys))
+    )
 
 
 class Spec:
@@ -225,6 +234,7 @@ class Record(Spec):
     example: Any = dataclasses.field(compare=False)
     keys: tuple[Any, ...] | None
     parts: tuple[Spec, ...]
+    is_ordered: bool = dataclasses.field(compare=False, default=True)
 
     def _items(self, x: Any, case: Case) -> Sequence[Any]:
         return x if self.keys is None else [case.load(x, key) for key in self.keys]
@@ -246,6 +256,8 @@ class Record(Spec):
         made = current_journal().new(empty_like(self.example))
         for key, item in zip(self.keys, items):
             poke(made, key, item)
+        if not self.is_ordered:
+            current_journal().unordered.add(id(made))
         return made
 
     def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:

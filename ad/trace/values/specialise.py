@@ -132,8 +132,14 @@ def as_real(x: Any) -> Any:
     return x.real
 
 
-def present(entries: dict[Any, Any]) -> dict[Any, Any]:
+def present(entries: dict[Any, Any], in_order: bool = True) -> dict[Any, Any]:
     """`entries` without the keys that only another path has set. Which those are must be known."""
+    if in_order and id(entries) in current().journal.unordered:
+        retry_hashed(entries)
+        raise TraceError(
+            "The order of this dict's keys depends on the data.",
+            "Add them in one order on every path, or go over a list of the keys.",
+        )
     unsure = {k: x for k, x in entries.items() if isinstance(x, MaybeAbsent) and x.other is MISSING}
     if any(depends_on_data(x.flag) for x in unsure.values()):
         retry_hashed(entries)

@@ -35,6 +35,7 @@ from ad.trace.values.merge_types import (
     Rows,
     Same,
     Spec,
+    is_in_order,
     is_same,
     presence,
 )
@@ -98,7 +99,8 @@ class Unifier:
                     self.at([(c, c.load(x, key)) for c, x in xs], key, packed, depth + 1)
                     for key in keys
                 )
-                return Record(first, keys, tuple(parts))
+                is_ordered = is_in_order(keys, (case.keys(x) for case, x in xs))
+                return Record(first, keys, tuple(parts), is_ordered)
         return self._mismatch(values)
 
     def at(
