@@ -10,7 +10,7 @@ from helpers.support import assert_same, check, check_value, interpreted
 
 import ad
 
-X = np.linspace(-1, 2, 40)
+X = np.linspace(-1.01, 2.02, 40)
 RATE = 2.0
 
 
@@ -122,16 +122,18 @@ def test_things_happen_in_pythons_order(f):
     check(f, X)
 
 
-def test_the_message_of_an_exception_leaves_a_loop():
+def test_the_message_of_an_exception_leaves_a_loop(capsys):
     def f(x):
         try:
             for v in x:
                 if v > 1:
                     raise Diverged(v)
         except Diverged as error:
-            return str(error)
+            print(error)
 
-    assert interpreted(ad.jit(f))(X) == f(X)
+    check_value(f, X)
+    plain, compiled = capsys.readouterr().out.splitlines()
+    assert plain == compiled
 
 
 def test_zipped_generators_draw_in_turn():
@@ -146,7 +148,7 @@ def test_zipped_generators_draw_in_turn():
 def test_the_columns_of_packed_rows_are_tuples():
     def f(x):
         plain, doubled = zip(*[(v, 2 * v) for v in x if v > 0])
-        return isinstance(plain, tuple), plain[1:] + doubled + (1.0,), plain == list(plain)
+        return isinstance(plain, tuple), plain[1:] + doubled + (x[0],), plain == list(plain)
 
     check_value(f, X)
 
