@@ -356,6 +356,10 @@ def _widened(column: Value, width: Size) -> Value:
     return indexing.write(indexing.zeros(shape, column.dtype), place, column)
 
 
+def _padded(row: Value, width: Size) -> Value:
+    return indexing.row(_widened(indexing.stack([row]), width), 0)
+
+
 def evened(old: Value, new: Value) -> tuple[Value, Value]:
     """Two columns of `Padded` items at one width. `old` is only copied if it is the narrower."""
     if old.shape[1:2] == new.shape[1:2]:
@@ -386,7 +390,16 @@ class Listed(Spec):
         if isinstance(x, Rows):
             if x.element == self.element:
                 return x
-            widen = loop(x.length, [], lambda i: Step([], self.element.lower(x.item(i), NOW)))
+            widths = [as_value(column.shape[1]) for column in x.columns if column.ndim > 1]
+            width = as_size(functools.reduce(maximum, widths, as_value(0)))
+
+            def converted(index: Value) -> Step:
+                rows = zip(self.element.lower(x.item(index), NOW), self.element.types())
+                return Step(
+                    [], [_padded(r, width) if t.shape[:1] == (None,) else r for r, t in rows]
+                )
+
+            widen = loop(x.length, [], converted)
             if any(n.block is widen.body for row in widen.rows for n in map(as_value, row.shape)):
                 raise TraceError(
                     "This list's items differ in length, and change their type.",
