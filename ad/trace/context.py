@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ad.errors import TraceError
-from ad.ir import Block
+from ad.ir import Block, state
 from ad.trace.journal import Journal, Region, clock
 from ad.transforms.functions.sharing import Sharing
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_UNROLLED = 20_000  # Trips of one unrolled loop, and ops that it may emit.
 MAX_CALLS = 30_000  # Calls of the user's functions in one trace.
+MAX_STEPS = 250_000  # Statements and ops, in all the attempts at one trace.
 MAX_DEPTH = 200  # Nested calls.
 
 
@@ -81,11 +82,36 @@ class History:
         return size in seen
 
 
+class Effort:
+    """The steps that tracing has taken, in every attempt, by the user's line."""
+
+    def __init__(self) -> None:
+        self.by_line: Counter[Any] = Counter()
+        self.steps = self._emitted = 0
+
+    def count(self) -> None:
+        """Count the statement that starts now, and the ops of the one before."""
+        steps, self._emitted = 1 + max(state.emitted - self._emitted, 0), state.emitted
+        self.by_line[state.line] += steps
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            line, share = self.by_line.most_common(1)[0]
+            raise TooLong(
+                f"Tracing takes over {MAX_STEPS:,} steps. This line was unrolled into {share:,}:",
+                "Put its data in arrays, so that the loops around it can stay loops.",
+                line,
+            )
+
+
+class TooLong(TraceError):
+    """The trace has passed its limit, so no other way of tracing is tried."""
+
+
 class Context:
     outside: Outside
 
-    def __init__(self, hints: RetraceHints, history: History) -> None:
-        self.hints, self.history = hints, history
+    def __init__(self, hints: RetraceHints, history: History, effort: Effort) -> None:
+        self.hints, self.history, self.effort = hints, history, effort
         self.journal = Journal()
         self.block = Block()
         self.frames: list[Any] = []

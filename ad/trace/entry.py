@@ -13,7 +13,16 @@ from typing import Any
 from ad.errors import Line, TraceError, located
 from ad.ir import building, state
 from ad.stages import stage
-from ad.trace.context import MAX_DEPTH, Context, History, Restart, RetraceHints, active
+from ad.trace.context import (
+    MAX_DEPTH,
+    Context,
+    Effort,
+    History,
+    Restart,
+    RetraceHints,
+    TooLong,
+    active,
+)
 from ad.trace.control.branches import emit_raise
 from ad.trace.guards.outputs import Exporter, Traced
 from ad.trace.guards.outside import Outside
@@ -54,14 +63,16 @@ def trace(
     modes: frozenset[str] = frozenset(),
 ) -> Traced:
     """Trace `transform(function, *args, **kwargs)`, touching nothing that it is given."""
-    hints = RetraceHints()
+    hints, effort = RetraceHints(), Effort()
     while True:
-        context = Context(hints, history)
+        context = Context(hints, history, effort)
         context.outside = Outside(context)
         with compiling, _fresh_state(context, modes), contextlib.suppress(Restart):
             state.line = first_line(function)
             try:
                 return _attempt(context, function, transform, args, kwargs)
+            except TooLong:
+                raise
             except Exception as error:
                 context.settle()
                 context.outside.unpack()

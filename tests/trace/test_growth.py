@@ -8,6 +8,7 @@ from fuzz.oracle import load
 from helpers.support import check, check_value, interpreted
 
 import ad
+from ad.trace import context
 from ad.trace.python.statements import Walker
 
 
@@ -176,7 +177,7 @@ def test_any_other_use_of_such_a_record_is_right_too(kind, use):
 
 def test_lists_that_grow_inside_records_stay_a_loop(rng):
     def search(scores):
-        beams = [(0.0, [0])]
+        beams = [(0, [0])]
         for step in scores:
             longer = [(s + step[path[-1], w], path + [w]) for s, path in beams for w in range(3)]
             beams = sorted(longer, key=lambda beam: -beam[0])[:2]
@@ -185,3 +186,12 @@ def test_lists_that_grow_inside_records_stay_a_loop(rng):
     check_value(search, scores := rng.normal(size=(40, 3, 3)))
     block = interpreted(ad.jit(search)).compile((scores,), {}).traced.block
     assert sum(1 for _ in block.walk()) < 1000
+
+
+def test_a_trace_that_grows_past_the_limit_names_the_line(monkeypatch):
+    monkeypatch.setattr(context, "MAX_STEPS", 3000)
+    loops = [" " * d + "for _ in ('a', 'b', 'c', 'd'):" for d in range(10)]
+    f = program("y = x", *loops, " " * 10 + "y = np.sin(y) * x", "return y")
+    with pytest.raises(ad.TraceError, match="over 3,000 steps") as caught:
+        interpreted(ad.jit(f))(1.0)
+    assert "np.sin(y)" in str(caught.value.line)

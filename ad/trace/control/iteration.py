@@ -261,6 +261,7 @@ def _unroll(site: LoopSite, trips: Iterable[int], body: Body) -> None:
     for k in trips:
         if k > MAX_UNROLLED or (k > SHORT and state.emitted - emitted > MAX_UNROLLED):
             raise _too_long(site)
+        current().effort.count()
         stop = truth(branch(stop, lambda: True, lambda: body(k)))  # noqa: B023
         if stop is True:
             break

@@ -150,6 +150,7 @@ class Walker(Expressions):
         k = 0
         while k < len(body):
             if k == len(checkpoints) and not self.frame.is_trusted:
+                current().effort.count()
                 checkpoints.append(Checkpoint())
             try:
                 k = self._statement(body, k)
