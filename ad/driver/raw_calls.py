@@ -150,7 +150,7 @@ def _guard(traced: Traced, names: list[str], function: Any) -> Callable[[], Any]
     """A function that gives the captured inputs, or None if the trace does not hold."""
     lines = [*render(traced.guards), f"return [{', '.join(names)}]"]
     source = "def guard(args=(), kwargs={}):\n" + "".join(f"    {line}\n" for line in lines)
-    namespace = traced.constants | {"function": function, "first": False}
+    namespace: dict[str, Any] = traced.constants | {"function": function, "first": False}
     exec(source, namespace)
 
     def guard() -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import configparser
+import contextvars
 import enum
 import functools
 import inspect
@@ -67,6 +68,7 @@ _READERS: dict[Any, str] = {
     Mapping: "copy get items keys values",
     Sequence: "count index",
     Set: "isdisjoint",
+    contextvars.ContextVar: "get",
     array.array: "tolist",
     configparser.RawConfigParser: "getboolean getfloat getint has_option has_section sections",
 }
@@ -78,9 +80,10 @@ def _named(listing: str) -> Iterator[Any]:
     """The functions in a table above, from the modules that have been imported."""
     for module, _, paths in (entry.partition(":") for entry in listing.split()):
         for path in paths.split(",") if module in sys.modules else ():
-            yield functools.reduce(
-                lambda x, n: getattr(x, n, None), path.split("."), sys.modules[module]
-            )
+            found: Any = sys.modules[module]
+            for name in path.split("."):
+                found = getattr(found, name, None)
+            yield found
 
 
 @functools.lru_cache(maxsize=1)

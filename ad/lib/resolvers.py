@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import operator
 import types
 from typing import Any, NoReturn
 
@@ -80,7 +81,7 @@ def call_method(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     if name == "__init_subclass__":
         return None
     if name == "__init__" and isinstance(owner, BaseException):
-        return getattr(function, "__func__", home and home.__init__)(owner, *args, **kwargs)
+        return (home.__init__ if home else function.__func__)(owner, *args, **kwargs)
     is_default = home in (object, type) or name == "__getattribute__"
     if is_default and name in _DEFAULTS:
         return _DEFAULTS[name](owner, *args, **kwargs)
@@ -100,6 +101,8 @@ def call_wrapped(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
         inner, otypes, excluded, signature = (read_attribute(function, name) for name in names)
         mapped = vectorize(inner, otypes, None, excluded, function.cache, signature)
         return dispatch(mapped, *args, **kwargs)
+    if isinstance(function, (operator.attrgetter, operator.itemgetter)):
+        return dispatch(dispatch(type(function), *function.__reduce__()[1]), *args)
     if isinstance(function, _CACHED):
         return call_cached(function, args, kwargs)
     if home_of(function) == "contextlib" and hasattr(function, "__wrapped__"):

@@ -72,7 +72,7 @@ def _may_draw(seeds: list[Any], result: Any) -> bool:
         return bool(seeds) and not any(isinstance(seed, (int, np.integer)) for seed in seeds)
     # An object that keeps the global generator is seen to draw when it does.
     held = [x for x in reachable([result]) if isinstance(x, GENERATORS)]
-    return bool(seeds) and held != [np.random.get_bit_generator()]
+    return bool(seeds) and held != [np.random.get_bit_generator()]  # type: ignore[attr-defined]
 
 
 def trial(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Trial:

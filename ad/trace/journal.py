@@ -8,15 +8,18 @@ a later write to any of them poisons the rest, so that a stale copy is never rea
 from __future__ import annotations
 
 import contextlib
+import functools
+import gc
 import itertools
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from types import MemberDescriptorType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from ad.errors import TraceError
 from ad.ir import state
 
+T = TypeVar("T")
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
 WHOLE = "<contents>"
 #: The key at which an instance of a subclass of `dict` or `list` has its own `__dict__`. The value
@@ -51,6 +54,11 @@ def instance_dict(x: Any) -> dict[str, Any]:
     return object.__getattribute__(x, "__dict__") if type(x).__dictoffset__ else {}
 
 
+def class_dict(cls: type) -> dict[str, Any]:
+    """The dict behind `vars(cls)`, which is quicker to look in. It must not be written."""
+    return gc.get_referents(vars(cls))[0]
+
+
 def builtin_base(cls: type) -> Any:
     """The builtin container whose methods reach the items of a `cls` directly; else None."""
     for base in (OrderedDict, dict, *SEQUENCES):
@@ -59,11 +67,16 @@ def builtin_base(cls: type) -> Any:
     return None
 
 
-def _slot(holder: Any, key: str) -> Any:
-    for cls in type(holder).__mro__:
-        if key in vars(cls):
-            return vars(cls)[key] if type(vars(cls)[key]) is MemberDescriptorType else None
-    return None
+def per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Remember a function's result for each class."""
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+@per_class
+def slots_of(cls: type) -> dict[str, Any]:
+    """The descriptors of the slots that the instances of `cls` have, by name."""
+    found = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
+    return {name: x for name, x in found.items() if type(x) is MemberDescriptorType}
 
 
 def peek(holder: Any, key: Any) -> Any:
@@ -75,7 +88,7 @@ def peek(holder: Any, key: Any) -> Any:
     if key is WHOLE:
         items = tuple(list.__iter__(holder) if issubclass(type(holder), list) else holder)
         return items[0].contents if items and type(items[0]) is _Marker else items
-    if slot := _slot(holder, key):
+    if slot := slots_of(type(holder)).get(key):
         with contextlib.suppress(AttributeError):
             return slot.__get__(holder)
         return MISSING
@@ -108,7 +121,7 @@ def poke(holder: Any, key: Any, value: Any) -> None:
             type.__setattr__(holder, key, value)
         elif key in vars(holder):
             type.__delattr__(holder, key)
-    elif slot := _slot(holder, key):
+    elif slot := slots_of(type(holder)).get(key):
         if value is not MISSING:
             slot.__set__(holder, value)
         elif peek(holder, key) is not MISSING:
@@ -243,11 +256,6 @@ class Journal:
 
 
 def attribute_names(thing: Any) -> tuple[str, ...]:
-    slots = (
-        name
-        for cls in type(thing).__mro__
-        for name, slot in vars(cls).items()
-        if type(slot) is MemberDescriptorType and not name.startswith("__")
-    )
+    slots = (name for name in slots_of(type(thing)) if not name.startswith("__"))
     present = [name for name in slots if peek(thing, name) is not MISSING]
     return (*instance_dict(thing), *present)

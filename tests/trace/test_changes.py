@@ -3,9 +3,11 @@
 import array
 import collections
 import configparser
+import enum
 import functools
 import importlib.util
 import math
+import operator
 import os
 import sys
 import time
@@ -106,6 +108,36 @@ def default_factory(patch, folder):
 def attribute_added_to_a_layer(patch, folder):
     layer = ad.nn.ReLU()
     return lambda x: getattr(layer, "gain", 1.0) * x, lambda: setattr(layer, "gain", 2.0)
+
+
+@case
+def method_of_one_of_our_layers(patch, folder):
+    layer = ad.nn.ReLU()
+    return lambda x: layer(x), lambda: patch.setattr(ad.nn.ReLU, "forward", lambda self, x: -x)
+
+
+@case
+def base_class(patch, folder):
+    first, second = (type("Base", (), {"gain": gain}) for gain in (1.0, 2.0))
+    model = type("Model", (first,), {})
+    return lambda x: model.gain * x, lambda: setattr(model, "__bases__", (second,))
+
+
+@case
+def member_of_an_enumeration(patch, folder):
+    mode = enum.Enum("Mode", {"FAST": [1.0]}).FAST
+    return lambda x: mode.value[0] * x, lambda: mode.value.insert(0, 2.0)
+
+
+@case
+def member_of_a_frozen_set(patch, folder):
+    class Node:
+        gain = 1.0
+
+    nodes, gain_of = frozenset([node := Node()]), operator.attrgetter("gain")
+    return lambda x: sum(map(gain_of, nodes)) * x + (node in nodes), lambda: setattr(
+        node, "gain", 2
+    )
 
 
 @case

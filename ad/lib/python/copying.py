@@ -142,10 +142,10 @@ def _rebuilt(x: Any, memo: Any) -> Any:
     def copied(part: Any) -> Any:
         return part if memo is None else deepcopy(part, memo)
 
-    parts = _reduced(x)
+    parts: Any = _reduced(x)
     if isinstance(parts, str):
         return x
-    function, args, state, items, pairs = (*parts, None, None, None)[:5]
+    function, args, state, items, pairs = [*parts, None, None, None][:5]
     made = function(*copied(args))
     if memo is not None:
         memo[id(x)] = made

@@ -130,7 +130,7 @@ def warn(message: Any, category: Any = None, *args: Any, **options: Any) -> None
     on_host(warnings.warn, message, category, *args, **options)
 
 
-def _ambient() -> tuple[dict[str, str], bool]:
+def _ambient() -> tuple[dict[str, Any], bool]:
     """NumPy's settings outside the call, and whether a filter there may make its warnings raise."""
     is_error = any(f[0] == "error" and issubclass(RuntimeWarning, f[2]) for f in warnings.filters)
     return dict(np.geterr()), is_error

@@ -111,7 +111,7 @@ def _python_order(keys: Any, steps: Any) -> Any:
     values, rebuild = defer((keys, steps))
 
     def replay(*data: Any) -> np.ndarray:
-        members, places = set(), {}
+        members, places = set(), dict[Any, int]()
         given, order = rebuild([np.asarray(x)[()] for x in data])
         for at in order:
             if places.pop(key := given[at], None) is None:

@@ -253,6 +253,7 @@ def pairwise(x: Any) -> Any:
 
 
 def _pairs(items: Any) -> Iterator[Any]:
+    previous: Any
     is_first = True
     for item in items:
         if not is_first:

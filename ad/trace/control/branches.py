@@ -214,7 +214,7 @@ def _rule_out(test: Value, dead: Path, blocks: tuple[Block, Block]) -> None:
 
 def guarded(
     kinds: tuple[type, ...],
-    body: Callable[[], None],
+    body: Callable[[], Any],
     finish: Callable[[Any], None],
     splits: int = 0,
     is_handler: bool = True,

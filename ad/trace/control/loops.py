@@ -101,7 +101,7 @@ def _carried(contents: Any) -> tuple[Any, ...]:
     return tuple(tuple(map(wrap, x.values)) if isinstance(x, Text) else x for x in leaves(contents))
 
 
-def _raise_again(error: Exception, contents: Any, outcome: dict, number: int) -> NoReturn:
+def _raise_again(error: Any, contents: Any, outcome: dict, number: int) -> NoReturn:
     """Raise `error` after its loop, holding the values with which the loop was left."""
 
     def restored(old: Any, new: Any) -> Any:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.trace.guards.reachable import class_dict, fingerprint, reachable
-from ad.trace.journal import WHOLE, peek
+from ad.trace.guards.reachable import fingerprint, reachable
+from ad.trace.journal import WHOLE, class_dict, peek
 
 
 class Exposure:

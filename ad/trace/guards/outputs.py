@@ -21,7 +21,7 @@ from ad.trace.journal import SEQUENCES, WHOLE, Poison, peek, poke
 from ad.trace.values.deferred import Text, assemble, unpack
 from ad.trace.values.layout import check_guesses
 from ad.trace.values.merge_types import Choice, Rows
-from ad.trace.values.objects import Bare, Exportable, Opaque, is_holder
+from ad.trace.values.objects import Bare, Exportable, Opaque, allocator, is_holder
 from ad.trace.values.specialise import resolve
 from ad.trace.values.tracers import Array, Box, MaybeAbsent, Scalar, force, python_type
 
@@ -222,7 +222,7 @@ class Exporter:
         else:
             is_dict, journal = isinstance(x, dict), self.outside.context.journal
             self.lines.append(
-                f"{name} = {'{}' if type(x) is dict else self.call(assemble, kind, '{}')}"
+                f"{name} = {'{}' if type(x) is dict else self.call(allocator(type(x)), kind)}"
             )
             if isinstance(x, defaultdict):
                 self.lines.append(f"{name}.default_factory = {self.factory(x.default_factory)}")

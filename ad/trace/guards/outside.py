@@ -11,11 +11,11 @@ import enum
 import functools
 import inspect
 import keyword
+import operator
 from collections import defaultdict, deque
 from types import (
     BuiltinMethodType,
     FunctionType,
-    MemberDescriptorType,
     MethodType,
     MethodWrapperType,
     ModuleType,
@@ -28,7 +28,6 @@ from ad.errors import TraceError
 from ad.trace.context import Context, Restart
 from ad.trace.guards.exposure import Exposure
 from ad.trace.guards.inputs import Inputs
-from ad.trace.guards.reachable import class_dict
 from ad.trace.guards.records import filled
 from ad.trace.hooks import hooks
 from ad.trace.journal import (
@@ -39,9 +38,11 @@ from ad.trace.journal import (
     Poison,
     attribute_names,
     builtin_base,
+    class_dict,
     instance_dict,
     peek,
     poke,
+    slots_of,
     unchanged,
 )
 from ad.trace.registry import dispatch, is_foreign, is_ours, lookup
@@ -166,7 +167,7 @@ class Outside(Inputs):
             return self.lift(x, name)
         if issubclass(cls, _ATOMS) or (fixed and _is_literal(x, (bool, int, str))):
             self.require_equal(name, x)
-            return x
+            return self._key(x)
         if cls in WEAK_DTYPES or (issubclass(cls, np.generic) and is_supported(x.dtype)):
             return self.number(x, name)
         if issubclass(cls, tuple):
@@ -315,8 +316,9 @@ class Outside(Inputs):
 
     def _key(self, key: Any) -> Any:
         """A key as the program sees it: an object that is hashed by identity has its proxy."""
-        if type(key) is tuple:
-            return tuple(map(self._key, key))
+        if type(key) in (tuple, frozenset):
+            parts = list(map(self._key, key))
+            return key if all(map(operator.is_, parts, key)) else type(key)(parts)
         is_proxied = is_record(key) and type(key).__hash__ is object.__hash__
         return self.lift_constant(key) if is_proxied else key
 
@@ -389,7 +391,7 @@ class Outside(Inputs):
         else:
             x, template = peek(real, key), f"{self.constant(peek)}({{}}, {label})"
             absence = f"{filled(template, name)} is {self.constant(MISSING)}"
-            is_slot = type(inspect.getattr_static(cls, key, None)) is MemberDescriptorType
+            is_slot = key in slots_of(cls)
             if type(shadow.holder) is cls and cls.__dictoffset__ and not is_slot:
                 template, absence = f"{{}}.__dict__[{label}]", f"{label} not in {name}.__dict__"
             is_direct = is_slot or not (hasattr(cls, key) or hasattr(cls, "__getattr__"))
@@ -431,7 +433,7 @@ class Outside(Inputs):
             self._known[id(function)] = "", function, self.closure(function)
         return self._known[id(function)][2]
 
-    def closure(self, function: Any, name: str | None = None) -> Closure:
+    def closure(self, function: Any, name: str = "") -> Closure:
         """A Python function, to be traced. Without a `name` it is ours, and never changes."""
         code = function.__code__
         namespace = self.namespace(function.__globals__) if name else function.__globals__

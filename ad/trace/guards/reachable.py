@@ -26,11 +26,6 @@ def names_in(code: CodeType) -> Iterator[str]:
             yield from names_in(item)
 
 
-def class_dict(cls: type) -> dict[str, Any]:
-    """The dict behind `vars(cls)`, which is quicker to look in. It must not be written."""
-    return gc.get_referents(vars(cls))[0]
-
-
 def reachable(roots: Iterable[Any], names: Iterable[str] = ()) -> Iterator[Any]:
     """`roots` and all that they hold, in a fixed order.
 

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import enum
 import inspect
 import keyword
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -180,6 +182,10 @@ def _apart(lifted: Any, first: Any, second: Any) -> Any:
 
 def read_attribute(x: Any, name: str) -> Any:
     """An attribute of an object that has no proxy."""
+    if isinstance(x, enum.Enum) and name.isidentifier():
+        outside, found = current().outside, getattr(x, name)
+        is_fixed = name.strip("_") in ("name", "value") and isinstance(found, (int, float, str))
+        return found if is_fixed else outside.lift(found, "{}." + name, outside.constant(x), True)
     if id(x) not in current().outside.sources or is_holder(x) or isinstance(x, Opaque):
         return adopt(getattr(x, name))
     is_method = inspect.isroutine(found := inspect.getattr_static(type(x), name, None))
@@ -201,3 +207,12 @@ def library_attribute(owner: Any, name: str) -> Any:
         outside.require(f"{namespace}[{name!r}] is {outside.constant(found)}", reads=namespace)
         return adopt(found)
     return outside.lift(found, template, namespace)
+
+
+def imported(module: ModuleType) -> ModuleType:
+    """`module`, guarded to be what the same `import` gives on later calls."""
+    outside, name = current().outside, module.__name__
+    if sys.modules.get(name) is module and not current().frames[-1].is_trusted:
+        modules = outside.constant(sys.modules)
+        outside.require(f"{modules}[{name!r}] is {outside.constant(module)}", reads=modules)
+    return module

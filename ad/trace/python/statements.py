@@ -20,6 +20,7 @@ from ad.trace.control.activations import trace_call
 from ad.trace.control.branches import branch, first_of, guarded, throw, truth, when
 from ad.trace.control.iteration import Managed, Stream, iterate, negation, repeat_while
 from ad.trace.control.retries import Checkpoint
+from ad.trace.guards.reads import imported
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import get_attribute, set_attribute
 from ad.trace.python.expressions import Expressions, operate, unsupported
@@ -451,7 +452,7 @@ class Walker(Expressions):
 
     def Import(self, node: ast.Import) -> None:
         for alias in node.names:
-            module = importlib.import_module(alias.name)
+            module = imported(importlib.import_module(alias.name))
             top = alias.name.partition(".")[0]
             self.bind(alias.asname or top, module if alias.asname else importlib.import_module(top))
 
@@ -462,6 +463,6 @@ class Walker(Expressions):
             if node.level
             else {}
         )
-        module = __import__(node.module or "", package, None, names, node.level)
+        module = imported(__import__(node.module or "", package, None, names, node.level))
         for alias in node.names:
             self.bind(alias.asname or alias.name, get_attribute(module, alias.name))

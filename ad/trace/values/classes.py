@@ -12,12 +12,13 @@ from typing import Any
 
 from ad.errors import TraceError
 from ad.trace.context import current, current_journal
-from ad.trace.journal import MISSING
+from ad.trace.journal import MISSING, class_dict, per_class
 from ad.trace.registry import dispatch, home_of, is_foreign, is_ours
 from ad.trace.values.functions import Closure
 from ad.trace.values.objects import (
     CONTAINERS,
     Bare,
+    allocator,
     class_of,
     is_record,
     is_record_class,
@@ -27,13 +28,16 @@ from ad.trace.values.objects import (
 from ad.trace.values.specialise import static
 from ad.trace.values.tracers import Proxy, python_type
 
+#: The methods of our own layers that users replace. Guards on all of them would slow every call.
+_PATCHED = "forward", "__call__"
+
 
 def is_users(thing: Any) -> bool:
     """Whether a class or module is the program's own, and was there before the call."""
     return not (_is_library(thing) or current_journal().is_newer(thing, 0))
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def _is_library(thing: Any) -> bool:
     return is_foreign(thing) or is_ours(thing)
 
@@ -44,11 +48,17 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     The guards check each of the user's classes that is searched, for presence or absence.
     """
     outside = current().outside
+    if cls.__mro__[2:] and is_users(cls):
+        outside.require(f"{outside.constant(cls)}.__mro__ is {outside.constant(cls.__mro__)}")
     for base in cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__:
         if is_users(base):
             found = current_journal().load(outside.namespace(base), name)
         else:
             found = vars(base).get(name, MISSING)
+            if name in _PATCHED and home_of(base).startswith("ad.nn"):
+                entries = outside.constant(class_dict(base))
+                test = f"{entries}.get({name!r}) is {outside.constant(vars(base).get(name))}"
+                outside.require(test, reads=entries)
         if type(found) is FunctionType and is_foreign(found):
             is_derived = issubclass(base, CONTAINERS) and base not in CONTAINERS
             if is_derived or found.__globals__ is vars(functools):  # Or from `total_ordering`.
@@ -151,8 +161,7 @@ def allocate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if issubclass(cls, tuple):
         return tuple.__new__(cls, dispatch(tuple, *args))
     if issubclass(cls, BaseException):
-        base = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-        return current_journal().new(base.__new__(cls, *args))
+        return current_journal().new(allocator(cls)(cls, *args))
     if not (is_record_class(cls) or issubclass(cls, CONTAINERS)):
         raise TraceError(
             f"`{cls.__name__}` is not a plain Python class, so it cannot be created here.",
@@ -174,7 +183,9 @@ def is_generated(function: Any) -> bool:
 def initialise_dataclass(method: Any, made: Any, /, *args: Any, **kwargs: Any) -> None:
     """Do what the generated `__init__` does. Python would run `__post_init__` untraced."""
     cls = next(base for base in class_of(made).__mro__ if vars(base).get("__init__") is method)
-    signature = inspect.signature(method)
+    outside, signature = current().outside, inspect.signature(method)
+    function = outside.constant(method)
+    outside.require(f"{function}.__defaults__ is {outside.constant(method.__defaults__)}", function)
     given = signature.bind(made, *args, **kwargs).arguments
     assign = object.__setattr__ if cls.__dataclass_params__.frozen else setattr
     fields = {field.name: field for field in dataclasses.fields(cls)}
@@ -184,7 +195,8 @@ def initialise_dataclass(method: Any, made: Any, /, *args: Any, **kwargs: Any) -
         elif field.default_factory is not dataclasses.MISSING:
             dispatch(assign, made, name, dispatch(field.default_factory))
         elif field.default is not dataclasses.MISSING and (field.init or not cls.__dictoffset__):
-            dispatch(assign, made, name, _default(field.default))
+            default = signature.parameters[name].default if field.init else field.default
+            dispatch(assign, made, name, _default(default))
     if hasattr(cls, "__post_init__"):
         _, *parameters = signature.parameters.values()
         extra = [given.get(p.name, _default(p.default)) for p in parameters if p.name not in fields]

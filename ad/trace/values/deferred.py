@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from ad.errors import TraceError
 from ad.ir import Value
 from ad.trace.context import current, current_journal
 from ad.trace.journal import MISSING, WHOLE, Poison, attribute_names, peek, poke
@@ -43,6 +44,14 @@ class Text(Opaque, Proxy):
         self.values, rebuild = defer(args)
         self.render = lambda data: function(*rebuild(data))
         current_journal().new(self)
+
+    def __float__(self) -> NoReturn:
+        raise TraceError("This text depends on traced values.", "Only print or raise it.")
+
+    __int__ = __len__ = __float__
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class Fetched(Opaque, Proxy, Exportable):
@@ -147,7 +156,7 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
 
 
 def _exception_like(x: BaseException, args: Any, attributes: Any, cause: Any) -> BaseException:
-    made = next(c for c in type(x).__mro__ if c.__module__ == "builtins").__new__(type(x))
+    made = uninitialised(type(x))
     made.args, made.__cause__, made.__suppress_context__ = args, cause, x.__suppress_context__
     for name, value in attributes.items():
         poke(made, name, value)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
-import functools
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from ad.ir import Value
-from ad.trace.journal import MISSING, SEQUENCES, Packed, Poison
+from ad.trace.journal import MISSING, SEQUENCES, Packed, Poison, per_class
 from ad.trace.registry import is_foreign, is_ours
 from ad.trace.values.tracers import (
     Array,
@@ -45,7 +46,7 @@ class Bare(Proxy):
     """
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def proxy_class(cls: Any) -> Any:
     """The class of the proxies for instances of `cls`: itself, or a `Bare` one."""
     if cls in CONTAINERS or is_ours(cls):
@@ -70,10 +71,10 @@ def real_class(cls: Any) -> Any:
 
 def is_record(x: Any) -> bool:
     """Whether `x` is a plain Python object, whose state is just its attributes."""
-    return x is not MISSING and is_record_class(type(x))  # type: ignore[arg-type]
+    return x is not MISSING and is_record_class(type(x))
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def is_record_class(cls: Any) -> bool:
     if (
         issubclass(cls, SimpleNamespace)
@@ -95,9 +96,15 @@ def is_holder(x: Any) -> bool:
     return issubclass(type(x), (dict, *SEQUENCES)) or is_record(x)
 
 
-def uninitialised(kind: Any) -> Any:
-    bases = (*CONTAINERS, SimpleNamespace, object)
-    return next(base for base in kind.__mro__ if base in bases).__new__(kind)
+@per_class
+def allocator(cls: type) -> Callable[..., Any]:
+    """The `__new__` of the builtin base of `cls`, which runs none of the program's code."""
+    bases = (*CONTAINERS, SimpleNamespace)
+    return next(x for x in cls.__mro__ if x in bases or x is vars(builtins).get(x.__name__)).__new__
+
+
+def uninitialised(cls: Any) -> Any:
+    return allocator(cls)(cls)
 
 
 def empty_like(x: Any, cls: Any = None) -> Any:
