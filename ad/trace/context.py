@@ -45,9 +45,8 @@ class RetraceHints:
         self.exited_by_raise: set[Any] = (
             set()
         )  # Loops that are left by a raise which a handler catches.
-        self.recursive: set[Any] = set()  # Calls whose recursion is not inlined.
-        self.recursing: set[Any] = set()  # The functions of those calls.
-        self.inlined: dict[Any, TraceError] = {}  # Those for which it failed, with the reason.
+        self.recursive: set[Any] = set()  # Places and functions whose recursion is not inlined.
+        self.inlined: dict[Any, TraceError] = {}  # Functions for which that failed, and why.
         self.unpacked: set[str] = set()  # Outside lists whose items must stay apart.
         self.speculative_packing = True  # Ragged lists may be packed, and dicts hashed.
         self.hashed: set[Any] = set()  # Where dicts and sets with traced keys are made.

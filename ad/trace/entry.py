@@ -81,7 +81,8 @@ def trace(
                     hints = RetraceHints()
                     hints.speculative_packing = False
                     continue
-                if isinstance(error, TraceError) and (rest := hints.recursing - {*hints.inlined}):
+                rest = {node for _, node in hints.recursive} - hints.inlined.keys()
+                if rest and isinstance(error, TraceError):
                     # What failed may have needed to know the result of a recursion.
                     hints.inlined |= dict.fromkeys(rest, located(error, state.line))
                     continue

@@ -127,6 +127,40 @@ def memoised(n, table=None):
     return table[n]
 
 
+def depth_first(links):
+    seen, order = set(), []
+
+    def visit(u):
+        seen.add(u)
+        for v in np.nonzero(links[u])[0]:
+            if v not in seen:
+                visit(v)
+        order.append(u)
+
+    visit(np.int64(0))
+    return order
+
+
+def countdown(x):
+    """The array that it fills comes from a branch, and so has aliases that are out of scope."""
+    out = np.zeros(3) + x if x > 2 else np.ones(3) * x
+
+    def fill(y):
+        if y > 0:
+            fill(y - 1)
+            out[int(y)] += y
+            fill(y - 2)
+
+    fill(x)
+    return out
+
+
+def ping_pong(a, b, x):
+    if x > 0:
+        a[0] += b[1]
+        ping_pong(b, a, x - 1)
+
+
 def nested_rank(n):
     return np.ones(2) if n == 0 else np.stack([nested_rank(n - 1)] * 2)
 
@@ -149,6 +183,9 @@ def nested_rank(n):
         (find_root, (np.array([0, 0, 1, 2, 3, 2]), 4)),
         (subset_with_sum, (np.array([8, 6, 7, 5, 3]), 0, 15)),
         (memoised, (30,)),
+        (depth_first, (np.eye(4, k=1) + np.eye(4, k=-2),)),
+        (countdown, (2.5,)),
+        (ping_pong, (X.copy(), 2 * X, 3.5)),
         (nested_rank, (3,)),
     ],
     ids=lambda x: getattr(x, "__name__", ""),

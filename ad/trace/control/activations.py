@@ -1,4 +1,4 @@
-"""Choosing how to trace a call. It is inlined, unless it recurses too deep or too often."""
+"""Choosing how to trace a call: inlined, perhaps to share its code, or else as a recursion."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.ir import Value, recording, state
-from ad.trace.context import MAX_CALLS, MAX_DEPTH, Restart, Unwind, current, current_journal
+from ad.trace.context import MAX_CALLS, MAX_DEPTH, Restart, current, current_journal
 from ad.trace.control.recursion import Arguments, Recursion
-from ad.trace.journal import MISSING, Region, clock
+from ad.trace.journal import clock
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.merge_types import is_same
 from ad.trace.values.objects import is_holder
@@ -25,17 +25,12 @@ from ad.trace.values.tracers import Array
 MOST_LEVELS, MOST_WORK = 16, 30_000
 
 
-class _NotInlined(Unwind):
-    def __init__(self, activation: Activation) -> None:
-        self.activation = activation
-
-
 class Activation:
     """One call that is being traced."""
 
     def __init__(self, function: Closure, arguments: Arguments) -> None:
         self.function, self.arguments = function, arguments
-        self.key = current().site(), function.node
+        self.key = current().meet((current().site(), function.node))
         self.start, self.depth = next(clock), len(state.stack)
         self.emitted, self.calls, self.order = state.emitted, current().calls, current().order
         self.repeats = 0  # How many calls it has led to that it `is_repeated_by`.
@@ -90,24 +85,6 @@ class Activation:
             or context.calls - self.calls > 0.9 * MAX_CALLS
         )
 
-    def inline(self, run: Callable[[Arguments], Any]) -> Any:
-        """`run` the body, or undo that and return MISSING if it proves too recursive."""
-        block, journal, changes = state.stack[-1], current_journal(), {}
-        ops, seen, line = len(block.ops), len(block.seen), state.line
-        try:
-            with journal.undone(Region()) as changes:
-                return run(self.arguments)
-        except _NotInlined as signal:
-            if signal.activation is not self:
-                raise
-            changes, state.line = {}, line
-            del block.ops[ops:]
-            while len(block.seen) > seen:
-                block.seen.popitem()
-            return MISSING
-        finally:
-            journal.redo(changes)
-
     def give_up(self, reason: TraceError) -> NoReturn:
         current().hints.inlined[self.function.node] = reason
         raise Restart
@@ -142,21 +119,16 @@ def trace_call(function: Closure, arguments: Arguments, run: Callable[[Arguments
             return outer.recursion.call(arguments)
     if repeated and repeated[0].should_stop(repeated, arguments):
         hints.recursive.add(repeated[0].key)
-        if function.node in hints.recursing:
-            raise _NotInlined(repeated[0])
-        hints.recursing.add(function.node)  # From now on its calls are ready to be undone.
-        raise Restart
+        raise Restart(repeated[0].key)
     context.activations.append(mine := Activation(function, arguments))
     try:
-        if function.node not in hints.recursing or function.node in hints.inlined:
-            with recording() as ops:
-                result = run(arguments)
-            context.sharing.share(function.__name__, ops)
-            return result
-        if mine.key not in hints.recursive and (result := mine.inline(run)) is not MISSING:
-            return result
-        mine.recursion = Recursion(run, arguments, mine.give_up)
-        return mine.recursion.emit()
+        if mine.key in hints.recursive and function.node not in hints.inlined:
+            mine.recursion = Recursion(run, arguments, mine.give_up)
+            return mine.recursion.emit()
+        with recording() as ops:
+            result = run(arguments)
+        context.sharing.share(function.__name__, ops)
+        return result
     except TraceError as error:
         if mine.recursion:
             mine.give_up(error)

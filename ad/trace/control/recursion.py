@@ -20,7 +20,7 @@ from ad.trace.context import Unwind, current, current_journal
 from ad.trace.control.branches import emit_raise, flat
 from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
-from ad.trace.journal import MISSING, Changes, Poison, Region, unchanged
+from ad.trace.journal import MISSING, Changes, Poison, Region, peek, unchanged
 from ad.trace.values.merge_types import Broken, Case, Dense, Listed, Maybe, Record, Same, Spec
 from ad.trace.values.objects import is_holder
 from ad.trace.values.specialise import as_index
@@ -103,6 +103,8 @@ class Recursion:
         self.slices = {name: _Slices(x) for name, x in arguments.items() if type(x) is Array}
         #: The outer locations that the body changes.
         self.places: dict[Any, tuple[Any, Any]] = {}
+        #: Those that it leaves unknown, as it does the aliases of what it changes.
+        self.spoiled: Changes = {}
         self.calls: list[Case] = []
         self.returns: list[Case] = []
         #: The paths of the mutable inputs that the body changes, and the path of each by its id.
@@ -143,7 +145,8 @@ class Recursion:
         if not set(state.caught) <= set(self.caught):
             self.caught = tuple(dict.fromkeys((*self.caught, *state.caught)))
             raise _Widened(self)
-        self._add_places(x for r in self.journal.regions[self.depth :] for x in r.saved.values())
+        saved = (x for region in self.journal.regions[self.depth :] for x in region.saved.values())
+        self._add_places((holder, key, peek(holder, key)) for holder, key, _ in saved)
         now = self._snapshot(self._passed(arguments))
         wider = self._merge([*self.inputs.cases, now])
         if wider.specs != self.inputs.specs:
@@ -182,12 +185,19 @@ class Recursion:
         return holder is not self.ports and not self.journal.is_newer(holder, self.start)
 
     def _add_places(self, changes: Iterable[tuple[Any, Any, Any]]) -> None:
-        found = {
-            (id(holder), key): (holder, key) for holder, key, _ in changes if self._is_outer(holder)
-        }
-        if not found.keys() <= self.places.keys():
-            self.places |= found
+        """Start again if `changes` has an outer location that was not known to change."""
+        known = len(self.places), len(self.spoiled)
+        for holder, key, x in changes:
+            if self._is_outer(holder) and (at := (id(holder), key)) not in self.spoiled:
+                if type(x) is Poison:
+                    self.spoiled[at] = holder, key, x
+                    self.places.pop(at, None)
+                else:
+                    self.places[at] = holder, key
+        if (len(self.places), len(self.spoiled)) != known:
             self.returns = []
+            for case in self.calls:
+                case.changes = {at: x for at, x in case.changes.items() if at not in self.spoiled}
             raise _Widened(self)
 
     def _trace_body(self) -> Block:
@@ -198,6 +208,7 @@ class Recursion:
                 params = [parameter(type_) for type_ in self.inputs.types()]
                 made = self.inputs.lift(params, self._retry, self._outer_only)
                 self.paths.update((id(holder), path) for path, holder in made.items())
+                journal.redo(self.spoiled)
                 end = self._run_body(made)
         finally:
             state.caught = caught
@@ -264,12 +275,9 @@ class Recursion:
             for name, path in self._changed_arguments().items()
             if _can_copy_back(arguments[name], specs[at := (id(self.ports), (name,))])
         }
-        is_exact = len(copied) == len(self.changed)
         for at, (holder, key) in self.places.items():
-            # This spoils aliases. A broken location is itself the alias of a copied argument.
-            now = journal.load(holder, key)
-            if specs[at] != Same(now) and not (is_exact and isinstance(specs[at], Broken)):
-                journal.write(holder, key, now)
+            if specs[at] != Same(now := journal.load(holder, key)):
+                journal.write(holder, key, now)  # This spoils its aliases.
         for path in (path for path in self.changed if path in given):
             if path in copied:
                 _copy_back(*copied[path])
@@ -283,6 +291,7 @@ class Recursion:
             return [mine, *journal.peers[id(mine)].values()]
 
         self.outputs.lift(results, self._retry, counterparts)
+        journal.redo(self.spoiled)
         for holder, contents in restored:
             for key, x in contents.items():
                 journal.restate(holder, key, x)
