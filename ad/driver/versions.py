@@ -6,6 +6,7 @@ passes them, and those made from one definition, such as a lambda in a loop, sha
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 import functools
 import os
@@ -65,6 +66,7 @@ class Version:
             "convert": functools.partial(_converted, self.entry, written),
             "MISMATCHES": MISMATCHES,
             "Recompile": Recompile,
+            "__builtins__": builtins,  # C code that a kernel calls needs this to import a module.
         }  # fmt: skip
         self._code = compile(self.source, "<jitgrad guards>", "exec").co_consts[0]
         self._workspace: Callable[[], Any] = lambda: None

@@ -3,6 +3,7 @@
 from ad.lib.complex.forms import form_of, store
 from ad.lib.declining import call_overload
 from ad.lib.foreign import call_on_host
+from ad.lib.numba import objects
 from ad.lib.numpy.structured import Fields
 from ad.lib.python.builtins import filled
 from ad.lib.python.hash_tables import hashed
@@ -18,6 +19,7 @@ hooks.call_overload = call_overload
 hooks.complex_form = form_of
 hooks.fill = filled
 hooks.first_item = first_of
+hooks.lift_numba = objects.lift
 hooks.make_hash_table = hashed
 hooks.make_sparse = Sparse
 hooks.make_structured = Fields

@@ -107,8 +107,6 @@ def call_wrapped(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
         return call_cached(function, args, kwargs)
     if home_of(function) == "contextlib" and hasattr(function, "__wrapped__"):
         return Managed(dispatch(function.__wrapped__, *args, **kwargs))
-    if type(function).__name__ == "DUFunc":  # What `numba.vectorize` makes.
-        return dispatch(vectorize(function.__wrapped__, cache=True), *args, **kwargs)
     return UNRESOLVED
 
 

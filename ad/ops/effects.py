@@ -163,7 +163,7 @@ ordered_host = _Host("host")
 #: An ordered call that does nothing but raise.
 raise_p = _Host("raise")
 #: An ordered call that fills an array with random numbers. A kernel makes it without Python: the
-#: first two arguments are the addresses of a C routine and of the generator's state.
+#: first two arguments are the address of a C routine, and that of its state or else its parameters.
 draw_p = _Host("draw", kernel="fill")
 
 

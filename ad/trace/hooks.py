@@ -29,6 +29,8 @@ class Hooks:
     call_on_host: Callable[[Any, str, Sequence[Any], dict[str, Any]], Any]
     #: What replaces an overload that meets a complex value, or None if it needs no replacing.
     complex_form: Callable[[Any], Callable[..., Any] | None]
+    #: The proxy of an object of Numba's, given its name in the guards; None if it needs none.
+    lift_numba: Callable[[Any, str], Any]
 
     # The rest are written as plain Python, so they are called through `dispatch`.
 

@@ -15,8 +15,13 @@ _STRIP = POLL_WORK // _DRAW_WORK
 
 
 def fill(e: Runtime, outputs: Sequence[Array], inputs: Sequence[Array]) -> None:
-    """Call `routine(state, count, output)`. The first two inputs hold the addresses, as int64."""
-    routine, state = (x.pointer[0].convert("inttoptr", PTR) for x in inputs[:2])
+    """Call `routine(state, count, output)`.
+
+    The first two inputs hold the addresses, as int64. The second may instead be the state itself.
+    """
+    routine, state = (
+        x.pointer.address if x.shape else x.pointer[0].convert("inttoptr", PTR) for x in inputs[:2]
+    )
     count, output = math.prod(outputs[0].shape), outputs[0].pointer
     with e.loop(count, step=_STRIP) as first:
         length = e.minimum(count - first, _STRIP)

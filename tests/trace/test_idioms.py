@@ -443,7 +443,7 @@ def numba_list(x):
     items = numba.typed.List()
     for v in x:
         items.append(v)
-    return items[3]
+    return x[0] * items[3]
 
 
 @program

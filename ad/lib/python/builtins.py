@@ -44,7 +44,7 @@ def _single(x: Tracer, message: str) -> Any:
     return indexing.reshape(fit(x.value, [1] * len(x.sizes), lambda *_: ValueError(message)), ())
 
 
-@implements("builtins.bool", "operator.truth")
+@implements("builtins.bool")
 @keeps_none
 def bool_(x: Any = False) -> Any:
     if isinstance(x, MaybeAbsent):
@@ -59,6 +59,7 @@ def bool_(x: Any = False) -> Any:
     return bool(x)
 
 
+implements("operator.truth")(keeps_none(lambda a: bool_(a)))
 implements("operator.not_")(keeps_none(lambda x: negation(x)))
 
 
@@ -245,7 +246,6 @@ def astuple(x: Any) -> Any:
     return tuple([astuple(v) if dataclasses.is_dataclass(v) else copy.deepcopy(v) for v in items])
 
 
-@implements("numba.njit", "numba.jit")
 def transparent(function: Any = None, *args: Any, **options: Any) -> Any:
     """Decorators that change nothing that a trace can see."""
     return function if callable(function) and not isinstance(function, type) else transparent

@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from ad.errors import TraceError
-from ad.ir import FOREVER, as_size, as_value
+from ad.ir import FOREVER, INT, as_size, as_value
 from ad.lib.convert import to_value
 from ad.ops.effects import require
 from ad.ops.elementwise import equal, maximum, minimum, select
 from ad.trace.context import Restart, current
-from ad.trace.control.branches import branch
 from ad.trace.control.iteration import (
     Cursor,
     Series,
@@ -36,9 +35,11 @@ from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values import lists
 from ad.trace.values.big_ints import BigInt, is_big
 from ad.trace.values.classes import special
+from ad.trace.values.merge_types import NOW
 from ad.trace.values.objects import class_of
 from ad.trace.values.specialise import as_extent, as_index, static
 from ad.trace.values.tracers import Proxy, Tracer, is_number, is_weak, promoted, wrap, wrap_size
+from ad.trace.values.unify import unify_numbers
 
 
 class Range(Series, Proxy):
@@ -219,9 +220,10 @@ def count(start: Any = 0, step: Any = 1) -> Cursor:
 
 @implements("itertools.repeat")
 @intrinsic
-def repeat(item: Any, times: Any = None) -> Cursor:
+def repeat(object: Any, times: Any = None) -> Cursor:
     return Cursor(
-        FOREVER if times is None else as_size(maximum(as_value(as_index(times)), 0)), lambda k: item
+        FOREVER if times is None else as_size(maximum(as_value(as_index(times)), 0)),
+        lambda k: object,
     )
 
 
@@ -324,7 +326,9 @@ def dropwhile(test: Any, items: Any) -> Iterator[Any]:
 @implements("itertools.islice")
 def islice(items: Any, *bounds: Any) -> Iterator[Any]:
     part = slice(*bounds)
-    start, step = part.start or 0, part.step or 1
+    start, step = part.start or 0, 1 if part.step is None else part.step
+    if start < 0 or step < 1 or (part.stop is not None and part.stop < 0):
+        raise ValueError("islice() takes no negative bound, and only a positive step")
     for k, x in zip(itertools.count() if part.stop is None else range(part.stop), items):
         if k >= start and (k - start) % step == 0:
             yield x
@@ -367,18 +371,18 @@ def _ascending(pool: Any, start: Any, size: int, gap: int) -> Iterator[Any]:
 
 
 @implements("itertools.combinations")
-def combinations(items: Any, r: int) -> Any:
-    return _ascending(reusable(items), 0, static(r), 1)
+def combinations(iterable: Any, r: int) -> Any:
+    return _ascending(reusable(iterable), 0, static(r), 1)
 
 
 @implements("itertools.combinations_with_replacement")
-def combinations_with_replacement(items: Any, r: int) -> Any:
-    return _ascending(reusable(items), 0, static(r), 0)
+def combinations_with_replacement(iterable: Any, r: int) -> Any:
+    return _ascending(reusable(iterable), 0, static(r), 0)
 
 
 @implements("itertools.permutations")
-def permutations(items: Any, r: Any = None) -> Iterator[Any]:
-    pool = reusable(items)
+def permutations(iterable: Any, r: Any = None) -> Iterator[Any]:
+    pool = reusable(iterable)
     for picks in itertools.product(range(len(pool)), repeat=static(len(pool) if r is None else r)):
         if all([picks[a] != picks[b] for a in range(len(picks)) for b in range(a)]):
             yield tuple([pool[k] for k in picks])
@@ -392,11 +396,11 @@ def zip_longest(*sources: Any, fillvalue: Any = None) -> Iterator[Any]:
 
 
 @implements("itertools.accumulate")
-def accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     total = initial
     if initial is not None:
         yield total
-    for x in items:
+    for x in iterable:
         total = x if total is None else (func or operator.add)(total, x)
         yield total
 
@@ -448,6 +452,10 @@ def _extreme(beats: Any, args: Any, key: Any, default: Any) -> Any:
     return best
 
 
+def _is_int64(x: Any) -> bool:
+    return promoted(x) == INT and (not is_big(x) or BigInt.of(x).fits_if_low)
+
+
 def _choose(larger: bool) -> Any:
     @intrinsic
     def choose(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
@@ -456,19 +464,17 @@ def _choose(larger: bool) -> Any:
             return dispatch(_extreme, beats, args, key, () if default is MISSING else (default,))
         best = args[0]
         for x in args[1:]:
-            test, dtype = dispatch(beats, x, best), promoted(x, best)
+            test = dispatch(beats, x, best)
             if not isinstance(test, Tracer):
                 best = x if test else best
-                continue
-            if any(is_big(y) and not BigInt.of(y).fits_if_low for y in (x, best)):
-                best = branch(test, lambda x=x: x, lambda best=best: best)
-                continue
-            a, b = to_value(x, dtype), to_value(best, dtype)
-            # On integers the result has bounds that remove index checks.
-            value = (
-                select(test.value, a, b) if a.is_float else (maximum if larger else minimum)(a, b)
-            )
-            best = wrap(value, is_weak(x) and is_weak(best))
+            elif _is_int64(x) and _is_int64(best):
+                # On integers the result has bounds that remove index checks.
+                value = (maximum if larger else minimum)(to_value(x, INT), to_value(best, INT))
+                best = wrap(value, is_weak(x) and is_weak(best))
+            else:
+                spec = unify_numbers([x, best])
+                pairs = zip(spec.lower(x, NOW), spec.lower(best, NOW))
+                best = spec.lift(select(test.value, a, b) for a, b in pairs)
         return best
 
     return choose

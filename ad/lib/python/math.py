@@ -20,7 +20,7 @@ from ad.trace.control.branches import raise_if_caught
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values.big_ints import is_python_int
 from ad.trace.values.classes import special
-from ad.trace.values.tracers import wrap
+from ad.trace.values.tracers import python_type, wrap
 
 
 def _real(x: Any) -> Value:
@@ -102,6 +102,8 @@ def _rounding(name: str) -> None:
     def apply(x: Any) -> Any:
         if method := special(x, name):
             return dispatch(method, x)
+        if name == "trunc" and not hasattr(python_type(x), "__trunc__"):
+            raise TypeError(f"type {python_type(x).__name__} doesn't define __trunc__ method")
         if is_python_int(x):
             return dispatch(int, x)
         return dispatch(int, wrap(PRIMITIVES[name](_real(x))))

@@ -28,7 +28,7 @@ def _single(x: Tracer) -> Tracer:
 
 @implements("builtins.float")
 @intrinsic
-def float_(x: Any = 0.0, /) -> Any:
+def float_(x: Any = 0, /) -> Any:
     if method := special(x, "float"):
         return dispatch(method, x)
     return wrap(_single(x).converted(FLOAT), weak=True) if isinstance(x, Tracer) else float(x)

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from ad.ir import FLOAT, Type
 from ad.lib.python.builtins import on_host
 from ad.ops.effects import host, ordered_host
@@ -17,6 +15,8 @@ from ad.trace.values.tracers import wrap
 
 
 def _bisect(goes_before: Any, a: Any, lo: Any, hi: Any, key: Any) -> Any:
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
     hi = len(a) if hi is None else hi
     while lo < hi:
         middle = (lo + hi) // 2
@@ -119,26 +119,6 @@ implements("operator.itemgetter")(_getter(lambda x, key: x[key]))
 implements("operator.attrgetter")(_getter(lambda x, path: reduce(getattr, path.split("."), x)))
 
 
-@implements("statistics.mean", "statistics.fmean")
-def mean(data: Any) -> Any:
-    return float(np.mean(list(data)))
-
-
-@implements("statistics.median")
-def median(data: Any) -> Any:
-    return float(np.median(list(data)))
-
-
-@implements("statistics.variance")
-def variance(data: Any) -> Any:
-    return float(np.var(list(data), ddof=1))
-
-
-@implements("statistics.stdev")
-def stdev(data: Any) -> Any:
-    return variance(data) ** 0.5
-
-
 def _clock(read: Callable[[], float]) -> Any:
     return intrinsic(lambda: wrap(host(read, [], [Type(FLOAT)], ordered_host)[0], weak=True))
 
@@ -166,8 +146,3 @@ def progress(iterable: Any, *args: Any, **options: Any) -> Any:
 @implements("tqdm.trange", "tqdm.auto.trange")
 def progress_range(*bounds: Any, **options: Any) -> Any:
     return range(*bounds)
-
-
-@implements("numba.typed.List")
-def typed_list(items: Any = ()) -> Any:
-    return list(items)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ad.errors import TraceError
-from ad.ir import TRUE, Block, Size, Step, Value, as_size, as_value, building, state
+from ad.ir import FALSE, TRUE, Block, Size, Step, Value, as_size, as_value, building, state
 from ad.ir.builder import is_open
 from ad.ir.control import close_loop, loop_body
 from ad.ops import indexing
@@ -273,8 +273,8 @@ def _close(
     finals, results = iter(loop.finals), []
     for at, values in nexts.items():
         mine = [next(finals) for _ in values]
-        if isinstance(merge.specs[at], Maybe) and values[0] is TRUE and at_most(1, loop.count):
-            mine[0] = TRUE
+        if at_most(1, loop.count):  # Flags that every iteration sets alike are known afterwards.
+            mine = [new if new in (TRUE, FALSE) else final for new, final in zip(values, mine)]
         if at in growth and at not in stacked:
             length = loop.trips * sum(growth[at][1]) + inits[at][0].shape[0]
             mine = [indexing.conform(v, (as_size(length), *v.shape[1:])) for v in mine]

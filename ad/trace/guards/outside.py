@@ -235,8 +235,8 @@ class Outside(Inputs):
             self.require(f"{name}.transform == {self.constant(x.transform)}")
             inner = self.lift(x.function, "{}.function", name)
             return self._remember(x, name, Transformed(inner, x.transform))
-        if hasattr(cls, "py_func") or hasattr(x, "py_func") and is_foreign(cls):
-            return self.lift(x.py_func, "{}.py_func", name)
+        if cls.__module__.startswith("numba.") and (made := hooks.lift_numba(x, name)) is not None:
+            return self._remember(x, name, made)
         if cls is np.ndarray and x.dtype.names:
             self.require(f"{name}.dtype.names == {x.dtype.names}")
             columns = {key: self.lift(x[key], f"{{}}[{key!r}]", name) for key in x.dtype.names}

@@ -73,6 +73,8 @@ def walk_source(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     """A Python function that the trace holds a proxy for."""
     if type(function) is not Closure:
         return UNRESOLVED
+    if function.dialect:
+        return function.dialect.call(function, args, kwargs)
     if function.node:
         return run_function(function, args, kwargs)
     if is_generated(function.real) and function.real.__name__ == "__init__":

@@ -15,6 +15,7 @@ from ad.ir import state
 from ad.trace.context import current, current_journal
 from ad.trace.control.branches import branch, chain, truth
 from ad.trace.control.iteration import Consumer, Stream, items_of, iterate, negation, to_list
+from ad.trace.control.mixed_calls import call_on_mixed
 from ad.trace.hooks import hooks
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import Super, get_attribute, set_attribute
@@ -27,6 +28,7 @@ from ad.trace.values.functions import Closure, Frame
 from ad.trace.values.keys import located_item, made_keyed
 from ad.trace.values.layout import call_noting_origin
 from ad.trace.values.merge_types import Choice
+from ad.trace.values.mixed import Mixed
 from ad.trace.values.specialise import as_key, present
 from ad.trace.values.tracers import MaybeAbsent, adopt, force, force_unless_none, wrap
 
@@ -56,10 +58,6 @@ def _edit_entry(owner: Any, key: Any, name: str, /, *args: Any, **kwargs: Any) -
     return dispatch(get_attribute(dispatch(operator.getitem, owner, key), name), *args, **kwargs)
 
 
-def operate(op: ast.AST, *args: Any, prefix: str = "") -> Any:
-    return call_noting_origin(getattr(operator, f"__{prefix}{OPERATORS[type(op)]}__"), *args)
-
-
 def unsupported(what: str, remedy: str = "Move it outside the compiled function.") -> TraceError:
     return TraceError(f"{what} is not supported.", remedy)
 
@@ -77,20 +75,30 @@ def identical(a: Any, b: Any) -> Any:
     return dispatch(operator.is_, force(a), force(b))
 
 
-def _compare(op: ast.AST, a: Any, b: Any) -> Any:
-    """None can be tested for equality, so a value that may be None is compared both ways."""
-    for k, x in enumerate((a, b)):
-        if type(x) is MaybeAbsent and x.other is None and isinstance(op, (ast.Eq, ast.NotEq)):
-            present, absent = ((a, y) if k else (y, b) for y in (x.value, None))
-            return branch(
-                wrap(x.flag), partial(_compare, op, *present), partial(_compare, op, *absent)
-            )
-    return operate(op, a, b)
-
-
 class Expressions:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
+
+    def apply(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Make one of the program's own calls."""
+        if dialect := self.frame.function.dialect:
+            return dialect.apply(function, args, kwargs)
+        if any(type(x) is Mixed for x in args):
+            return call_on_mixed(function, args, kwargs)
+        return call_noting_origin(function, *args, **kwargs)
+
+    def operate(self, op: ast.AST, *args: Any, prefix: str = "") -> Any:
+        return self.apply(getattr(operator, f"__{prefix}{OPERATORS[type(op)]}__"), *args)
+
+    def _compare(self, op: ast.AST, a: Any, b: Any) -> Any:
+        """None can be tested for equality, so a value that may be None is compared both ways."""
+        for k, x in enumerate((a, b)):
+            if type(x) is MaybeAbsent and x.other is None and isinstance(op, (ast.Eq, ast.NotEq)):
+                present, absent = (
+                    partial(self._compare, op, *((a, y) if k else (y, b))) for y in (x.value, None)
+                )
+                return branch(wrap(x.flag), present, absent)
+        return self.operate(op, a, b)
 
     def at(self, node: Any) -> None:
         self.frame.node = node
@@ -116,6 +124,8 @@ class Expressions:
         return f"_{self.frame.function.owner.lstrip('_')}{name}" if is_private else name
 
     def bind(self, name: str, value: Any) -> None:
+        if dialect := self.frame.function.dialect:
+            value = dialect.assigned(name, value)
         current_journal().write(*self.frame.find(name), value)
 
     def assign(self, target: ast.AST, value: Any) -> None:
@@ -126,7 +136,7 @@ class Expressions:
                 set_attribute(self.value(owner), self.private(name), value)
             case ast.Subscript(owner, index):
                 self.change(
-                    owner, lambda x: dispatch(operator.setitem, x, self.value(index), value)
+                    owner, lambda x: self.apply(operator.setitem, x, self.value(index), value)
                 )
             case ast.Tuple(targets) | ast.List(targets):
                 self._unpack(targets, value)
@@ -173,10 +183,12 @@ class Expressions:
         return value
 
     def Attribute(self, node: ast.Attribute) -> Any:
-        return get_attribute(self.value(node.value), self.private(node.attr))
+        if type(owner := self.value(node.value)) is Mixed and node.attr in ("dtype", "__class__"):
+            return self.apply(getattr, owner, node.attr)
+        return get_attribute(owner, self.private(node.attr))
 
     def Subscript(self, node: ast.Subscript) -> Any:
-        return call_noting_origin(operator.getitem, self.value(node.value), self.value(node.slice))
+        return self.apply(operator.getitem, self.value(node.value), self.value(node.slice))
 
     def Slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.value(part) for part in (node.lower, node.upper, node.step)))
@@ -229,12 +241,12 @@ class Expressions:
         return made_keyed(self._mapping(zip(keys, node.values)), node)
 
     def BinOp(self, node: ast.BinOp) -> Any:
-        return operate(node.op, self.value(node.left), self.value(node.right))
+        return self.operate(node.op, self.value(node.left), self.value(node.right))
 
     def UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return negation(self.eval_lazy(node.operand))
-        return operate(node.op, self.value(node.operand))
+        return self.operate(node.op, self.value(node.operand))
 
     def BoolOp(self, node: ast.BoolOp, at: int = 0) -> Any:
         first = self.eval_lazy(node.values[at])
@@ -266,7 +278,7 @@ class Expressions:
         elif isinstance(op, (ast.In, ast.NotIn)):
             result = dispatch(operator.contains, right, left)
         else:
-            result = _compare(op, left, right)
+            result = self._compare(op, left, right)
         result = negation(result) if isinstance(op, (ast.IsNot, ast.NotIn)) else result
         if at + 1 == len(node.ops):
             return result
@@ -303,7 +315,7 @@ class Expressions:
             return Super(*(args or self._implicit_super()))
         self.at(node)
         line = state.line
-        result = call_noting_origin(function, *args, **kwargs)
+        result = self.apply(function, *args, **kwargs)
         state.line = line
         return result
 
@@ -329,6 +341,7 @@ class Expressions:
         positional = tuple(map(self.eval_lazy, spec.defaults))
         named = {a.arg: self.eval_lazy(d) for a, d in zip(spec.kwonlyargs, spec.kw_defaults) if d}
         made.node, made.owner = node, outer.owner
+        made.dialect = outer.dialect and outer.dialect.inner()
         made.find, made.defaults = self.frame.enclosing, lambda: (positional, named)
         return current_journal().new(made)
 

@@ -23,7 +23,7 @@ from ad.trace.control.retries import Checkpoint
 from ad.trace.guards.reads import imported
 from ad.trace.journal import MISSING
 from ad.trace.python.attributes import get_attribute, set_attribute
-from ad.trace.python.expressions import Expressions, operate, unsupported
+from ad.trace.python.expressions import Expressions, unsupported
 from ad.trace.python.generators import AT, ITEM, LEAST, resumable
 from ad.trace.python.patterns import matches
 from ad.trace.registry import dispatch
@@ -285,13 +285,13 @@ class Walker(Expressions):
 
     def AugAssign(self, node: ast.AugAssign) -> None:
         def updated(old: Any) -> Any:
-            return operate(node.op, old, self.value(node.value), prefix="i")
+            return self.operate(node.op, old, self.value(node.value), prefix="i")
 
         def update_item(owner: Any) -> None:
             owner, index = located_item(owner, self.value(target.slice))
             if isinstance(owner, list) and not isinstance(index, slice):
                 return lists.update_item(owner, index, updated, rebind=True)
-            dispatch(
+            self.apply(
                 operator.setitem, owner, index, updated(dispatch(operator.getitem, owner, index))
             )
 

@@ -80,7 +80,7 @@ class BigInt(Scalar, Exportable):
     @staticmethod
     def from_float(whole: Value) -> BigInt:
         """The int that a finite float holds once it is truncated."""
-        return BigInt(
+        return _Truncated(
             e.cast(whole, INT),
             e.trunc(e.cast(whole, FLOAT)),
             e.absolute(whole) < 2.0**63,
@@ -143,6 +143,13 @@ class BigInt(Scalar, Exportable):
     def exported(self) -> tuple[Any, ...]:
         require(self.is_exact, too_large)
         return assemble_int, wrap(self.low), wrap(self.estimate)
+
+
+class _Truncated(BigInt):
+    """An int that was made from a float, so that its estimate is exact at any size."""
+
+    def exported(self) -> tuple[Any, ...]:
+        return int, wrap(self.estimate)
 
 
 def is_python_int(x: Any) -> bool:

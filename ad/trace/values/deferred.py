@@ -90,8 +90,9 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
             return lambda data: _present(flag(data)[0], inner(data))
         x = force(x)
         if isinstance(x, BigInt):
-            halves = visit(x.exported()[1:])
-            return lambda data: assemble_int(*halves(data))
+            make_int, *pieces = x.exported()
+            halves = visit(tuple(pieces))
+            return lambda data: make_int(*halves(data))
         if isinstance(x, Tracer):
             part, convert = take(x.value), np.array if isinstance(x, Array) else _scalar(x.weak)
             return lambda data: convert(part(data)[0])

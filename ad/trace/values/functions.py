@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -59,12 +59,33 @@ class Frame:
         return (self.function.globals, name) if name in self.declared else self.outer(name)
 
 
+class Dialect:
+    """Semantics other than Python's, which a compiler such as Numba gives to a function."""
+
+    def call(self, function: Closure, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Call the function from Python."""
+        raise NotImplementedError
+
+    def apply(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Make a call inside it. Operators and subscripts are calls too."""
+        raise NotImplementedError
+
+    def assigned(self, name: str, value: Any) -> Any:
+        """What a variable holds once `value` is assigned to it."""
+        raise NotImplementedError
+
+    def inner(self) -> Dialect:
+        """The dialect of the functions that are defined inside it."""
+        raise NotImplementedError
+
+
 class Closure(Opaque, Proxy):
     """A Python function: one from outside (`real`), or one defined under the trace."""
 
     stands_for = FunctionType
     real: Any = None
     node: Any = None  # None if there is no source to trust.
+    dialect: Dialect | None = None
     owner: str = ""  # The enclosing class, for private names.
 
     def __init__(self, name: str, file: str, namespace: dict, is_trusted: bool) -> None:

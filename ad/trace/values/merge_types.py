@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -36,9 +37,10 @@ from ad.ops.elementwise import cast, maximum
 from ad.ops.window import Window
 from ad.trace.context import current_journal
 from ad.trace.journal import MISSING, Changes, Packed, Poison, poke
-from ad.trace.values.big_ints import BigInt
+from ad.trace.values.big_ints import BigInt, is_python_int
 from ad.trace.values.complex import is_complex, paired
 from ad.trace.values.intervals import COUNTER, Interval, declare
+from ad.trace.values.mixed import mixed, test_of
 from ad.trace.values.objects import Opaque, empty_like
 from ad.trace.values.tracers import (
     Array,
@@ -121,18 +123,32 @@ class Number(Spec):
     weak: bool
     #: It is a Python int that stays far from overflowing.
     is_counter: bool = False
+    #: Its types, if it has several; and whether tests for all but the last of them go with it.
+    kinds: tuple[type, ...] = ()
+    has_tests: bool = False
+
+    @property
+    def _tested(self) -> tuple[type, ...]:
+        return self.kinds[:-1] if self.has_tests else ()
 
     def types(self) -> list[Type]:
-        return [Type(self.dtype)]
+        return [Type(self.dtype), *(Type(BOOL) for _ in self._tested)]
 
     def lower(self, x: Any, case: Case) -> list[Value]:
-        return [number_value(x, self.dtype)]
+        tests = (test_of(x, kind, self.kinds) for kind in self._tested)
+        if is_python_int(x) and self.dtype == np.uint64:  # No dtype holds both those and -1.
+            x = BigInt.of(x)
+        return [number_value(x, self.dtype), *tests]
 
     def lift(self, values: Iterator[Value]) -> Any:
         value = next(values)
         if self.is_counter:
             declare(value, Interval(-COUNTER, COUNTER))
-        return wrap(value, self.weak)
+        if not self.kinds:
+            return wrap(value, self.weak)
+        tests = [next(values) for _ in self._tested]
+        tests += [~functools.reduce(operator.or_, tests)] if tests else []
+        return mixed(value, self.weak, dict(itertools.zip_longest(self.kinds, tests)))
 
 
 @dataclasses.dataclass(frozen=True)

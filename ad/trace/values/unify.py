@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ad.ir import BOOL, FALSE, INT, TRUE, Size, Type, Value
+from ad.ir import BOOL, FALSE, FLOAT, INT, TRUE, Size, Type, Value
 from ad.ir.builder import is_open
 from ad.trace.context import current, current_journal
 from ad.trace.journal import MISSING, WHOLE, Poison
@@ -18,7 +18,7 @@ from ad.trace.registry import lookup
 from ad.trace.values.big_ints import BigInt, is_big
 from ad.trace.values.complex import is_complex
 from ad.trace.values.functions import Closure
-from ad.trace.values.intervals import is_counter
+from ad.trace.values.intervals import interval, is_counter, range_of
 from ad.trace.values.merge_types import (
     Big,
     Broken,
@@ -39,6 +39,7 @@ from ad.trace.values.merge_types import (
     is_same,
     presence,
 )
+from ad.trace.values.mixed import distinct_kinds, kinds_of
 from ad.trace.values.objects import describe, is_holder
 from ad.trace.values.packing import MAX_OPTIONS
 from ad.trace.values.tracers import (
@@ -79,7 +80,7 @@ class Unifier:
         if any(map(is_complex, values)):
             return self._pair([(c, x.real if is_complex(x) else x) for c, x in xs], packed)
         if all(map(is_number, values)):
-            return _number(values, packed)
+            return unify_numbers(values, packed, self.is_loop)
         if all(isinstance(x, (Array, Value)) or is_number(x) for x in values):
             return self._dense(xs, packed)
         if all(isinstance(x, Choice) or self._is_option(x) for x in values):
@@ -198,15 +199,35 @@ class Unifier:
         )
 
 
-def _number(values: list[Any], packed: bool) -> Spec:
-    dtype, weak = promoted(*values), all(map(is_weak, values))
+def _holder(values: Sequence[Any], may_round: bool) -> tuple[np.dtype, bool]:
+    """The dtype for all of `values`, and whether it is weak. NumPy's own choice may lose some."""
+    dtype, python = promoted(*values), [x for x in values if is_weak(x)]
+    if len(python) == len(values):
+        return dtype, True
+    if dtype.kind in "iu" and dtype != INT and not all(_fits(x, dtype) for x in python):
+        return (dtype if dtype.itemsize == INT.itemsize else INT), False
+    if dtype.kind == "f" and dtype != FLOAT and not may_round:
+        if any(isinstance(x, Tracer) and x.dtype == FLOAT for x in python):
+            return FLOAT, True  # Being weak, it still leaves float32 arrays as they are.
+    return dtype, False
+
+
+def _fits(x: Any, dtype: np.dtype) -> bool:
+    return not is_big(x) and interval(number_value(x)).within(range_of(dtype))
+
+
+def unify_numbers(values: Sequence[Any], packed: bool = False, is_loop: bool = False) -> Spec:
+    dtype, weak = _holder(values, may_round=packed or is_loop)
+    kinds = distinct_kinds(values)
+    has_tests = not packed and all(t is not None for x in values for t in kinds_of(x).values())
     if not (weak and dtype == INT):
-        return Number(dtype, weak)
+        return Number(dtype, weak, False, kinds, bool(kinds) and has_tests)
     big = [x for x in values if is_big(x)]
     fits_if_low = all(isinstance(x, BigInt) and x.fits_if_low for x in big)
     if big and not (packed and fits_if_low):
         return Big(all(isinstance(x, int) or x.has_low is TRUE for x in big), fits_if_low)
-    return Number(INT, True, not big and all(is_counter(number_value(x)) for x in values))
+    are_counters = not big and all(is_counter(number_value(x)) for x in values)
+    return Number(INT, True, are_counters, kinds, bool(kinds) and has_tests)
 
 
 def _is_vector(items: tuple[Any, ...]) -> bool:

@@ -92,7 +92,7 @@ class Entry:
     def is_method(self):
         has_owner = "." in self.name.partition(":")[2]
         owner = real_function(self.name.rpartition(".")[0]) if has_owner else None
-        unbound = not inspect.ismethod(real_function(self.name))
+        unbound = not hasattr(real_function(self.name), "__self__")
         return self.name.startswith("ndarray") or (isinstance(owner, type) and unbound)
 
     @functools.cached_property

@@ -76,7 +76,7 @@ AS_FLOATS = [
     (golden_ratio, 300),
     (until_large, 7),
     (backoff, 150),
-    (lambda p, n: sum(k * math.comb(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1)), 200),
+    (lambda p, n: sum(k * math.comb(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1)), 120),
     (lambda x, n: x * math.perm(n, 20) / math.prod(range(1, n)), 30),
     (lambda x, n: x * (n * n * n) + x * -(n**3 - 1) / 2, 8_000_000_000),
     (lambda x, n: x / 2**n + x / (1 << n), 70),
