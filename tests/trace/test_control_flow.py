@@ -159,3 +159,23 @@ def test_an_order_of_keys_that_is_not_known_is_refused():
 
     with pytest.raises(ad.TraceError, match="order of this dict's keys"):
         ad.jit(f)(X)
+
+
+def test_an_outside_dict_gets_its_new_order():
+    def touch(recent, key):
+        recent[key] = recent.pop(key)
+
+    recent = {"a": 1.0, "b": 2.0, "c": 3.0}
+    interpreted(ad.jit(touch))(recent, "a")
+    assert list(recent.items()) == [("b", 2), ("c", 3), ("a", 1)]
+
+
+def test_a_handler_does_not_hide_a_limit_of_the_compiler():
+    def f(x):
+        try:
+            return sorted([(x[0] * 0, "b"), (x[1] * 0, "a")])[0][0]
+        except Exception:
+            return 1.0
+
+    with pytest.raises(ad.TraceError, match="settle a tie"):
+        interpreted(ad.jit(f))(X)

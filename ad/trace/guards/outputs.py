@@ -14,10 +14,11 @@ import numpy as np
 from ad.errors import TraceError
 from ad.ir import FALSE, Block, Value, as_value
 from ad.trace.guards.inputs import Input
-from ad.trace.guards.outside import Outside, Shadow
+from ad.trace.guards.outside import Outside
 from ad.trace.guards.records import Guard
+from ad.trace.guards.shadows import Shadow
 from ad.trace.guards.views import may_overlap, view_source, views_in
-from ad.trace.journal import SEQUENCES, WHOLE, Poison, peek, poke
+from ad.trace.journal import MISSING, SEQUENCES, WHOLE, Poison, peek, poke
 from ad.trace.values.deferred import Text, assemble, unpack
 from ad.trace.values.layout import check_guesses
 from ad.trace.values.merge_types import Choice, Rows
@@ -133,11 +134,16 @@ class Exporter:
             self.lines.append(f"{name} = {self.array(a.value)}")
 
     def write_back(self, shadow: Shadow) -> Iterator[str]:
-        if changes := shadow.changes():
+        changes = shadow.changes()
+        if is_reordered := shadow.name not in self.outside.constants and shadow.is_reordered():
+            changes = {key: x for key, x in changes.items() if x is MISSING} | shadow.holder
+        if changes:
             self.outside.require_apart(shadow)
         setter = "setattr" if type(shadow.real) is CellType else self.outside.constant(poke)
         target = self.outside.constant(shadow.owner) if shadow.owner else shadow.name
         for key, new in changes.items():
+            if is_reordered:
+                yield f"{setter}({target}, {self.visit(key)}, {self.outside.constant(MISSING)})"
             value = f"tuple({self.contents(shadow.holder)})" if key is WHOLE else self.visit(new)
             yield f"{setter}({target}, {self.visit(key)}, {value})"
 

@@ -29,6 +29,7 @@ from ad.trace.context import Context, Restart
 from ad.trace.guards.exposure import Exposure
 from ad.trace.guards.inputs import Inputs
 from ad.trace.guards.records import filled
+from ad.trace.guards.shadows import Access, Shadow
 from ad.trace.hooks import hooks
 from ad.trace.journal import (
     ATTRIBUTES,
@@ -43,7 +44,6 @@ from ad.trace.journal import (
     peek,
     poke,
     slots_of,
-    unchanged,
 )
 from ad.trace.registry import dispatch, is_foreign, is_ours, lookup
 from ad.trace.source import source_of
@@ -58,37 +58,6 @@ from ad.trace.values.tracers import WEAK_DTYPES, Array, adopt, is_supported
 LONG_LIST = 16  # A longer list of like items is packed into a few inputs.
 _ATOMS = str, bytes, range, np.dtype, frozenset, np.bool_
 _BY_IDENTITY = bool, ModuleType, type, enum.Enum, property, staticmethod, classmethod
-
-
-class Access(enum.Enum):
-    """How the keys of an object are reached."""
-
-    ITEM = enum.auto()
-    ATTRIBUTE = enum.auto()
-    WHOLE = enum.auto()
-
-
-@dataclasses.dataclass
-class Shadow:
-    """`holder` is the proxy for the mutable object `real`, which the guards call `name`."""
-
-    name: str
-    holder: Any
-    real: Any
-    access: Access
-    #: What its keys held on entry.
-    loaded: dict[Any, Any] = dataclasses.field(default_factory=dict)
-    is_complete: bool = False
-    #: The class, if `real` is the namespace of one.
-    owner: type | None = None
-
-    def changes(self) -> dict[Any, Any]:
-        """The keys that the trace has written so far, with their new values."""
-        holder = self.holder
-        entries = holder if isinstance(holder, dict) else instance_dict(holder)
-        keys = (*self.loaded, *(() if self.access is Access.WHOLE else entries))
-        now = {key: peek(holder, key) for key in keys}
-        return {k: x for k, x in now.items() if not unchanged(x, self.loaded.get(k, MISSING), k)}
 
 
 def _is_literal(x: Any, kinds: tuple[type, ...] = (bool, int, float, str)) -> bool:

@@ -329,6 +329,9 @@ class Walker(Expressions):
         if node.exc is None:
             raise self.frame.variables.get("<handling>") or RuntimeError("No active exception")
         error = _as_exception(self.value(node.exc))
+        if isinstance(error, NotImplementedError) and self.frame.is_overload:
+            for catcher in current().catchers:  # A limit of ours must not pass for a real error.
+                catcher.passing.append(error)
         if node.cause:
             error.__cause__ = _as_exception(self.value(node.cause))
         raise error

@@ -35,6 +35,10 @@ class Frame:
         self.enclosing = self.find  # How the functions defined here find their variables.
         self.consume: Any = None  # In a generator, where its items go.
 
+    @property
+    def is_overload(self) -> bool:
+        return self.is_trusted and self.function.globals["__name__"].startswith("ad.lib.")
+
     def __enter__(self) -> None:
         frames = current().frames
         if len(frames) > MAX_DEPTH:
