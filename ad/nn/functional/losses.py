@@ -140,17 +140,28 @@ def _class_weights(weight: Any, log_probs: Any) -> Any:
 
 
 def _of_labels(
-    log_probs: Any, target: Any, weight: Any, ignore_index: int, reduction: str, smoothing: Any
+    scores: Any,
+    offsets: tuple[Any, ...],
+    target: Any,
+    weight: Any,
+    ignore_index: int,
+    reduction: str,
+    smoothing: Any,
 ) -> Any:
-    target, classes = of_shape(target, log_probs.shape[:-1], "target"), log_probs.shape[-1]
-    weight, counts = _class_weights(weight, log_probs), target != ignore_index
+    """The log-probabilities are `scores` less each of `offsets`, and only some are needed."""
+    target, classes = of_shape(target, scores.shape[:-1], "target"), scores.shape[-1]
+    weight, counts = _class_weights(weight, scores), target != ignore_index
     labels = np.where(counts, target, 0)
     check_indices(labels, classes, "class labels")
     shares = np.where(counts, weight[labels], 0)
-    chosen = log_probs.reshape(-1, classes)[np.arange(labels.size), labels.ravel()]
-    losses = -shares * np.where(counts, chosen.reshape(labels.shape), 0)
+    chosen = np.take_along_axis(scores, labels[..., None], axis=-1)
+    for offset in offsets:
+        chosen = chosen - offset
+    losses = -shares * np.where(counts, chosen[..., 0], 0)
     if smoothing:
-        spread = np.where(counts, np.sum(log_probs * weight, axis=-1), 0)
+        for offset in offsets:
+            scores = scores - offset
+        spread = np.where(counts, np.sum(scores * weight, axis=-1), 0)
         losses = (1 - smoothing) * losses - (smoothing / classes) * spread
     return np.sum(losses) / np.sum(shares) if reduction == "mean" else reduced(losses, reduction)
 
@@ -163,7 +174,7 @@ def nll_loss(
     ignore_index: int = -100,
     reduction: str = "mean",
 ) -> Any:
-    return _of_labels(_classes_last(input), target, weight, ignore_index, reduction, 0)
+    return _of_labels(_classes_last(input), (), target, weight, ignore_index, reduction, 0)
 
 
 def cross_entropy(
@@ -177,12 +188,17 @@ def cross_entropy(
 ) -> Any:
     """`input` is logits with the classes on axis 1. `target` is labels, or probabilities."""
     check_fraction(label_smoothing, "label_smoothing")
-    log_probs, target = log_softmax(_classes_last(input), -1), np.asarray(target)
+    scores, target = _classes_last(input), np.asarray(target)
     if target.dtype.kind != "f":
-        return _of_labels(log_probs, target, weight, ignore_index, reduction, label_smoothing)
+        top = stop_gradient(np.max(scores, axis=-1, keepdims=True))
+        offsets = top, np.log(np.sum(np.exp(scores - top), axis=-1, keepdims=True))
+        return _of_labels(scores, offsets, target, weight, ignore_index, reduction, label_smoothing)
     if ignore_index >= 0:
         raise ValueError("ignore_index needs a target of class labels, not of probabilities")
-    target = _classes_last(of_shape(target, input.shape, "target"))
+    target, log_probs = (
+        _classes_last(of_shape(target, input.shape, "target")),
+        log_softmax(scores, -1),
+    )
     shares = (1 - label_smoothing) * target + label_smoothing / log_probs.shape[-1]
     losses = -np.sum(shares * _class_weights(weight, log_probs) * log_probs, axis=-1)
     return reduced(losses, reduction)

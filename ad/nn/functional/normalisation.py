@@ -14,14 +14,27 @@ from ad.nn.functional.basic import affine
 from ad.nn.functional.checks import of_shape
 
 
-def _moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+def _moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any, Any, Any]:
+    """The mean and the variance, and `x` less the mean as the difference of two terms.
+
+    The first term's shift is a constant, and the second is a zero that has the mean's derivative.
+    That is exact to every order, and saves the backward pass a sweep over `x`.
+    """
     mean = np.mean(x, axis=axes, keepdims=True)
-    return mean, np.mean((x - mean) ** 2, axis=axes, keepdims=True)
+    centred, drift = x - stop_gradient(mean), mean - stop_gradient(mean)
+    variance = np.mean(centred * centred, axis=axes, keepdims=True) - drift * drift
+    return mean, variance, centred, drift
+
+
+def _inverse_deviation(variance: Any, eps: float) -> Any:
+    # The maximum never acts. It shows the compiler that the root has no singularity to look after.
+    return 1 / np.sqrt(np.maximum(variance + eps, 0.5 * eps))
 
 
 def _standardised(x: Any, axes: tuple[int, ...], eps: float) -> Any:
-    mean, variance = _moments(x, axes)
-    return (x - mean) * (1 / np.sqrt(variance + eps))
+    _, variance, centred, drift = _moments(x, axes)
+    scale = _inverse_deviation(variance, eps)
+    return centred * scale - drift * scale
 
 
 def _last_axes(input: Any, shape: Sequence[int]) -> tuple[int, ...]:
@@ -49,7 +62,7 @@ def _channel_norm(
         count = math.prod(tuple(input.shape[axis] for axis in axes))
         if count < 2:
             raise ValueError("the statistics need more than one value per channel")
-        mean, variance = _moments(input, axes)
+        mean, variance, centred, drift = _moments(input, axes)
         unbiased = variance * (count / (count - 1))
         for running, now in ((running_mean, mean), (running_var, unbiased)):
             if running is not None:
@@ -58,9 +71,11 @@ def _channel_norm(
     elif running_mean is None or running_var is None:
         raise ValueError("running_mean and running_var are needed, except in training")
     else:
-        mean, variance = _by_channel(running_mean, input), _by_channel(running_var, input)
-    scale = affine(1 / np.sqrt(variance + eps), _by_channel(weight, input), None)
-    return affine(input - mean, scale, _by_channel(bias, input))
+        centred, drift = input - _by_channel(running_mean, input), None
+        variance = _by_channel(running_var, input)
+    scale = affine(_inverse_deviation(variance, eps), _by_channel(weight, input), None)
+    shift = _by_channel(bias, input)
+    return affine(centred, scale, shift if drift is None else affine(-drift, scale, shift))
 
 
 def layer_norm(
