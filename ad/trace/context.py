@@ -16,7 +16,7 @@ from ad.transforms.functions.sharing import Sharing
 if TYPE_CHECKING:
     from ad.trace.guards.outside import Outside
 
-MAX_UNROLLED = 20_000  # Trips of one unrolled loop, and ops that it may emit.
+MAX_UNROLLED = 20_000  # Iterations of one unrolled loop, and ops that it may emit.
 MAX_CALLS = 30_000  # Calls of the user's functions in one trace.
 MAX_STEPS = 250_000  # Statements and ops, in all the attempts at one trace.
 MAX_DEPTH = 200  # Nested calls.
@@ -38,7 +38,7 @@ class RetraceHints:
 
     def __init__(self) -> None:
         self.specialised: set[Any] = set()  # Outside numbers and axes whose value Python needs.
-        self.peeled: Counter[Any] = Counter()  # Per loop, the trips to take before keeping it.
+        self.peeled: Counter[Any] = Counter()  # Per loop, the iterations to take before keeping it.
         self.unrolled: dict[Any, TraceError] = {}  # With the reason, should that fail too.
         self.rolled: set[Any] = set()  # Short loops that proved too large to unroll.
         self.resumed: set[Any] = set()  # Generators that go on after their consumer has stopped.

@@ -1,4 +1,4 @@
-"""The journal: every write to program state, so that a branch or a trip can be undone.
+"""The journal: every write to program state, so that a branch or an iteration can be undone.
 
 State lives at locations: a key of a dict, an attribute of an object, or the whole of a list. Where
 control flow merges, one new object may stand for several old ones. The journal records that, and

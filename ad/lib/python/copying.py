@@ -145,7 +145,8 @@ def _rebuilt(x: Any, memo: Any) -> Any:
     parts: Any = _reduced(x)
     if isinstance(parts, str):
         return x
-    function, args, state, items, pairs = [*parts, None, None, None][:5]
+    function, args = parts[:2]
+    state, items, pairs = (*parts[2:], None, None, None)[:3]
     made = function(*copied(args))
     if memo is not None:
         memo[id(x)] = made

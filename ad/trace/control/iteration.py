@@ -193,10 +193,10 @@ def iterate(x: Any, consume: Consumer) -> None:
     if isinstance(x, Stream):
         return _run(x, consume)
     if type(x) is list and not _is_keepable(x):  # Such a list may grow while we go over it.
-        trips = itertools.takewhile(
+        iterations = itertools.takewhile(
             lambda k: k < static(wrap_size(lists.length(x))), itertools.count()
         )
-        return _unroll(LoopSite(True), trips, lambda k: consume(lists.item_at(x, k)))
+        return _unroll(LoopSite(True), iterations, lambda k: consume(lists.item_at(x, k)))
     series = as_series(x)
     assert series is not None
     count, site = series.length, LoopSite(True)
@@ -255,10 +255,10 @@ def _run(stream: Stream, consumer: Consumer) -> None:
     current_journal().write(stream, "progress", "stopped" if stopped else "done")
 
 
-def _unroll(site: LoopSite, trips: Iterable[int], body: Body) -> None:
+def _unroll(site: LoopSite, iterations: Iterable[int], body: Body) -> None:
     site.note("unrolled")
     stop, emitted = False, state.emitted
-    for k in trips:
+    for k in iterations:
         if k > MAX_UNROLLED or (k > SHORT and state.emitted - emitted > MAX_UNROLLED):
             raise _too_long(site)
         current().effort.count()
@@ -271,12 +271,15 @@ class _TooLarge(Unwind):
     pass
 
 
-def _try_unrolling(site: LoopSite, trips: Iterable[int], body: Body) -> bool:
+def _try_unrolling(site: LoopSite, iterations: Iterable[int], body: Body) -> bool:
     """Unroll a short loop if that makes little code; otherwise undo the attempt."""
     context, block, emitted = current(), state.stack[-1], state.emitted
     if site.site in context.hints.rolled:
         return False
-    marks, total = (len(block.ops), len(block.seen)), len(trips) if isinstance(trips, range) else 0
+    marks, total = (
+        (len(block.ops), len(block.seen)),
+        len(iterations) if isinstance(iterations, range) else 0,
+    )
     allowance = 240 if 0 < total <= SHORT // 2 else 80 if total <= SHORT else 0
 
     def measured(k: int) -> Any:
@@ -289,7 +292,7 @@ def _try_unrolling(site: LoopSite, trips: Iterable[int], body: Body) -> bool:
     changes, abandoned = {}, False
     try:
         with context.journal.undone(Region()) as changes:
-            _unroll(site, trips, measured)
+            _unroll(site, iterations, measured)
     except _TooLarge:
         abandoned = True
         context.hints.rolled.add(site.site)

@@ -28,7 +28,7 @@ from ad.trace.values.trees import leaves, refill
 
 MAX_PASSES = 12
 MAX_PEELED = 2
-#: Runs the trip with this index, and says whether to stop after it.
+#: Runs the iteration with this index, and says whether to stop after it.
 Body = Callable[[Any], Any]
 
 
@@ -54,7 +54,7 @@ class LoopSite:
             raise Restart(self.site)
 
     def poison(self, name: str, problem: str) -> Poison:
-        cause = f"{name} {problem} on different trips of\n  {self.line}\nIt is used here:"
+        cause = f"{name} {problem} in different iterations of\n  {self.line}\nIt is used here:"
         remedy = "Give it one type and number of dimensions before the loop, as in `np.zeros(n)`."
         poison = Poison(cause, remedy)
         poison.retry = lambda: self.retry(TraceError(cause, remedy, state.line))
@@ -118,7 +118,7 @@ def _raise_again(error: Any, contents: Any, outcome: dict, number: int) -> NoRet
 
 
 def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
-    """Emit a loop of up to `count` trips, whose indices start at `first`."""
+    """Emit a loop of up to `count` iterations, whose indices start at `first`."""
     site.note("kept")
     if count == 0:
         return
@@ -192,21 +192,21 @@ def _trace_passes(site: LoopSite, count: Size, body: Body, first: int, may_sketc
                 raise _SketchFailed from None
             if isinstance(error, TraceError):
                 raise
-            failure = error
+            failure: Exception | None = error
         else:
             failure = None
         finally:
             del current().loops[block]
             context.sketching -= is_sketching
         if failure:
-            if attempt:  # A later trip fails: take the ones before it out of the loop.
+            if attempt:  # A later iteration fails: take the ones before it out of the loop.
                 site.retry()
                 raise failure
-            # The first trip fails, unless there is none. A branch knows how to say that.
+            # The first iteration fails, unless there is none. A branch knows how to say that.
             failing = functools.partial(_fail_first_trip, site, body, first, failure)
             branch(wrap(as_value(count) > 0), failing, lambda: None)
             return
-        # Writes may also have poisoned what earlier passes made, which no trip will see.
+        # Writes may also have poisoned what earlier passes made, which no iteration will see.
         end = Case({at: x for at, x in changes.items() if not journal.is_newer(x[0], start)})
         state.line = site.line
         previous, merge = merge, Merge([*merge.cases, end], start, site.poison, entry)
@@ -237,7 +237,7 @@ def _fail_first_trip(site: LoopSite, body: Body, first: int, error: Exception) -
 
 
 def _hide_unset(merge: Merge, entry: Case) -> None:
-    """What enters with another type than later trips give it cannot be read before it is set."""
+    """What enters with another type than the loop gives it cannot be read before it is set."""
     for at, found in merge.specs.items():
         if isinstance(found, Maybe) and entry in found.absent:
             holder, key = merge.places[at]
@@ -290,5 +290,5 @@ def _close(
 
 
 def _merged(stack: Value) -> Value:
-    """Trips of several rows each, as rows."""
+    """Iterations of several rows each, as rows."""
     return indexing.reshape(stack, (elements(stack.shape[:2]), *stack.shape[2:]))

@@ -466,7 +466,7 @@ def enlist(
     if isinstance(contents_spec, Listed) and isinstance(contents, tuple):
         journal = current_journal()
         members = [m for item in contents for _, m in contents_spec.element.holders(item, case)]
-        # An object from before the loop that is being traced goes in on every trip.
+        # An object from before the loop that is being traced goes in in every iteration.
         since = max((r.start for r in journal.regions if added and r.is_loop), default=-1)
         held = set(journal.members[id(holder)]) if added else set()
         for member in members:

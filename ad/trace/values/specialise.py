@@ -21,7 +21,7 @@ from ad.trace.values.merge_types import Choice
 from ad.trace.values.objects import is_record, uninitialised
 from ad.trace.values.tracers import Array, MaybeAbsent, Tracer, force, python_type, wrap
 
-FEW_KEYS = 16  # A loop of more trips than this is not unrolled just to know its keys.
+FEW_KEYS = 16  # A loop of more iterations than this is not unrolled just to know its keys.
 
 
 def _origins(value: Value) -> tuple[list[Op], list[Value]]:

@@ -1,0 +1,113 @@
+"""The builtins `min`, `max` and `sorted`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ad.ir import INT
+from ad.lib.convert import to_value
+from ad.ops.elementwise import maximum, minimum, select
+from ad.trace.journal import MISSING
+from ad.trace.python.calls import is_plain
+from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values import lists
+from ad.trace.values.big_ints import BigInt, is_big
+from ad.trace.values.merge_types import NOW
+from ad.trace.values.tracers import Tracer, is_number, is_weak, promoted, wrap
+from ad.trace.values.unify import unify_numbers
+
+
+def _extreme(beats: Any, args: Any, key: Any, default: Any) -> Any:
+    """The first of the best items, as in Python, so that a derivative follows that one."""
+    best = score = None
+    for x in args[0] if len(args) == 1 else args:
+        mine = x if key is None else key(x)
+        if score is None or beats(mine, score):
+            best, score = x, mine
+    if score is None:
+        if not default:
+            raise ValueError("min() or max() of an empty sequence")
+        return default[0]
+    return best
+
+
+def _is_int64(x: Any) -> bool:
+    return promoted(x) == INT and (not is_big(x) or BigInt.of(x).fits_if_low)
+
+
+def _choose(larger: bool) -> Any:
+    @intrinsic
+    def choose(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
+        beats = operator.gt if larger else operator.lt
+        if key is not None or len(args) < 2 or not all(map(is_number, args)):
+            return dispatch(_extreme, beats, args, key, () if default is MISSING else (default,))
+        best = args[0]
+        for x in args[1:]:
+            test = dispatch(beats, x, best)
+            if not isinstance(test, Tracer):
+                best = x if test else best
+            elif _is_int64(x) and _is_int64(best):
+                # On integers the result has bounds that remove index checks.
+                value = (maximum if larger else minimum)(to_value(x, INT), to_value(best, INT))
+                best = wrap(value, is_weak(x) and is_weak(best))
+            else:
+                spec = unify_numbers([x, best])
+                pairs = zip(spec.lower(x, NOW), spec.lower(best, NOW))
+                best = spec.lift(select(test.value, a, b) for a, b in pairs)
+        return best
+
+    return choose
+
+
+implements("builtins.max")(_choose(True))
+implements("builtins.min")(_choose(False))
+
+
+@implements("builtins.sorted")
+def sorted_(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    pool = list(items)
+    keys = pool if key is None else [key(x) for x in pool]
+    return [pool[k] for k in _order(keys, reverse)]
+
+
+@intrinsic
+def _order(keys: Any, reverse: bool) -> Any:
+    if is_plain(keys):
+        return tuple(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse))
+    if not lists.is_packed(keys) and all(type(key) is tuple and is_plain(key[:1]) for key in keys):
+        if len(set(firsts := [key[:1] for key in keys])) == len(keys):  # As in `sorted(d.items())`.
+            return _order(firsts, reverse)
+    return dispatch(_lexical, keys, reverse)
+
+
+def _lexical(keys: Any, reverse: bool) -> Any:
+    is_cut = _is_cut(keys)
+    table = np.array([_leading(key)[0] for key in keys] if is_cut else keys)
+    table = table[:, None] if table.ndim == 1 else table
+    order = np.lexsort((-table if reverse else table).T[::-1])
+    if is_cut and np.any(np.all(table[order[1:]] == table[order[:-1]], axis=1)):
+        raise NotImplementedError("when compiled, only numbers can settle a tie in `sorted`")
+    return order
+
+
+@intrinsic
+def _is_cut(keys: Any) -> bool:
+    """Whether the keys are tuples that start with numbers, but hold other things too."""
+    key = lists.contents(keys).sample() if lists.is_packed(keys) else keys[0]
+    return isinstance(key, tuple) and not all(map(is_number, key)) and bool(_leading(key)[0])
+
+
+@intrinsic
+def _leading(key: Any) -> tuple[tuple[Any, ...], bool]:
+    """The numbers that a key starts with, and whether that is all of it."""
+    if not isinstance(key, tuple):
+        return ((key,), True) if is_number(key) else ((), False)
+    numbers: tuple[Any, ...] = ()
+    for more, is_whole in map(_leading, key):
+        numbers += more
+        if not is_whole:
+            return numbers, False
+    return numbers, True
