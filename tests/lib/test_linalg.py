@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.sparse
 from helpers.library_cases import prepared
-from helpers.support import assert_same, check_gradient, interpreted
+from helpers.support import assert_same, check_gradient, check_value, interpreted
 
 import ad
 from ad.driver.backends import kernel
@@ -58,6 +59,10 @@ def test_compiled_code_agrees_with_lapack(sizes, dtype):
         lambda a: np.linalg.qr(a[:, :3])[0],
         lambda a: np.linalg.lstsq(a[:, :3], a[0])[0],
         lambda a: np.abs(np.linalg.eigvals(a)),
+        lambda a: np.linalg.pinv(a[:4], 0.8),
+        lambda a: scipy.linalg.lu(a[:, :3])[1].T + scipy.linalg.lu(a[:3])[2],
+        lambda a: scipy.linalg.eigh(a, a @ a.T, lower=False, subset_by_index=[1, 2])[1],
+        lambda a: scipy.linalg.solve_discrete_lyapunov(np.kron(a, a[:2, :2]) / 9, np.eye(10)),
         lambda a: scipy.linalg.expm(a / 2),
         lambda a: scipy.linalg.solve_banded((1, 1), a[:3], a[4]),
     ],
@@ -113,3 +118,65 @@ def test_a_large_cholesky_factor_is_differentiated_by_blocks(rng):
     a, weights = rng.normal(size=(2, HALVED + 1, HALVED + 1))
     a = a @ a.T / len(a) + np.eye(len(a))
     check_gradient(lambda a: np.sum(np.linalg.cholesky(a) * weights), a, compile=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: scipy.linalg.orthogonal_procrustes(np.eye(3), a)[0],
+        lambda a: scipy.linalg.orthogonal_procrustes(np.eye(3), a)[1],
+        lambda a: scipy.linalg.polar(a)[1],
+        lambda a: scipy.linalg.polar(a[:2], "left")[0],
+        lambda a: scipy.linalg.sqrtm(a.T @ a),
+        lambda a: scipy.linalg.logm(a.T @ a),
+        lambda a: np.linalg.pinv(a[:, :2]),
+        lambda a: scipy.linalg.lstsq(a[:, :2], a[0])[0],
+    ],
+)
+def test_smooth_functions_at_tied_singular_values(function, rng):
+    def score(a):
+        return np.sum(np.sin(function(a) + 1))
+
+    a, v = np.linalg.qr(rng.normal(size=(3, 3)))[0], rng.normal(size=(3, 3))
+    check_gradient(score, a)
+    gradient = interpreted(ad.grad(score))
+    differences = (gradient(a + 1e-6 * v) - gradient(a - 1e-6 * v)) / 2e-6
+    np.testing.assert_allclose(interpreted(ad.hvp(score))(a, v), differences, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (5, 3), (3, 5)])
+def test_singular_values_that_are_cut_off_still_move_the_result(shape, rng):
+    a, b = rng.normal(size=shape), rng.normal(size=shape[0])
+    assert np.linalg.lstsq(a, b, 0.6)[2] < min(shape)
+    check_gradient(lambda a: np.sum(np.linalg.lstsq(a, b, 0.6)[0] ** 3), a)
+
+
+def test_a_complex_root_of_a_real_matrix_is_refused():
+    root = interpreted(ad.jit(lambda a: scipy.linalg.sqrtm(a)))
+    assert_same(root(np.diag([4.0, 0.0])), np.diag([2.0, 0.0]))
+    with pytest.raises(ad.TraceError, match="negative eigenvalue"):
+        root(-np.eye(2))
+
+
+def test_einsum_with_nothing_to_sum_gives_a_view():
+    def ridge(a, amount):
+        np.einsum("ii->i", a)[:] += amount
+        return a @ a
+
+    check_value(ridge, np.ones((3, 3)), 0.5)
+
+
+def scale_in_place(m):
+    m *= 2
+
+
+def replace_entries(m):
+    m.data = np.ones(2)
+
+
+@pytest.mark.parametrize(
+    "misuse", [scale_in_place, replace_entries, lambda m: m != 0, lambda m: 1 if m else 2]
+)
+def test_what_a_sparse_matrix_cannot_do_is_refused(misuse):
+    with pytest.raises(ad.TraceError, match="sparse matrix"):
+        interpreted(ad.jit(misuse))(scipy.sparse.csr_array(np.eye(2)))

@@ -49,6 +49,7 @@ def named(cases):
         "norm": lambda e: np.linalg.norm(e, 1) + np.linalg.norm(e, np.inf),
         "median": np.median,
         "quantile": lambda e: np.quantile(e, 0.1),
+        "interp": lambda e: np.interp(e, [0.0, 1.0], [2.0, 5.0]),
         "flagged": lambda e: np.where(e < 0, np.nan, 1 / e)[2:],
         "logaddexp": lambda e: np.logaddexp(e, 0),
         "logsumexp": scipy.special.logsumexp,

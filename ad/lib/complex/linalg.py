@@ -8,26 +8,87 @@ import numpy as np
 
 from ad.lib.complex.forms import as_written, by_parts, form, joined, part, split
 from ad.lib.declining import decline
-from ad.lib.numpy.linalg.decompositions import SlogdetResult, complex_eig, squares
-from ad.lib.numpy.reductions import result
+from ad.lib.numpy.linalg.decompositions import SlogdetResult, mirrored, squares
+from ad.lib.numpy.linalg.einsum import is_rearrangement
+from ad.lib.numpy.linalg.products import stored, stored_exactly
 from ad.trace.python.calls import involves_complex
+from ad.trace.values.complex import paired
+from ad.trace.values.specialise import static
 
 
-@form("matmul dot inner tensordot kron cross convolve einsum")
-def _multilinear(real_form: Any, *args: Any, out: Any = None, **options: Any) -> Any:
-    for k, z in enumerate(args):
+@form("inner tensordot kron cross convolve")
+def _multilinear(real_form: Any, *args: Any, **options: Any) -> Any:
+    """Split the first complex operand. The calls on its parts split the others."""
+    for key, z in [*enumerate(args), *options.items()]:
         if involves_complex(z):
-            a, b = [
-                real_form(*args[:k], part(z, name), *args[k + 1 :], **options)
-                for name in ("real", "imag")
-            ]
-            (p, q), (r, s) = split(a), split(b)
-            return result(joined(p - s, q + r), out)
-    decline("a complex `dtype`, `out` or keyword argument")
+            products = []
+            for name in ("real", "imag"):
+                given = [part(z, name) if k == key else x for k, x in enumerate(args)]
+                named = {k: part(z, name) if k == key else x for k, x in options.items()}
+                products.append(real_form(*given, **named))
+            (p, q), (r, s) = map(split, products)
+            whole = joined(p - s, q + r)
+            return np.asarray(whole) if isinstance(products[0], np.ndarray) else whole
+    return real_form(*args, **options)
+
+
+def _cast(operands: Any, dtype: Any, casting: str) -> list[Any]:
+    arrays = [np.asarray(x) for x in operands]
+    dtype = np.result_type(*arrays) if dtype is None else dtype
+    if not all([np.can_cast(x.dtype, dtype, casting) for x in arrays]):
+        raise TypeError(f"Cannot cast an operand to {dtype} with casting rule {casting!r}")
+    return [x if x.dtype.kind == "c" and x.dtype == dtype else x.astype(dtype) for x in arrays]
+
+
+@form("matmul")
+def _matmul(
+    real_form: Any,
+    x1: Any,
+    x2: Any,
+    /,
+    out: Any = None,
+    *,
+    casting: str = "same_kind",
+    dtype: Any = None,
+) -> Any:
+    if dtype is not None or casting != "same_kind":
+        x1, x2 = _cast((x1, x2), dtype, casting)
+    return stored(_multilinear(real_form, x1, x2), out, casting)
+
+
+@form("dot")
+def _dot(real_form: Any, a: Any, b: Any, out: Any = None) -> Any:
+    return stored_exactly(_multilinear(real_form, a, b), out)
+
+
+@form("einsum")
+def _einsum(
+    real_form: Any,
+    subscripts: Any,
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    optimize: Any = False,
+) -> Any:
+    if dtype is not None:
+        if not isinstance(subscripts, str):
+            decline("complex values, sublists and `dtype=`")
+        viewed = (
+            len(operands) == 1
+            and out is None
+            and is_rearrangement(subscripts, np.real(operands[0]))
+        )
+        operands = operands if viewed else _cast(operands, dtype, "safe")
+    if len(operands) == 1 and isinstance(subscripts, str) and involves_complex(operands[0]):
+        z = np.asarray(operands[0])  # Views of the parts make a view of the whole.
+        return stored(
+            paired(real_form(subscripts, z.real), real_form(subscripts, z.imag)), out, "safe"
+        )
+    return stored(_multilinear(real_form, subscripts, *operands), out, "safe")
 
 
 form("vdot")(lambda real_form, a, b: np.conj(np.ravel(a)) @ np.ravel(b))
-form("outer")(lambda real_form, a, b: np.ravel(a)[:, None] * np.ravel(b))
+form("outer")(lambda real_form, a, b, out=None: np.multiply(np.ravel(a)[:, None], np.ravel(b), out))
 by_parts("trace linalg.trace")
 
 
@@ -44,23 +105,40 @@ def _solve(real_form: Any, a: Any, b: Any) -> Any:
     return joined(*np.split(x, 2, axis))
 
 
-@form("linalg.inv linalg.pinv scipy.linalg.expm")
+@form("linalg.inv scipy.linalg.expm")
 def _matrix_function(real_form: Any, a: Any, *args: Any, **options: Any) -> Any:
     whole = real_form(_embedded(a), *args, **options)
     return joined(*np.split(whole[..., : whole.shape[-1] // 2], 2, -2))
 
 
-@form("linalg.eigh")
-def _hermitian(real_form: Any, a: Any, UPLO: str = "L") -> Any:
-    a = np.asarray(a)
-    return complex_eig(a if UPLO in "Ll" else np.conj(a.mT), hermitian=True)
+@form("linalg.pinv")
+def _pseudo_inverse(
+    real_form: Any, a: Any, rcond: Any = None, hermitian: bool = False, **options: Any
+) -> Any:
+    return _matrix_function(real_form, mirrored(a) if static(hermitian) else a, rcond, **options)
+
+
+@form("linalg.cholesky")
+def _cholesky(real_form: Any, a: Any, /, *, upper: bool = False) -> Any:
+    """With the parts of each element side by side, the real factor is that of `a`, embedded."""
+    whole, n = _embedded(mirrored(a, not upper)), np.shape(a)[-1]
+    order = np.arange(2 * n) // 2 + np.arange(2 * n) % 2 * n
+    factor = real_form(whole[..., order[:, None], order])
+    lower = joined(factor[..., ::2, ::2], factor[..., 1::2, ::2])
+    return np.conj(lower.mT) if static(upper) else lower
 
 
 @form("linalg.svd")
 def _singular_values(
-    real_form: Any, a: Any, full_matrices: bool = True, compute_uv: bool = True
+    real_form: Any,
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
 ) -> Any:
-    if compute_uv:
+    if static(hermitian):
+        return real_form(a, full_matrices, compute_uv, True)
+    if static(compute_uv):
         decline("complex singular vectors")
     return real_form(_embedded(a), compute_uv=False)[..., ::2]
 
@@ -96,6 +174,10 @@ def _log_determinant(real_form: Any, a: Any) -> Any:
     return SlogdetResult(np.prod(np.sign(pivots), -1), np.sum(np.log(np.abs(pivots)), -1))
 
 
-form("""linalg.eig linalg.eigvals linalg.eigvalsh linalg.svdvals linalg.cond vecdot matvec vecmat
-    linalg.norm linalg.vector_norm linalg.matrix_norm linalg.multi_dot linalg.matrix_power
-    scipy.linalg.solve scipy.linalg.inv scipy.linalg.det scipy.linalg.block_diag""")(as_written)
+form("""linalg.eig linalg.eigvals linalg.eigh linalg.eigvalsh linalg.svdvals linalg.cond vecdot
+    matvec vecmat linalg.matmul linalg.outer linalg.tensordot linalg.cross linalg.vecdot linalg.norm
+    linalg.vector_norm linalg.matrix_norm linalg.multi_dot linalg.matrix_power linalg.matrix_rank
+    scipy.linalg.solve scipy.linalg.inv scipy.linalg.det scipy.linalg.norm scipy.linalg.eigvals
+    scipy.linalg.svdvals scipy.linalg.cholesky scipy.linalg.cho_factor scipy.linalg.block_diag
+    scipy.linalg.toeplitz scipy.linalg.hankel scipy.linalg.circulant scipy.linalg.solve_toeplitz
+    ndarray.dot""")(as_written)

@@ -148,7 +148,7 @@ _orthogonal_factor = Derived(
 def _relative(s: Value, fraction: Any) -> Value:
     """A fraction of the largest singular value, in the place of each."""
     last = (s.ndim - 1,)
-    return fraction * spread(reduction(s, kind="maximum", axes=last), last, s.shape)
+    return spread(fraction * reduction(s, kind="maximum", axes=last), last, s.shape)
 
 
 def pseudo_inverse(a: Value, tolerance: Any, truncates: bool) -> list[Value]:

@@ -115,15 +115,18 @@ class Spectral(_Decomposition):
 
 
 class _Eigh(Spectral):
-    """Of the symmetric matrices that have these lower triangles."""
+    """Of the symmetric matrices that have these lower triangles.
+
+    The signs of the vectors depend on the algorithm, so the attribute `routine` may name one.
+    """
 
     vector_axes = None, -2
 
     def sizes(self, m: Any, n: Any, k: Any, **attrs: Any) -> list[tuple[Any, ...]]:
         return [(n,), (n, n)]
 
-    def factorise(self, a: np.ndarray, **attrs: Any) -> Any:
-        return np.linalg.eigh(a)
+    def factorise(self, a: np.ndarray, routine: Any = np.linalg.eigh, **attrs: Any) -> Any:
+        return routine(a)
 
     def jvp(self, op: Op, tangents: list[Any]) -> list[Any]:
         (values, vectors, _), d = op.results, tangents[0]
@@ -204,7 +207,10 @@ class _Eig(Spectral):
     def factorise(self, a: np.ndarray, **attrs: Any) -> Any:
         real, imag = np.split(a, 2, -1)
         if attrs["hermitian"]:
-            values, vectors = np.linalg.eigh(real + 1j * imag)
+            lower = real + 1j * imag
+            values, vectors = np.linalg.eigh(
+                *((lower.mT.conj(), "U") if attrs["upper"] else (lower,))
+            )
             found = values, vectors, vectors.mT.conj()
         else:
             values, vectors = np.linalg.eig(real + 1j * imag if attrs["is_complex"] else real)
@@ -239,7 +245,7 @@ class _Eig(Spectral):
     def samples(self, rng: np.random.Generator) -> Samples:
         for hermitian in (False, True):
             yield (
-                lambda a, h=hermitian: self.of(a, hermitian=h, is_complex=True),
+                lambda a, h=hermitian: self.of(a, hermitian=h, upper=False, is_complex=True),
                 [rng.normal(size=(3, 6))],
             )
 

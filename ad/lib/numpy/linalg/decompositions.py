@@ -11,6 +11,7 @@ from numpy.linalg import LinAlgError
 
 from ad.ir import FLOAT, Value
 from ad.lib.convert import broadcast, broadcast_shape, to_value
+from ad.lib.declining import decline
 from ad.ops.effects import fit
 from ad.ops.elementwise import cast, equal
 from ad.ops.linalg import functions, spectral, triangular
@@ -22,6 +23,7 @@ from ad.trace.values.specialise import static
 from ad.trace.values.tracers import wrap
 
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
+EigResult = namedtuple("EigResult", "eigenvalues eigenvectors")
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
 SVDResult = namedtuple("SVDResult", "U S Vh")
 QRResult = namedtuple("QRResult", "Q R")
@@ -74,6 +76,10 @@ def divided(function: Callable[..., Value], a: Any, b: Any) -> Any:
     return wrap(each(lambda *x: [function(*x)], len(batch), *stacks)[0])
 
 
+def common_dtype(a: Any, b: Any) -> Any:
+    return np.result_type(*[x.dtype if x.dtype.kind in "fc" else float for x in (a, b)])
+
+
 def _has_zero_pivot(a: Value) -> list[Value]:
     return [reduction(equal(diagonal(triangular.factored(a)[0]), 0), kind="maximum", axes=(0,))]
 
@@ -85,6 +91,8 @@ def _require_regular(a: Any) -> None:
 
 @implements("numpy.linalg.solve")
 def solve(a: Any, b: Any) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    a = a.astype(common_dtype(a, b))
     _require_regular(a)
     return divided(triangular.solve, a, b)
 
@@ -126,8 +134,8 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 
 @intrinsic
 def _decompose(prim: Any, a: Any, **attrs: Any) -> tuple[Any, ...]:
-    options = {key: bool(static(x)) for key, x in attrs.items()}
-    return tuple(map(wrap, prim.of(matrices(a, square=not attrs), **options)))
+    options = {key: x if callable(x) else bool(static(x)) for key, x in attrs.items()}
+    return tuple(map(wrap, prim.of(matrices(a, square=prim is spectral.eigh), **options)))
 
 
 def converged(results: Any, what: str) -> Any:
@@ -136,13 +144,32 @@ def converged(results: Any, what: str) -> Any:
     return results[:-1]
 
 
+def mirrored(a: Any, lower: Any = True) -> Any:
+    """The Hermitian matrices that have this triangle."""
+    a = np.asarray(a)
+    squares(a.real)
+    half = np.tril(a, -1) if static(lower) else np.triu(a, 1)
+    return np.where(np.eye(a.shape[-1], dtype=bool), a.real, half + np.conj(half.mT))
+
+
+def symmetric_eig(a: Any, routine: Callable[..., Any]) -> Any:
+    """`routine` is called in Python, on arrays of which only the lower triangles count."""
+    return converged(_decompose(spectral.eigh, a, routine=routine), "Eigenvalues")
+
+
+def _eigh_from_above(a: np.ndarray) -> Any:
+    return np.linalg.eigh(a.mT, "U")
+
+
 @implements("numpy.linalg.eigh")
 def eigh(a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    return EighResult(
-        *converged(_decompose(spectral.eigh, flipped(a, UPLO in "Uu")), "Eigenvalues")
-    )
+    a, upper = np.asarray(a), UPLO in "Uu"
+    if a.dtype.kind == "c":
+        return EighResult(*complex_eig(a, hermitian=True, upper=upper))
+    routine = _eigh_from_above if upper else np.linalg.eigh
+    return EighResult(*symmetric_eig(flipped(a, upper), routine))
 
 
 @implements("numpy.linalg.eigvalsh")
@@ -153,49 +180,66 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
 @implements("numpy.linalg.eig")
 def eig(a: Any) -> Any:
     """Always complex, where NumPy's dtype depends on the data."""
-    return complex_eig(np.asarray(a), hermitian=False)
+    return EigResult(*complex_eig(np.asarray(a), hermitian=False))
 
 
-def complex_eig(a: Any, hermitian: bool) -> Any:
-    real, imag = squares(a.real), a.imag
-    both, is_complex = np.concatenate([real, imag], -1), a.dtype.kind == "c"
-    found = _decompose(spectral.eig, both, hermitian=hermitian, is_complex=is_complex)
-    parts = converged(found, "Eigenvalues")
-    return EighResult(parts[0] if hermitian else parts[0] + 1j * parts[1], parts[2] + 1j * parts[3])
+def complex_eig(a: Any, hermitian: bool, upper: bool = False) -> Any:
+    real, imag = squares(a.real), squares(a.imag)
+    both = np.concatenate([real.mT, -imag.mT] if upper else [real, imag], -1)
+    options = {"hermitian": hermitian, "upper": upper, "is_complex": a.dtype.kind == "c"}
+    parts = converged(_decompose(spectral.eig, both, **options), "Eigenvalues")
+    return parts[0] if hermitian else parts[0] + 1j * parts[1], parts[2] + 1j * parts[3]
 
 
-@implements("numpy.linalg.eigvals", "scipy.linalg.eigvals")
+@implements("numpy.linalg.eigvals")
 def eigvals(a: Any) -> Any:
     return eig(a)[0]
+
+
+def _hermitian_svd(a: Any) -> Any:
+    values, vectors = np.linalg.eigh(a)
+    order = np.argsort(np.abs(values))[..., ::-1]
+    values = np.take_along_axis(values, order, -1)
+    u = np.take_along_axis(vectors, order[..., None, :], -1)
+    return u, np.abs(values), np.conj(u * np.copysign(1, values)[..., None, :]).mT
 
 
 @implements("numpy.linalg.svd")
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
-    parts = converged(_decompose(spectral.svd, a, full=full_matrices and compute_uv), "SVD")
-    return SVDResult(*parts) if compute_uv else parts[1]
+    if static(hermitian):
+        parts = _hermitian_svd(a)
+    else:
+        parts = converged(_decompose(spectral.svd, a, full=full_matrices and compute_uv), "SVD")
+    return SVDResult(*parts) if static(compute_uv) else parts[1]
 
 
-@implements("numpy.linalg.svdvals", "scipy.linalg.svdvals")
-def svdvals(x: Any) -> Any:
-    return svd(x, compute_uv=False)
+@implements("numpy.linalg.svdvals")
+def svdvals(x: Any, /) -> Any:
+    return np.linalg.svd(x, compute_uv=False)
 
 
 @implements("numpy.linalg.qr")
 def qr(a: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
-        raise ValueError(f"Unrecognized mode '{mode}'")
+        decline(f"`mode={mode!r}`")
     q, r, _ = _decompose(spectral.qr, a, full=mode == "complete")
     return r if mode == "r" else QRResult(q, r)
 
 
 @intrinsic
-def _pseudo_inverse(a: Any, tolerance: Any) -> tuple[Any, ...]:
+def _pseudo_inverse(a: Any, tolerance: Any, truncates: bool) -> tuple[Any, ...]:
     value = matrices(a, square=False)
-    limit = to_value(tolerance, value.dtype)
-    truncates = limit.const is None or bool(limit.const > 64 * epsilon(a))
+    limit = broadcast(to_value(tolerance, value.dtype), value.shape[:-2])
+    truncates = truncates and (limit.const is None or bool(np.any(limit.const > 1e-14)))
     return tuple(map(wrap, functions.pseudo_inverse(value, limit, truncates)))
+
+
+def pseudo_inverse(a: Any, tolerance: Any, truncates: bool) -> Any:
+    """Also the rank. The `tolerance` is relative; unless it `truncates`, it is for rounding."""
+    inverse, kept = converged(_pseudo_inverse(a, tolerance, truncates), "SVD")
+    return inverse, np.sum(kept, -1)
 
 
 @intrinsic
@@ -208,38 +252,61 @@ def rank_tolerance(a: Any) -> Any:
 
 
 @implements("numpy.linalg.pinv")
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Any:
-    rtol = rtol if rcond is None else rcond
-    return converged(_pseudo_inverse(a, rank_tolerance(a) if rtol is None else rtol), "SVD")[0]
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
+    if rcond is not None and rtol is not ...:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    a = mirrored(a) if static(hermitian) else a
+    if rtol is None:
+        return pseudo_inverse(a, rank_tolerance(a), False)[0]
+    default = 1e-15 if rtol is ... else rtol
+    return pseudo_inverse(a, default if rcond is None else rcond, True)[0]
+
+
+def least_squares(a: Any, b: Any, tolerance: Any, truncates: bool) -> Any:
+    """As `lstsq`, for floats of one dtype."""
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise LinAlgError("Incompatible dimensions")
+    inverse, rank = pseudo_inverse(a, tolerance, truncates)
+    x = inverse @ b
+    misfit = np.atleast_1d(np.sum((a @ x - b) ** 2, axis=0))
+    has_misfit = (rank == a.shape[1]) & (a.shape[0] > a.shape[1])
+    return x, misfit[: len(misfit) * int(has_misfit)], rank.astype(np.int32), svdvals(a)
 
 
 @implements("numpy.linalg.lstsq")
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = np.asarray(a), np.asarray(b)
-    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
-        raise LinAlgError("Incompatible dimensions")
-    rcond = rank_tolerance(a) if rcond is None else epsilon(a) if rcond < 0 else rcond
-    inverse, kept = converged(_pseudo_inverse(a, rcond), "SVD")
-    x, rank = inverse @ b, np.sum(kept).astype(np.int32)
-    misfit = np.atleast_1d(np.sum((a @ x - b) ** 2, axis=0))
-    has_misfit = (rank == a.shape[1]) & (a.shape[0] > a.shape[1])
-    return x, misfit[: len(misfit) * int(has_misfit)], rank, svdvals(a)
+    dtype, eps = common_dtype(a, b), 2.0**-52  # NumPy factorises in double precision.
+    tolerance = eps * max(a.shape) if rcond is None else rcond if 0 < rcond < 1 else eps / 2
+    return least_squares(a.astype(dtype), b.astype(dtype), tolerance, rcond is not None)
 
 
 @implements("numpy.linalg.matrix_rank")
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
-    values = svdvals(A)
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    if np.ndim(A) < 2:
+        return int(np.any(np.asarray(A) != 0))
+    values = np.linalg.svd(A, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        tol = values[..., :1] * (rank_tolerance(A) if rtol is None else rtol)
-    return np.sum(values > tol, axis=-1)
+        tol = np.max(values, -1, initial=0) * (rank_tolerance(np.real(A)) if rtol is None else rtol)
+    return np.sum(values > np.asarray(tol)[..., None], axis=-1)
 
 
 @implements("numpy.linalg.cond")
 def cond(x: Any, p: Any = None) -> Any:
+    x, p = np.asarray(x), static(p, "The order of a norm")
+    if x.ndim >= 2 and x.shape[-1] * x.shape[-2] == 0:
+        raise LinAlgError("cond is not defined on empty arrays")
     if p is None or p in (2, -2):
         values = svdvals(x)
-        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
-    return np.linalg.matrix_norm(x, ord=p) * np.linalg.matrix_norm(np.linalg.inv(x), ord=p)
+        ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    else:
+        is_singular = np.asarray(np.linalg.slogdet(x).sign == 0)
+        regular = np.where(is_singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x)
+        sizes = [np.linalg.matrix_norm(m, ord=p) for m in (x, np.linalg.inv(regular))]
+        ratio = np.where(is_singular, np.inf, sizes[0] * sizes[1])
+    return np.where(np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1)), np.inf, ratio)[()]
 
 
 @implements("numpy.linalg.matrix_power")
@@ -252,10 +319,11 @@ def matrix_power(a: Any, n: Any) -> Any:
     if a.dtype.kind not in "fc":  # The sign of the exponent decides the dtype.
         n = static(n, "The power of an integer matrix")
     base = np.linalg.inv(a) if n < 0 else a.copy()
-    result, n = np.zeros_like(base) + np.eye(a.shape[-1], dtype=base.dtype), abs(n)
+    result, n = np.zeros_like(base) + np.eye(a.shape[-1], dtype=base.dtype), abs(int(n))
+    is_first = True  # A product with the identity would spread infinities as NaN.
     while n > 0:
         if n % 2:
-            result = result @ base
+            result, is_first = base.copy() if is_first else result @ base, False
         n = n // 2
         if n > 0:
             base = base @ base

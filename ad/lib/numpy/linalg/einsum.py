@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ad.ir import BOOL, INT, Size, Value
-from ad.lib.convert import broadcast_shape, to_axes, to_value
+from ad.lib.convert import broadcast_shape, items_of, to_array, to_axes, to_dtype, to_value
 from ad.lib.numpy.linalg.products import contract, operands
 from ad.lib.numpy.ufuncs import deliver
 from ad.ops.effects import fit
@@ -17,6 +17,7 @@ from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window, elements, estimate
 from ad.trace.registry import implements, intrinsic
 from ad.trace.values.specialise import static
+from ad.trace.values.tracers import Array, force, is_number
 
 _FUSED = 4  # A matrix product with fewer rows, columns or terms is better off as a fused sum.
 
@@ -89,6 +90,28 @@ def _summed(terms: list[_Term], keep: list[Any], sizes: dict[Any, Size]) -> _Ter
     return _Term(reshape(product, [sizes[k] for k in kept]), kept)
 
 
+def _with_equal_diagonals(x: Value, labels: list[Any]) -> Value:
+    """Axes of one array that share a label do not broadcast."""
+    return fit(x, [x.shape[labels.index(k)] for k in labels], _unequal)
+
+
+def _unequal(m: int, n: int) -> ValueError:
+    return ValueError(f"einsum: dimensions for a collapsing index don't match ({m} != {n})")
+
+
+@intrinsic
+def is_rearrangement(subscripts: str, a: Any) -> bool:
+    (term,), result = _parse(subscripts, [to_value(a)])
+    return bool(result) and set(term.labels) == set(result)
+
+
+def _rearranged(a: Array, labels: list[Any], result: list[Any]) -> Array:
+    """With nothing to sum, the result is a view, and can be written."""
+    shape = _with_equal_diagonals(a.value, labels).shape
+    sizes = [shape[labels.index(k)] for k in result]
+    return a.view(Window.along([result.index(k) for k in labels], sizes))
+
+
 @implements("numpy.einsum")
 @intrinsic
 def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
@@ -96,9 +119,16 @@ def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False
     if not isinstance(args[0], str):
         output = "->" + _as_text(args[-1]) if len(args) % 2 else ""
         args = (",".join(map(_as_text, args[1::2])) + output, *args[: len(args) // 2 * 2 : 2])
-    values = [to_value(x, dtype) for x in args[1:]]
-    dtype = np.result_type(*(x.dtype for x in values))
-    terms, result = _parse(args[0], [cast(x, INT if dtype == BOOL else dtype) for x in values])
+    values = [to_value(x) for x in args[1:]]
+    terms, result = _parse(args[0], values)
+    if out is None and len(terms) == 1 and is_rearrangement(*args):
+        return _rearranged(to_array(args[1]), terms[0].labels, result)
+    dtypes = [x.dtype for x in values] + ([] if out is None else [out.dtype])
+    dtype = np.result_type(*dtypes) if dtype is None else to_dtype(dtype)
+    if not all(np.can_cast(x.dtype, dtype) for x in values):
+        raise TypeError(f"an operand of einsum cannot be cast to {dtype} by the rule 'safe'")
+    terms = [_Term(cast(x, INT if dtype == BOOL else dtype), labels) for x, labels in terms]
+    terms = [_Term(_with_equal_diagonals(*term), term.labels) for term in terms]
     sizes: dict[Any, Size] = {}
     for term in terms:
         for k, n in zip(term.labels, term.value.shape):
@@ -120,19 +150,27 @@ def einsum(*args: Any, out: Any = None, dtype: Any = None, optimize: Any = False
         i, j = min(((i, j) for j in range(len(terms)) for i in range(j)), key=cost)
         terms[i] = _summed([terms[i], terms[j]], needed(i, j), sizes)
         del terms[j]
-    return deliver(cast(terms[0].over(result, sizes), dtype), out)
+    return deliver(cast(terms[0].over(result, sizes), dtype), out, casting="safe")
 
 
-@implements("numpy.tensordot", "numpy.linalg.tensordot")
+@implements("numpy.tensordot")
 @intrinsic
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    (x, y), axes = operands(a, b), static(axes, "An axis")
-    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
-    return deliver(contract(x, y, to_axes(left, x.ndim), to_axes(right, y.ndim)), None)
+    x, y = operands(a, b)
+    if is_number(axes := force(axes)):
+        count = static(axes, "A number of axes")
+        axes = range(-count, 0), range(count)
+    left, right = (k if is_number(k) else tuple(items_of(k)) for k in items_of(axes))
+    return to_array(deliver(contract(x, y, to_axes(left, x.ndim), to_axes(right, y.ndim)), None))
+
+
+implements("numpy.linalg.tensordot")(lambda x1, x2, /, *, axes=2: np.tensordot(x1, x2, axes))
 
 
 @implements("numpy.kron")
 def kron(a: Any, b: Any) -> Any:
+    if not (np.ndim(a) and np.ndim(b)):
+        return np.multiply(np.asarray(a), np.asarray(b))
     rank = max(np.ndim(a), np.ndim(b))
     left, right = [(1,) * (rank - np.ndim(x)) + np.shape(x) for x in (a, b)]
     outer, inner, shape = (), (), ()  # type: Any, Any, Any
@@ -141,7 +179,7 @@ def kron(a: Any, b: Any) -> Any:
     return np.reshape(np.reshape(a, outer) * np.reshape(b, inner), shape)
 
 
-@implements("numpy.cross", "numpy.linalg.cross")
+@implements("numpy.cross")
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
 ) -> Any:
@@ -153,9 +191,19 @@ def cross(
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     normal = u[0] * v[1] - u[1] * v[0]
     if m == n == 2:
-        return normal
-    uz, vz = u[2] if m == 3 else 0, v[2] if n == 3 else 0
-    return np.stack([u[1] * vz - uz * v[1], uz * v[0] - u[0] * vz, normal], axis=axisc)
+        return np.asarray(normal)
+    if m == 2:
+        return np.stack([u[1] * v[2], -(u[0] * v[2]), normal], axis=axisc)
+    if n == 2:
+        return np.stack([-(u[2] * v[1]), u[2] * v[0], normal], axis=axisc)
+    return np.stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], normal], axis=axisc)
+
+
+@implements("numpy.linalg.cross")
+def cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
+        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    return np.cross(x1, x2, axis=axis)
 
 
 @implements("numpy.trace", "ndarray.trace")
@@ -166,34 +214,21 @@ def trace(
 
 
 @implements("numpy.linalg.trace")
-def stacked_trace(x: Any, *, offset: int = 0, dtype: Any = None) -> Any:
+def stacked_trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
     return trace(x, offset, -2, -1, dtype)
 
 
 @implements("numpy.linalg.multi_dot")
-def multi_dot(arrays: Any) -> Any:
+def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     first, *rest = arrays
     if not rest:
         raise ValueError("Expecting at least two arrays.")
+    if rest[1:] and not (
+        all([np.ndim(x) == 2 for x in rest[:-1]]) and {np.ndim(first), np.ndim(rest[-1])} <= {1, 2}
+    ):
+        raise np.linalg.LinAlgError("Array must be two-dimensional")
     if np.ndim(rest[-1]) == 1 and len(rest) > 1:  # From the right, all are products with a vector.
-        return np.dot(first, multi_dot(rest))
-    for x in rest:
+        return np.dot(first, multi_dot(rest), out)
+    for x in rest[:-1]:
         first = np.dot(first, x)
-    return first
-
-
-@implements("numpy.vecdot", "numpy.linalg.vecdot")
-def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
-    if np.shape(x1)[axis] != np.shape(x2)[axis]:
-        raise ValueError("vecdot: the operands have a mismatch in their core dimension")
-    return np.sum(np.moveaxis(np.conj(x1), axis, -1) * np.moveaxis(x2, axis, -1), axis=-1)
-
-
-@implements("numpy.matvec")
-def matvec(x1: Any, x2: Any) -> Any:
-    return (x1 @ np.asarray(x2)[..., None])[..., 0]
-
-
-@implements("numpy.vecmat")
-def vecmat(x1: Any, x2: Any) -> Any:
-    return (np.conj(x1)[..., None, :] @ x2)[..., 0, :]
+    return np.dot(first, rest[-1], out)

@@ -14,23 +14,29 @@ from ad.trace.values.specialise import static
 
 def _vector_norm(size: Any, order: Any, axes: Any, keepdims: bool) -> Any:
     if order == math.inf:
-        return np.max(size, axes, keepdims=keepdims)
+        return np.max(size, axes, keepdims=keepdims, initial=0)
     if order == -math.inf:
         return np.min(size, axes, keepdims=keepdims)
     if order == 0:
         return np.sum((size != 0).astype(size.dtype), axes, keepdims=keepdims)
+    if order == 1:
+        return np.sum(size, axes, keepdims=keepdims)
     return np.sum(size**order, axes, keepdims=keepdims) ** (1 / order)
 
 
 def _matrix_norm(x: Any, order: Any, axes: Any, keepdims: bool) -> Any:
     if order in (2, -2, "nuc"):
         values = np.linalg.svd(np.moveaxis(x, axes, (-2, -1)), compute_uv=False)
-        result = np.sum(values, -1) if order == "nuc" else values[..., 0 if order == 2 else -1]
+        result = (
+            np.min(values[..., -1:], -1)
+            if order == -2
+            else np.sum(values[..., : 1 if order == 2 else None], -1)
+        )
         return np.expand_dims(result, axes) if keepdims else result
     if order not in (1, -1, math.inf, -math.inf):
         raise ValueError("Invalid norm order for matrices.")
     sums = np.sum(np.abs(x), axes[0 if abs(order) == 1 else 1], keepdims=True)
-    return (np.max if order > 0 else np.min)(sums, axes, keepdims=keepdims)
+    return _vector_norm(sums, math.copysign(math.inf, order), axes, keepdims)
 
 
 def _inexact(x: Any) -> Any:
@@ -39,17 +45,17 @@ def _inexact(x: Any) -> Any:
 
 
 @implements("numpy.linalg.vector_norm")
-def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     x, order = _inexact(x), static(ord, "The order of a norm")
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
-    if order != 2:
-        return _vector_norm(np.abs(x), order, axis, keepdims)
+    if order not in (2, None):
+        return _vector_norm(np.abs(x), float(order), axis, keepdims)
     squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
     return np.sqrt(np.sum(squares, axis, keepdims=keepdims))
 
 
-@implements("numpy.linalg.norm", "scipy.linalg.norm")
+@implements("numpy.linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     axes, order = to_axes(axis, np.ndim(x)), static(ord, "The order of a norm")
     if (axis is not None or order is not None) and len(axes) not in (1, 2):
@@ -62,5 +68,5 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @implements("numpy.linalg.matrix_norm")
-def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     return norm(x, ord, (-2, -1), keepdims)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ad.ir import BOOL, INT, Size, Value
-from ad.lib.convert import broadcast, broadcast_shape, to_value
+from ad.lib.convert import broadcast, broadcast_shape, to_dtype, to_value
+from ad.lib.numpy.reductions import convert
 from ad.lib.numpy.ufuncs import deliver
 from ad.ops.effects import fit
 from ad.ops.elementwise import cast
@@ -16,14 +17,15 @@ from ad.ops.indexing import reshape, transpose
 from ad.ops.reduction import reduce_sum
 from ad.ops.window import elements
 from ad.trace.registry import dispatch, implements, intrinsic
+from ad.trace.values.tracers import wrap
 
 
 def _misaligned(m: int, n: int) -> ValueError:
     return ValueError(f"matmul: the operands have a mismatch in their core dimension ({m} != {n})")
 
 
-def operands(a: Any, b: Any, dtype: Any = None) -> tuple[Value, Value]:
-    x, y = to_value(a, dtype), to_value(b, dtype)
+def operands(a: Any, b: Any) -> tuple[Value, Value]:
+    x, y = to_value(a), to_value(b)
     dtype = np.result_type(x.dtype, y.dtype)
     return cast(x, dtype), cast(y, dtype)
 
@@ -57,32 +59,100 @@ def _dot(a: Value, b: Value) -> Value:
     return contract(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
 
 
-@implements("numpy.matmul", "numpy.linalg.matmul")
 @intrinsic
-def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
-    a, b = operands(x1, x2, dtype)
+def _loop_dtype(x1: Any, x2: Any, dtype: Any, casting: str) -> np.dtype:
+    """The dtype in which `matmul` and the other generalised ufuncs multiply."""
+    given: Any = to_value(x1).dtype, to_value(x2).dtype, None
+    options: Any = {} if dtype is None else {"signature": (None, None, to_dtype(dtype))}
+    return np.matmul.resolve_dtypes(given, casting=casting, **options)[-1]
+
+
+def stored(product: Any, out: Any, casting: str) -> Any:
+    if out is None:
+        return product
+    np.copyto(out, product, casting=casting)
+    return out
+
+
+@implements("numpy.matmul")
+@intrinsic
+def matmul(
+    x1: Any, x2: Any, /, out: Any = None, *, casting: str = "same_kind", dtype: Any = None
+) -> Any:
+    dtype = _loop_dtype(x1, x2, dtype, casting)
+    a, b = (convert(to_value(x), dtype) for x in (x1, x2))
     if not (a.ndim and b.ndim):
         raise ValueError("matmul: an input operand does not have enough dimensions")
     if b.ndim <= 2 or a.ndim == 1:
-        return deliver(_dot(a, b), out)
+        return deliver(_dot(a, b), out, casting=casting)
     b = fit(b, (*b.shape[:-2], a.shape[-1], b.shape[-1]), _misaligned)
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-    return deliver(_product(*(broadcast(x, batch + x.shape[-2:]) for x in (a, b))), out)
+    stacks = (broadcast(x, batch + x.shape[-2:]) for x in (a, b))
+    return deliver(_product(*stacks), out, casting=casting)
 
 
-@implements("numpy.dot", "ndarray.dot")
+def conjugate(x: Any) -> Any:
+    """Unlike `np.conj`, it leaves bools as they are."""
+    return np.conj(x) if np.iscomplexobj(x) else np.asarray(x)
+
+
+@implements("numpy.matvec")
+def matvec(
+    x1: Any, x2: Any, /, out: Any = None, *, casting: str = "same_kind", dtype: Any = None
+) -> Any:
+    if np.ndim(x1) < 2 or np.ndim(x2) < 1:
+        raise ValueError("matvec: an input operand does not have enough dimensions")
+    product = np.matmul(x1, np.asarray(x2)[..., None], casting=casting, dtype=dtype)
+    return stored(product[..., 0], out, casting)
+
+
+@implements("numpy.vecmat")
+def vecmat(
+    x1: Any, x2: Any, /, out: Any = None, *, casting: str = "same_kind", dtype: Any = None
+) -> Any:
+    return np.matvec(np.swapaxes(x2, -1, -2), conjugate(x1), out, casting=casting, dtype=dtype)
+
+
+@implements("numpy.vecdot")
+def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, dtype: Any = None) -> Any:
+    if np.shape(x1)[axis] != np.shape(x2)[axis]:
+        raise ValueError("vecdot: the operands have a mismatch in their core dimension")
+    u, v = np.moveaxis(conjugate(x1), axis, -1), np.moveaxis(x2, axis, -1)
+    terms = np.multiply(u, v, dtype=dtype)
+    return stored(np.sum(terms, axis=-1, dtype=terms.dtype), out, "same_kind")
+
+
+implements("numpy.linalg.vecdot")(lambda x1, x2, /, *, axis=-1: np.vecdot(x1, x2, axis=axis))
+implements("numpy.linalg.matmul")(lambda x1, x2, /: np.matmul(x1, x2))
+
+
+def stored_exactly(product: Any, out: Any) -> Any:
+    """As `np.dot` treats `out`: it neither casts nor broadcasts."""
+    if out is None:
+        return product
+    if out.dtype != product.dtype or out.shape != product.shape:
+        raise ValueError("output array is not acceptable (must have the right dtype and shape)")
+    out[...] = product
+    return out if out.ndim else product
+
+
+@implements("numpy.dot")
 @intrinsic
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     x, y = operands(a, b)
-    return deliver(_dot(x, y), out) if x.ndim and y.ndim else dispatch(np.multiply, a, b, out=out)
+    product = wrap(_dot(x, y)) if x.ndim and y.ndim else dispatch(np.multiply, wrap(x), wrap(y))
+    return product if out is None else dispatch(stored_exactly, product, out)
+
+
+implements("ndarray.dot")(lambda a, other, /, out=None: np.dot(a, other, out))
 
 
 @implements("numpy.inner")
 @intrinsic
-def inner(a: Any, b: Any) -> Any:
+def inner(a: Any, b: Any, /) -> Any:
     x, y = operands(a, b)
     if not (x.ndim and y.ndim):
-        return dispatch(np.multiply, a, b)
+        return dot(a, b)
     return deliver(contract(x, y, [x.ndim - 1], [y.ndim - 1]), None)
 
 
@@ -93,10 +163,17 @@ def flat(x: Any) -> Any:
 
 
 @implements("numpy.vdot")
-def vdot(a: Any, b: Any) -> Any:
+def vdot(a: Any, b: Any, /) -> Any:
     return flat(a) @ flat(b)
 
 
-@implements("numpy.outer", "numpy.linalg.outer")
+@implements("numpy.outer")
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(flat(a)[:, None], flat(b), out=out)
+
+
+@implements("numpy.linalg.outer")
+def outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError("Input arrays must be one-dimensional")
+    return np.outer(x1, x2)
