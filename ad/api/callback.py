@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterator
 from types import BuiltinMethodType, FunctionType, MethodType
@@ -19,7 +21,7 @@ from ad.ops.effects import host, ordered_host
 from ad.trace.context import active, current, current_journal
 from ad.trace.guards.reachable import names_in
 from ad.trace.guards.reads import meets_writes
-from ad.trace.journal import MISSING
+from ad.trace.journal import MISSING, WHOLE, Journal, unchanged
 from ad.trace.values.deferred import assemble, defer
 from ad.trace.values.functions import Closure, Transformed
 from ad.trace.values.lists import is_packed
@@ -42,6 +44,38 @@ def _is_untouched(x: Any, seen: set[int]) -> bool:
         return True
     seen.add(id(x))
     return not shadow.changes() and all(_is_untouched(old, seen) for old in shadow.loaded.values())
+
+
+#: The copies of objects that the running callback was given, with what each held at first.
+_copies: contextvars.ContextVar[list[tuple[Any, list[Any]]]] = contextvars.ContextVar("copies")
+
+
+def _contents(x: Any) -> list[Any]:
+    journal = Journal()
+    return list(x) if isinstance(x, list) else [journal.load(x, key) for key in journal.keys(x)]
+
+
+def _lent(x: Any) -> Any:
+    if not isinstance(x, tuple):
+        _copies.get().append((x, _contents(x)))
+    return x
+
+
+@contextlib.contextmanager
+def _keeping_copies(name: str) -> Iterator[None]:
+    """Refuse a change to a copy, which would be lost."""
+    token = _copies.set(copies := [])
+    try:
+        yield
+    finally:
+        _copies.reset(token)
+    for x, before in copies:
+        if not unchanged(tuple(_contents(x)), tuple(before), WHOLE):
+            raise TraceError(
+                f"The callback `{name}` changed a {type(x).__name__} that the compiled function "
+                "made or changed, and of which it only has a copy.",
+                "Return the new values from the callback.",
+            )
 
 
 class _Request:
@@ -79,7 +113,7 @@ class _Request:
         if isinstance(x, (tuple, list)) and not is_packed(x):
             kind: Any = type(x)
             make = list if isinstance(x, list) else functools.partial(tuple.__new__, kind)
-            return self._made(lambda *items: make(items), *x)
+            return self._made(lambda *items: _lent(make(items)), *x)
         if (
             is_holder(x)
             and (isinstance(x, dict) or is_record(x))
@@ -87,7 +121,7 @@ class _Request:
         ):
             keys = current_journal().keys(x)
             items = [current_journal().load(x, key) for key in keys]
-            return self._made(lambda *new: assemble(type(x), dict(zip(keys, new))), *items)
+            return self._made(lambda *new: _lent(assemble(type(x), dict(zip(keys, new)))), *items)
         values, build = defer(x)
         self.values += values
         return lambda data: build([next(data) for _ in values])
@@ -176,9 +210,10 @@ def callback(function: Callable[..., Any], like: Any, /, *args: Any, **kwargs: A
     shapes = [next(values).shape if on else None for on in results.chosen]
 
     def run(*data: Any) -> Any:
-        real, positional, named = build(iter(data))
-        with exposure.checked(name):
-            result = real(*positional, **named)
+        with _keeping_copies(name):
+            real, positional, named = build(iter(data))
+            with exposure.checked(name):
+                result = real(*positional, **named)
         if not results.values:
             return None
         arrays = _arrays(result, results.tree, shapes, name)

@@ -117,9 +117,8 @@ class Gradient(Derivative):
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         traced = self.trace(function, args, kwargs, lambda value, _: (value, [_scalar(value)]))
         block, variables, (value, (output,)), aux = traced
-        notes = variables.notes(block, output)  # Differentiation changes the block.
-        grads = variables.like(gradient(block, variables.inputs, output, self.memory))
-        grads = self.chosen([note.attach(tree) for note, tree in zip(notes, grads)])
+        variables.take_notes(block, [output])
+        grads = self.chosen(variables.like(gradient(block, variables.inputs, output, self.memory)))
         variables.hand_back()
         if self.with_value:
             return ((value, aux) if self.has_aux else value), grads

@@ -112,6 +112,7 @@ class _Replay(Opaque):
 
 def _vjp(function: Any, primals: Sequence[Any], has_aux: bool, memory: str) -> tuple[Any, ...]:
     block, variables, outputs, aux = _trace(function, primals, has_aux)
+    variables.take_notes(block, outputs.values)
     splice(block)
     pullback = Pullback(block.ops, variables.inputs, outputs.values, as_bytes(memory))
     variables.hand_back()

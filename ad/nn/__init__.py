@@ -3,7 +3,7 @@
 from ad.nn import functional, init, utils
 from ad.nn.attention import MultiheadAttention
 from ad.nn.cells import GRUCell, LSTMCell, RNNCell
-from ad.nn.containers import ModuleDict, ModuleList, Sequential
+from ad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from ad.nn.evaluation import predict
 from ad.nn.files import load, save
 from ad.nn.layers import (
@@ -156,6 +156,8 @@ __all__ = [
     "NLLLoss",
     "PReLU",
     "Parameter",
+    "ParameterDict",
+    "ParameterList",
     "PoissonNLLLoss",
     "RMSNorm",
     "RNN",

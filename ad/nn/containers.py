@@ -8,6 +8,16 @@ from typing import Any, Self
 from ad.nn.module import Module
 
 
+def ParameterList(values: Iterable[Any] = ()) -> list[Any]:
+    """A plain list, which a module trains and names as PyTorch does its own kind."""
+    return list(values)
+
+
+def ParameterDict(parameters: Mapping[str, Any] | Iterable[Any] = ()) -> dict[str, Any]:
+    """A plain dict, likewise."""
+    return dict(parameters)
+
+
 class _Container(Module):
     def __len__(self) -> int:
         return len(self.named_children())

@@ -91,8 +91,8 @@ class _Layers(Recurrent, Stochastic):
         """
         xs = self._checked_input(input, 3)
         lengths = None if lengths is None else np.asarray(lengths)
-        # A subclass's own step need not be fit to compile.
-        if is_tracing() or not type(self).step.__module__.startswith("ad."):
+        # A subclass's own step need not be fit to compile, and float16 is not.
+        if is_tracing() or xs.dtype == "f2" or not type(self).step.__module__.startswith("ad."):
             return self._run(xs, hx, lengths, truncate)
         sizes: Any = type(self), self.input_size, self.hidden_size, self.proj_size
         return kept_compiled(_Layers._run, sizes)(self, xs, hx, lengths, truncate)

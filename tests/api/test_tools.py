@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import inspect
+import types
 import weakref
 from pathlib import Path
 
@@ -272,3 +273,21 @@ def test_options_are_used_or_refused():
         ad.check_grads(np.sin, (1.0,), order=0)
     with pytest.raises(TypeError, match="unexpected key 'b'"):
         ad.jvp(lambda p: p["a"], ({"a": 1.0},), ({"a": 1.0, "b": 1.0},))
+
+
+def test_a_callback_cannot_change_its_copy_of_an_object():
+    def count(tally):
+        tally.n += 1
+
+    def outside(tally):
+        tally.n = 5.0
+        ad.callback(count, None, tally)
+
+    def local(x):
+        seen = []
+        ad.callback(seen.append, None, x)
+        return len(seen)
+
+    for function, x in ((outside, types.SimpleNamespace(n=0.0)), (local, 1.0)):
+        with pytest.raises(ad.TraceError, match="only has a copy"):
+            ad.jit(function)(x)

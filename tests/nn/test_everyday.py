@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -131,6 +132,24 @@ def test_initialisers(text, pytorch):
     want = pytorch.value(lambda torch: moments(torch.nn.init, torch.zeros(60, 40, 9).double()))
     got = moments(nn.init, np.zeros((60, 40, 9), "f4"))
     assert got == pytest.approx(want, abs=0.03 * want[1])
+
+
+def test_lists_and_dicts_of_parameters(pytorch, rng):
+    def build(library):
+        ones = np.ones if library is nn else sys.modules["torch"].ones
+
+        class Mixer(library.Module):
+            def __init__(self):
+                super().__init__()
+                self.gains = library.ParameterList(library.Parameter(ones(2)) for _ in range(2))
+                self.named = library.ParameterDict({"shift": library.Parameter(ones(2))})
+
+            def forward(self, x):
+                return x * self.gains[0] / self.gains[1] + self.named["shift"]
+
+        return Mixer()
+
+    compare(pytorch, build, (rng.normal(size=2),))
 
 
 def test_orthogonal_rows():

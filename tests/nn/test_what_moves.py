@@ -202,3 +202,28 @@ def test_notes_survive_copies_and_branches():
     step(X[-1])
     opt.step(pickle.loads(pickle.dumps(ad.grad(lambda m: m[0](X[0]))(model))))
     assert opt.state["steps"].tolist() == [0, 0, 2, 2, 2, 2, 1, 1]
+
+
+def test_a_pullback_tells_of_state_too():
+    model = Learner()
+    model.h, want = np.zeros(3), model.cell(X[0], np.zeros(3))
+    opt, (_, pullback) = optim.Adam(model), ad.vjp(lambda m: m(X[0]), model)
+    opt.step(pullback(1.0)[0])
+    assert_same(model.h, want)
+    assert opt.state["steps"].tolist() == [0, 0, 1, 1, 1, 1]
+
+
+def test_a_branch_in_a_helper_that_is_compiled_once_does_not_count_as_reaching():
+    def block(w, spare, x):
+        for _ in range(3):
+            x = np.tanh(x * w + np.sin(x) * np.cos(x) + np.exp(-x * x))
+        return x * spare if x[0] > 2 else x
+
+    def loss(m, x):
+        for _ in range(12):
+            x = block(m[0].bias, m[1].bias, block(m[0].weight[0], m[1].weight[0], x))
+        return x.sum()
+
+    opt = optim.AdamW(model := nn.ModuleList(nn.Linear(3, 3, dtype=float) for _ in range(2)))
+    opt.step(ad.grad(loss)(model, X[0]))
+    assert opt.state["steps"].tolist() == [1, 1, 0, 0]

@@ -11,16 +11,14 @@ plain container has nowhere to keep them, so the derivatives of its state are kn
 
 from __future__ import annotations
 
-import functools
-import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ad.api.arguments.parameters import TRAINED, is_array, name_of, nodes, role_at
-from ad.ir import Block, Cond, Loop, Value
+from ad.api.arguments.reach import surely_reached
+from ad.ir import Block, Value
 from ad.ir.analysis import flow_graph, reachable
-from ad.ops.indexing import write_p
 from ad.trace.context import active, current, current_journal
 from ad.trace.journal import MISSING, poke
 from ad.trace.values.merge_types import Choice
@@ -72,34 +70,6 @@ def _is_remembered(array: Any) -> bool:
     return found
 
 
-def surely_reached(block: Block, inputs: Sequence[Value], output: Value) -> set[Value]:
-    """The `inputs` whose derivatives flow to `output` whichever branches are taken."""
-    masks = {x: 1 << k for k, x in enumerate(inputs)}
-    given = set(inputs)
-
-    def sweep(ops: Any) -> bool:
-        has_grown = False
-        for op in ops:
-            while True:
-                grew = any([sweep(inner.ops) for inner in op.blocks])
-                for value, origins in op.flows():
-                    if not (value.is_float and op.prim.passes_derivative(op)):
-                        continue
-                    if op.prim is write_p and op.args[1] in given:
-                        origins = op.args[:1]  # As in `heads[k]`, which stacks and then chooses.
-                    join, start = (operator.and_, -1) if isinstance(op, Cond) else (operator.or_, 0)
-                    mask = functools.reduce(join, (masks.get(x, 0) for x in origins), start)
-                    if mask & ~masks.get(value, 0):
-                        masks[value], grew = masks.get(value, 0) | mask, True
-                has_grown |= grew
-                if not (grew and isinstance(op, Loop)):
-                    break
-        return has_grown
-
-    sweep(block.ops)
-    return {x for k, x in enumerate(inputs) if masks.get(output, 0) >> k & 1}
-
-
 def _now_at(tree: Any, node: Node) -> Any:
     """What `tree` has by now where it had `node`."""
     for step in node.path():
@@ -130,11 +100,11 @@ def _is_overwritten(now: Any, entry: Value, block: Block, constants: set[Value])
 class Notes:
     """The notes on one argument, whose copy was `before` on entry and is `after` on return.
 
-    `entry` has the value on entry of each variable array, by its id. `block` computes `output`.
+    `entry` has the value on entry of each variable array, by its id. `block` computes `outputs`.
     """
 
     def __init__(
-        self, argument: Any, before: Any, after: Any, entry: Any, block: Block, output: Value
+        self, argument: Any, before: Any, after: Any, entry: Any, block: Block, outputs: Any
     ) -> None:
         found = list(walk(before))
         leaves = [x for x in found if isinstance(x.value, Array) and x.place]
@@ -148,11 +118,11 @@ class Notes:
             or _is_overwritten(x.value.box.value, entry[id(x.value)], block, constants)
         ]
         self.modules = [x for x in found if isinstance(x.value, Trainable) and x.keys]
-        reached = surely_reached(block, list(entry.values()), output) if self.modules else ()
+        reached = surely_reached(block, list(entry.values()), outputs) if self.modules else ()
         parameters = set(variables).difference(self.state)
         self.missed = {id(x.place[0]) for x in parameters if entry[id(x.value)] not in reached}
 
-    def attach(self, gradient: Any) -> Any:
+    def attach(self, gradient: Any) -> None:
         for node in self.modules:
             module = _now_at(gradient, node)
             own = (name_of(x, node.value) for x in self.state if x.place[0] is node.value)
@@ -165,7 +135,6 @@ class Notes:
         for node in self.state:
             if not in_module(node.place):
                 _now_at(gradient, node).__class__ = _OfState
-        return gradient
 
 
 class Derivative(NamedTuple):

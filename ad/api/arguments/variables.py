@@ -53,6 +53,7 @@ class Variables:
         self._arrays: list[tuple[Array, Array, Any]] = []
         self._holders: list[tuple[Any, Any, dict[Any, Any]]] = []
         self._marked: list[bool] = []
+        self._notes: list[Notes] = []
         self._arguments = list(map(force, trees))
         self.trees = [self._copy(tree) for tree in self._arguments]
         # The function may rebind parts of its copies, so the gradient takes its shape from these.
@@ -156,13 +157,16 @@ class Variables:
                 return leaf
             return False if number_dtype(leaf).kind == "b" else 0.0
 
-        return [map_leaves(fill, template) for template in self._templates]
+        trees = [map_leaves(fill, template) for template in self._templates]
+        for notes, tree in zip(self._notes, trees):
+            notes.attach(tree)
+        return trees
 
-    def notes(self, block: Block, output: Value) -> list[Notes]:
-        """For each tree, what an optimiser must know of the call `block` that gives `output`."""
+    def take_notes(self, block: Block, outputs: Sequence[Value]) -> None:
+        """Have `like` give notes for optimisers. Call it before `block` is differentiated."""
         entry = {id(copy): value for _, copy, (_, value) in self._arrays}
         versions = zip(self._arguments, self._templates, self.trees)
-        return [Notes(*trees, entry, block, output) for trees in versions]
+        self._notes = [Notes(*trees, entry, block, outputs) for trees in versions]
 
 
 def _require_untied(variables: dict[int, Any]) -> None:
