@@ -333,9 +333,9 @@ class Program:
 
 def bodies(statement: Statement) -> list[list[Any]]:
     """The lists of statements that are directly inside a statement."""
-    if isinstance(statement, If):
-        return [statement.then.body, statement.otherwise.body]
-    return [statement.body] if isinstance(statement, Nest | Loop | Parallel) else []
+    if isinstance(statement, (Nest, Loop, Parallel)):
+        return [statement.body]
+    return [statement.then.body, statement.otherwise.body] if type(statement) is If else []
 
 
 def results(statement: Statement) -> list[Var]:
@@ -382,7 +382,8 @@ def all_bodies(program: Program) -> Iterator[list[Statement]]:
             yield from bodies(statement)
 
 
-_HOLDERS = frozenset([*get_args(Statement), Access, View, Arm, Received])
+#: The classes whose fields may hold variables of the enclosing procedure.
+NODES = frozenset([*get_args(Statement), Access, View, Arm, Received])
 
 
 def mentioned(node: Any) -> Iterator[Var | Buffer]:
@@ -394,5 +395,5 @@ def mentioned(node: Any) -> Iterator[Var | Buffer]:
             yield node
         elif kind is list or kind is tuple:
             pending += node
-        elif kind in _HOLDERS:
+        elif kind in NODES:
             pending += vars(node).values()

@@ -167,7 +167,7 @@ def _unrolled(p: _Product) -> None:
         total = e.constant(0, p.out.dtype) if total is None else total
         return total if last is None else total + last
 
-    def careful(i: int, j: int, addend: Any) -> Value:
+    def careful(i: int, j: int, addend: Any) -> Any:
         return sum(map(zero_rule.product, a[i], b[j]), 0 if addend is None else addend)
 
     sums = [usual(*place, addend) for place, addend in zip(places, c)]

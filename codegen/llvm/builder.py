@@ -37,6 +37,8 @@ from codegen.llvm.target import Target
 #: The name of a module's one public function, until it is given a unique one.
 ENTRY = "ad_entry"
 THOROUGH = '"ad-thorough"'
+#: The full set of optimisations takes quadratic time, so no longer function gets it.
+_THOROUGH_LINES = 20_000
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512"'
 _PURE = "nounwind willreturn memory(none)"
 _UNLIKELY, _LIKELY, _LOOP_HINTS = ", !prof !0", ", !prof !1", "!2, !3"
@@ -417,7 +419,7 @@ class Emitter:
         self.emit("ret void" if result is None else f"ret {result}")
         returns = "void" if result is None else result.type
         signature = f"{returns} @{name}({', '.join(map(str, function.params))})"
-        attributes += f" {THOROUGH}" * function.thorough
+        attributes += f" {THOROUGH}" * (function.thorough and len(function.lines) < _THOROUGH_LINES)
         header = f"define {linkage} {signature} {attributes} {_ATTRIBUTES} {{"
         self._globals[name] = "\n".join([header, "entry:", *function.entry, *function.lines, "}"])
         self.current = outer

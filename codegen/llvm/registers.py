@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ PTR = np.dtype(object)
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}
 
 
+@cache
 def type_text(dtype: np.dtype, lanes: int = 1) -> str:
     """The LLVM type of a register."""
     if dtype.kind == "f":
@@ -390,6 +392,11 @@ class Cell:
         value = e.value(value, self.dtype).splat(self.lanes)
         assert value.dtype == self.dtype, f"setting a cell of {self.dtype} to {value.dtype}"
         e.emit(f"store{' volatile' * self.is_volatile} {value}, {self.address}")
+
+    def exchange(self, other: Cell) -> None:
+        held = self.get()
+        self.set(other.get())
+        other.set(held)
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,19 @@ class GuardedRuntime(Runtime):
         return self.address(buffer)
 
     def _new_storage(self, buffer: Buffer) -> Storage:
+        storage = self._new_record()
         with self.on_entry():
-            return Storage(self.cell(self.constant(0, PTR)), self.cell(0))
+            storage.data.set(0)
+            storage.capacity.set(0)
+        return storage
 
     def _cells(self, buffer: Buffer) -> tuple[Cell, Cell]:
         storage = self._storage(buffer)
-        assert isinstance(storage.data, Cell) and storage.capacity is not None
         return storage.data, storage.capacity
+
+    def swap(self, first: Buffer, second: Buffer) -> None:
+        for a, b in zip(self._cells(first), self._cells(second)):
+            a.exchange(b)
 
     def address(self, buffer: Buffer) -> Value:
         self.reserve(buffer, 0)
@@ -42,8 +48,8 @@ class GuardedRuntime(Runtime):
         needed = self.value(nbytes if buffer.nbytes is None else buffer.nbytes)
         with self.when(data.get().eq(0) | (needed.view(U64) > size.get().view(U64))):
             with self.when(self.helper(self._damaged, data.get(), size.get())):
-                self.jump(self.frame.failure)  # `_finish_frame` finds it too, and raises.
-            grown = self.helper(self._grow, data.get(), size.get(), needed)
+                self.jump(self.frame.failure)  # The owner's `_finish_frame` finds it, and raises.
+            grown = self.helper(self._regrow, data.get(), size.get(), needed)
             with self.when(grown.eq(0)):
                 self.raise_no_memory()
             data.set(grown)
@@ -56,7 +62,9 @@ class GuardedRuntime(Runtime):
         return self.address(buffer)
 
     def _finish_frame(self, succeeded: Cell) -> None:
-        for data, size in map(self._cells, self.frame.buffers):
+        for data, size in (
+            self._cells(x) for x in self.frame.buffers if x not in self.frame.adopted
+        ):
             with self.when(self.helper(self._damaged, data.get(), size.get())):
                 with self.raising():
                     cpython.set_error(self, RuntimeError, "a kernel wrote outside a buffer")
@@ -72,7 +80,7 @@ class GuardedRuntime(Runtime):
             damaged.set(damaged.get() | start[-1 - k].ne(_PATTERN) | start[size + k].ne(_PATTERN))
         return damaged.get()
 
-    def _grow(self, data: Value, size: Value, needed: Value) -> Value:
+    def _regrow(self, data: Value, size: Value, needed: Value) -> Value:
         total = self.select(needed < 0, np.iinfo(I64).max, needed + 2 * _GUARD)
         result = self.cell(self.call("PyMem_RawRealloc", PTR, self._allocation(data), total))
         with self.when(result.get().ne(0)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,16 +18,43 @@ from codegen.loopir import TINY, Buffer
 from codegen.runtime import failures, thread_pool, workspace
 from codegen.runtime.workspace import CAPACITY, DATA, SLOT_WORDS, Layout
 
+_RECORD_WORDS = 3
+
 
 @dataclass
 class Storage:
-    """Where a buffer is. A growing one mirrors its slot in cells, so checks read no memory."""
+    """Where a buffer is. One that can move has a *record* on the stack, which LLVM may dissolve.
 
-    data: Cell | Value
-    capacity: Cell | None = None
-    slot: Pointer | None = None
-    #: Bytes to add to `data`. Adding them at each use spares a register for the whole function.
+    The record of a growing buffer mirrors its slot, so that checks read no memory.
+    """
+
+    #: The record, or the data of a buffer that never moves.
+    base: Value
+    moves: bool
+    #: Bytes to add to `base`. Adding them at each use spares a register for the whole function.
     offset: int = 0
+
+    def _word(self, position: int, dtype: np.dtype) -> Cell:
+        return Cell((self.base.to(I64) + position).address, dtype, 1)
+
+    @property
+    def data(self) -> Cell:
+        return self._word(0, PTR)
+
+    @property
+    def capacity(self) -> Cell:
+        return self._word(1, I64)
+
+    @property
+    def slot(self) -> Cell:
+        return self._word(2, PTR)
+
+    def locate(self) -> Value:
+        return (self.base.to(I8) + self.offset).address
+
+    def mirror(self, slot: Pointer) -> None:
+        self.data.set(slot.to(PTR)[DATA])
+        self.capacity.set(slot[CAPACITY])
 
 
 @dataclass
@@ -49,6 +76,8 @@ class Frame:
     setup: list[str] = field(default_factory=list)
     epilogue: list[Callable[[], None]] = field(default_factory=list)
     buffers: dict[Buffer, Storage] = field(default_factory=dict)
+    #: The buffers that belong to the caller.
+    adopted: set[Buffer] = field(default_factory=set)
     scratch_in_use: int = 0
 
 
@@ -172,7 +201,7 @@ class Runtime(Emitter):
     def raise_no_memory(self, label: str = "") -> None:
         self._raise(lambda context: self.call("PyErr_NoMemory", PTR), label=label)
 
-    def raise_from_host(self, index: int, args: Sequence[Value]) -> None:
+    def raise_from_host(self, index: Size, args: Sequence[Value]) -> None:
         """Have the host raise, and leave the kernel."""
 
         def report(context: Pointer, number: Value, *values: Value) -> None:
@@ -226,22 +255,36 @@ class Runtime(Emitter):
 
     def is_fixed(self, buffer: Buffer) -> bool:
         """Whether a buffer's address never changes."""
-        return not isinstance(self._storage(buffer).data, Cell)
+        return not self._storage(buffer).moves
+
+    def _new_record(self) -> Storage:
+        return Storage(self.stack(I64, _RECORD_WORDS).address, moves=True)
 
     def _new_storage(self, buffer: Buffer) -> Storage:
         frame, nbytes = self.frame, buffer.nbytes
         if nbytes is not None and self.is_on_stack(buffer):
-            return Storage(self.stack(I8, nbytes).address)
+            return Storage(self.stack(I8, nbytes).address, moves=False)
         frame.needs_block = True
-        if nbytes is not None:
-            if frame.arena is None:
-                frame.arena = frame.layout.arena(frame.block)
-            arena, offset = frame.arena, frame.layout.add_buffer(nbytes)
-            if buffer in self.swapped:
-                return Storage(self.cell((arena + offset).address))
-            return Storage(arena.address, offset=offset)
-        slot = frame.layout.slot(frame.block, buffer)
-        return Storage(self.cell(slot.to(PTR)[DATA]), self.cell(slot[CAPACITY]), slot)
+        if nbytes is None:
+            storage, slot = self._new_record(), frame.layout.slot(frame.block, buffer)
+            storage.slot.set(slot.address)
+            storage.mirror(slot)
+            return storage
+        if frame.arena is None:
+            frame.arena = frame.layout.arena(frame.block)
+        fixed = Storage(frame.arena.address, False, frame.layout.add_buffer(nbytes))
+        if buffer not in self.swapped:
+            return fixed
+        (storage := self._new_record()).data.set(fixed.locate())
+        return storage
+
+    def lend(self, buffer: Buffer) -> Value:
+        """An argument from which a procedure can `adopt` a buffer of this frame."""
+        return self._storage(buffer).locate()
+
+    def adopt(self, buffer: Buffer, lent: Value, is_fixed: bool) -> None:
+        self.frame.buffers[buffer] = Storage(lent, moves=not is_fixed)
+        self.frame.adopted.add(buffer)
 
     def output(self, data: Value, nbytes: Size) -> Value:
         """Where to write a result whose array holds `nbytes` at `data`."""
@@ -249,38 +292,47 @@ class Runtime(Emitter):
 
     def address(self, buffer: Buffer) -> Value:
         storage = self._storage(buffer)
-        if isinstance(storage.data, Cell):
-            return storage.data.get()
-        return (storage.data.to(I8) + storage.offset).address
+        return storage.data.get() if storage.moves else storage.locate()
 
     def reserve(self, buffer: Buffer, nbytes: Size, keep: bool = False) -> None:
         """Make a growing buffer hold `nbytes`, or raise MemoryError."""
-        storage = self._storage(buffer)
-        slot, capacity = storage.slot, storage.capacity
-        if slot is None or capacity is None or not isinstance(storage.data, Cell):
-            return
-        # Compared as unsigned, a negative size is too large as well.
-        with self.when(self.value(nbytes).view(U64) > capacity.get().view(U64), unlikely=True):
-            with self.when(~workspace.grow(slot, nbytes, keep), unlikely=True):
-                self.raise_no_memory()
-            storage.data.set(slot.to(PTR)[DATA])
-            capacity.set(slot[CAPACITY])
+        if buffer.nbytes is None:
+            storage = self._storage(buffer)
+            with self._unless_fits(nbytes, storage.capacity.get()):
+                self._grow(slot := storage.slot.get().to(I64), nbytes, keep)
+                storage.mirror(slot)
+
+    def _unless_fits(self, nbytes: Size, capacity: Value) -> AbstractContextManager[None]:
+        """Compared as unsigned, a negative size is too large as well."""
+        return self.when(self.value(nbytes).view(U64) > capacity.view(U64), unlikely=True)
+
+    def _grow(self, slot: Pointer, nbytes: Size, keep: bool) -> None:
+        def grow_or_raise(address: Value, size: Value, context: Value, rank: Value) -> Value:
+            with (
+                self.when(failed := ~workspace.grow(address.to(I64), size, keep)),
+                cpython.gil(self),
+            ):
+                self.call("PyErr_NoMemory", PTR)
+                failures.park(context.to(PTR), rank)
+            return failed
+
+        operands = slot.address, nbytes, self.frame.context.address, self.frame.rank
+        self.fail_if(self.helper(grow_or_raise, *operands, key=keep, attributes="noinline cold"))
 
     def swap(self, first: Buffer, second: Buffer) -> None:
         a, b = self._storage(first), self._storage(second)
-        if isinstance(a.data, Value) and isinstance(b.data, Value):
-            nbytes = first.nbytes or 0
+        if not a.moves:
+            nbytes, here, there = first.nbytes or 0, a.locate(), b.locate()
             spare = self.stack(I8, nbytes).address
-            for target, source in ((spare, a.data), (a.data, b.data), (b.data, spare)):
+            for target, source in ((spare, here), (here, there), (there, spare)):
                 self.copy(target, source, nbytes)
-        for x, y in ((a.data, b.data), (a.capacity, b.capacity)):
-            if isinstance(x, Cell) and isinstance(y, Cell):
-                held = x.get()
-                x.set(y.get())
-                y.set(held)
-        if a.slot is not None and b.slot is not None:
+            return
+        a.data.exchange(b.data)
+        if first.nbytes is None:
+            a.capacity.exchange(b.capacity)
+            x, y = a.slot.get().to(I64), b.slot.get().to(I64)
             for k in range(SLOT_WORDS):
-                a.slot[k], b.slot[k] = b.slot[k], a.slot[k]
+                x[k], y[k] = y[k], x[k]
 
     def scratch(self, dtype: np.dtype, size: Size) -> Pointer:
         """Aligned room for `size` elements, private to this thread, until the statement ends."""
@@ -295,9 +347,8 @@ class Runtime(Emitter):
         """Procedures share their caller's scratch buffers, so no frame mirrors those in cells."""
         self.frame.needs_block = True
         slot = self.frame.layout.slot(self.frame.block, buffer)
-        with self.when(self.value(nbytes).view(U64) > slot[CAPACITY].view(U64), unlikely=True):
-            with self.when(~workspace.grow(slot, nbytes, False), unlikely=True):
-                self.raise_no_memory()
+        with self._unless_fits(nbytes, slot[CAPACITY]):
+            self._grow(slot, nbytes, False)
         return slot.to(PTR)[DATA]
 
     # Threads

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -21,11 +19,12 @@ from codegen.llvm.target import Target
 from codegen.maths import operations
 from codegen.runtime import failures
 from codegen.statements import contraction
+from codegen.statements.calls import call_shared
 from codegen.statements.nest import emit_scalar
 from codegen.statements.nest_threads import Tuning, emit_shared
 from codegen.statements.scope import Scope
 from codegen.statements.segments import in_segments
-from codegen.statements.sharing import Pattern, Sharing
+from codegen.statements.sharing import LONG_BODY, Sharing
 
 _BULKY = ir.Nest | ir.Kernel | ir.Loop | ir.Call
 #: More than any chain of operations within one loop, so an inner loop's chain always ranks first.
@@ -77,7 +76,9 @@ class Statements(Scope):
         self._contractions = contraction.Contractions(program)
         swaps = (s for body in ir.all_bodies(program) for s in body if isinstance(s, ir.Swap))
         self.e.swapped.update(buffer for swap in swaps for buffer in (swap.first, swap.second))
-        sharing = Sharing(program, self.e.target)
+        sharing = Sharing(
+            program, self.e.target, self._contractions.products | set(self._contractions.steps)
+        )
         self.called, self._patterns = sharing.functions, sharing.patterns
 
     def emit_program(self) -> None:
@@ -99,7 +100,8 @@ class Statements(Scope):
                 work += min(cost.estimate([statement], e.target), POLL_WORK)
             in_use = e.frame.scratch_in_use
             if pattern := self._patterns.get(id(statement)):
-                self._shared(statement, pattern, tuning)
+                inner = replace(tuning, loops=min(tuning.loops, 1))
+                call_shared(self, pattern, inner, self._statement)
             else:
                 self._statement(statement, tuning)
             e.frame.scratch_in_use = in_use
@@ -144,54 +146,15 @@ class Statements(Scope):
             case ir.Call():
                 self._call(statement, tuning)
 
-    @contextmanager
-    def _closed(self, bound: dict[ir.Var, Size], roots: dict[ir.Var, Any]) -> Iterator[None]:
-        """A block that sees only these variables."""
-        outer, self.bound, self.roots = (self.bound, self.roots), bound, roots
-        yield
-        self.bound, self.roots = outer
-
     def _call(self, call: ir.Call, tuning: Tuning) -> None:
         procedure, tuning = call.procedure, Tuning(loops=min(tuning.loops, 1))
 
         def body(*params: Value) -> None:
-            with self._closed(dict(zip(procedure.params, params)), {}):
+            with self.closed(dict(zip(procedure.params, params)), {}, {}):
                 self.emit(procedure.body, tuning)
 
-        self.e.procedure(
-            (procedure, tuning), body, list(map(self._as, call.args, procedure.params))
-        )
-
-    def _shared(self, statement: ir.Statement, pattern: Pattern, tuning: Tuning) -> None:
-        """Call a nest or kernel. It keeps what planning knows of its sizes and pointers."""
-        e, tuning = self.e, replace(tuning, loops=min(tuning.loops, 1))
-        args: dict[tuple[str, np.dtype], tuple[int, Value]] = {}
-
-        def describe(x: Size) -> Any:
-            if isinstance(x, int):
-                return x
-            if x.dtype == I64 and x.constant is not None:
-                return int(x.constant)
-            if x.dtype == I64 and x.factors is not None:
-                return "product", *map(describe, x.factors)
-            return "argument", args.setdefault((x.text, x.dtype), (len(args), x))[0]
-
-        def rebuild(form: Any, params: Sequence[Value]) -> Any:
-            if isinstance(form, int):
-                return form
-            if form[0] == "product":
-                return rebuild(form[1], params) * rebuild(form[2], params)
-            return params[form[1]]
-
-        def body(*params: Value) -> None:
-            bound = {x: rebuild(form, params) for x, form in zip(pattern.free, forms)}
-            with self._closed(bound, dict(zip(pattern.free, roots))):
-                self._statement(statement, tuning)
-
-        forms = tuple(describe(self.bound[x]) for x in pattern.free)
-        roots = [self.roots.get(x) for x in pattern.free]
-        aliases = tuple(root and roots.index(root) for root in roots)
-        e.procedure((pattern.key, forms, aliases, tuning), body, [x for _, x in args.values()])
+        args = list(map(self._as, call.args, procedure.params))
+        self.e.procedure((procedure, tuning), body, args)
 
     def _output(self, output: ir.Output) -> None:
         e, shape = self.e, [self.size(n) for n in output.shape]
@@ -221,8 +184,10 @@ class Statements(Scope):
         e, count = self.e, self.size(loop.count)
         cells = [e.cell(self._as(*pair)) for pair in zip(loop.inits, loop.params)]
         weight = min(cost.estimate(loop.body, e.target) + 1, POLL_WORK)
-        e.current.thorough |= _is_scalar(loop.body, e.target)
+        e.current.thorough |= (is_scalar := _is_scalar(loop.body, e.target))
         tuning = _tuned(outer, loop.body, e.target)
+        # A long body is limited by its length, and is not worth branches that shorten its chains.
+        depth = tuning.loops * _DEPTH_PER_LOOP if len(loop.body) <= LONG_BODY else 0
         strip = POLL_WORK // weight
         short = isinstance(count, int) and count <= strip
         trips, next_strip, next_iteration = e.cell(0), e.fresh("strip"), e.fresh("iteration")
@@ -232,10 +197,11 @@ class Statements(Scope):
             stop = count if short else first + e.minimum(count - first, strip)
             e.enter(next_iteration)
             done = trips.get()
-            self[loop.index] = count - 1 - done if loop.reverse else done
+            index = count - 1 - done if loop.reverse else done
+            self[loop.index] = index if is_scalar else e.opaque(index)
             for param, cell in zip(loop.params, cells):
                 self[param] = value = cell.get()
-                value.depth = tuning.loops * _DEPTH_PER_LOOP if value.dtype.kind == "f" else 0
+                value.depth = depth if value.dtype.kind == "f" else 0
             self.emit(loop.body, tuning)
             for cell, following, param in zip(cells, loop.nexts, loop.params):
                 cell.set(self._as(following, param))
@@ -252,8 +218,8 @@ class Statements(Scope):
         e = self.e
 
         def iteration(index: Size) -> None:
-            self[loop.index] = index
-            e.current.thorough |= _is_scalar(loop.body, e.target)
+            e.current.thorough |= (is_scalar := _is_scalar(loop.body, e.target))
+            self[loop.index] = index if is_scalar else e.opaque(index)
             self.emit(loop.body, replace(tuning, loops=tuning.loops + 1))
 
         total = cost.estimate([loop], e.target, self.size_or(cost.assumed_inner))
@@ -263,7 +229,7 @@ class Statements(Scope):
         e = self.e
         args = [self.array(x) if isinstance(x, ir.View) else self.value(x) for x in call.args]
         state = e.call("PyGILState_Ensure", I32)
-        answer = cpython.call_host(e.frame.context[failures.HOST], call.index, args)
+        answer = cpython.call_host(e.frame.context[failures.HOST], self.host(call.index), args)
         # Failures in here must first give up the answer and the GIL.
         frame, succeeded = e.frame, e.cell(False)
         failure, frame.failure, mismatch = frame.failure, e.fresh("release"), e.fresh("mismatch")

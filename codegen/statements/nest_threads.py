@@ -129,7 +129,7 @@ class _Cutter:
         }
 
         def piece(number: Size) -> None:
-            start, index = number * length, ir.Var(I64)
+            start, index = e.opaque(number) * length, ir.Var(I64)
             even = isinstance(extent, int) and isinstance(length, int) and extent % length == 0
             size = length if even else e.minimum(length, extent - start)
             body: list[Any] = []

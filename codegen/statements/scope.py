@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,21 @@ class Scope:
         self.roots: dict[ir.Var, ir.Buffer | ir.Var | None] = {}
         #: The results of the operations that are called out of line.
         self.called: set[ir.Var] = set()
+        #: In a shared function, the registers that stand for the numbers of host functions.
+        self._hosts: dict[int, Size] = {}
+
+    @contextmanager
+    def closed(
+        self, bound: dict[ir.Var, Size], roots: dict[ir.Var, Any], hosts: dict[int, Size]
+    ) -> Iterator[None]:
+        """A block that sees only these."""
+        outer = self.bound, self.roots, self._hosts
+        self.bound, self.roots, self._hosts = bound, roots, hosts
+        yield
+        self.bound, self.roots, self._hosts = outer
+
+    def host(self, index: int) -> Size:
+        return self._hosts.get(index, index)
 
     def __setitem__(self, var: ir.Var, value: Size) -> None:
         self.bound[var] = value
@@ -72,7 +88,7 @@ class Scope:
             first: Size = 0
             if failed.lanes > 1:
                 first = e.select(failed, e.iota(failed.lanes), failed.lanes).fold(e.minimum)
-            e.raise_from_host(statement.host, [x.lane(first) for x in args])
+            e.raise_from_host(self.host(statement.host), [x.lane(first) for x in args])
 
 
 def combine(mode: str, old: Value, value: Value) -> Value:

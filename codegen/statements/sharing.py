@@ -1,101 +1,184 @@
 """Choosing the code that is written once, as a function, and called from wherever it is wanted.
 
 LLVM's time grows with the text that it is given, and faster than that with one function's length.
-So equal nests and kernels share a function, and a long body calls its nests, kernels and elementary
-functions. A small program, or a short loop of brief nests, stays as it is: there a call would show.
+So equal nests and kernels share a function, and a long body calls its nests, kernels, loops and
+elementary functions. A short body of brief nests stays as it is: there a call would show.
 """
 
 from __future__ import annotations
 
+import math
+import sys
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from codegen import cost
 from codegen import loopir as ir
 from codegen.llvm.target import Target
 from codegen.maths.elementary import FUNCTIONS
 
-#: A body is long if it has more statements than this, counting those of its nests.
-_LONG_BODY = 1000
+#: A body is long if it has more statements than this, at all depths.
+LONG_BODY = 1000
 #: A body with more elementary functions than this calls them.
 _MOST_FUNCTIONS = 24
-#: With this many copies, even brief code is shared: they would crowd the instruction cache.
+#: A body with more nests and kernels than this strains the processor's cache of instructions.
+_CROWD = 40
+#: In such a body, or within a long one, this many copies share a function however brief they are.
 _MANY_COPIES = 8
+#: Shorter branches take less text than a call.
+_LEAST_STATEMENTS = 8
+_ARITHMETIC = frozenset(["add", "subtract", "multiply", "divide"])
+_LARGE = frozenset([ir.Nest, ir.Kernel, ir.Loop, ir.If, ir.Parallel, ir.Host])
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """A nest or kernel apart from the names of its variables."""
+    """A statement apart from the names of its variables, buffers and host functions."""
 
     key: Hashable
-    #: The variables that it takes from outside, in order of appearance.
-    free: Sequence[ir.Var]
+    #: The statement to emit, and the value of each variable that has replaced a constant in it.
+    statement: ir.Statement
+    constants: dict[ir.Var, np.floating]
+    #: Its variables, buffers and host functions, in order of appearance.
+    variables: list[ir.Var]
+    buffers: list[ir.Buffer]
+    hosts: list[int]
 
 
 class Sharing:
-    """What to call: `patterns` by the `id` of a statement, and `functions` by their results."""
+    """What to call: `patterns` by the `id` of a statement, and `functions` by their results.
 
-    def __init__(self, program: ir.Program, target: Target) -> None:
+    The variables in `special` are emitted in a way of their own, so they match only each other.
+    """
+
+    def __init__(self, program: ir.Program, target: Target, special: Collection[ir.Var]) -> None:
+        self.target, self.special = target, special
         self.functions: set[ir.Var] = set()
-        found: list[tuple[ir.Statement, Pattern, bool]] = []
-        for body in ir.all_bodies(program):
-            lets = [s.result for s in body if isinstance(s, ir.Let) and s.operation in FUNCTIONS]
-            if len(lets) > _MOST_FUNCTIONS:
-                self.functions.update(lets)
-            length = sum(len(s.body) if isinstance(s, ir.Nest) else 1 for s in body)
-            found += [(s, _pattern(s), length > _LONG_BODY) for s in body if _has_loops(s)]
-        copies = Counter(pattern.key for _, pattern, _ in found)
-        self.patterns = {
-            id(statement): pattern
-            for statement, pattern, in_long_body in found
-            if in_long_body
-            or copies[pattern.key] >= _MANY_COPIES
-            or (copies[pattern.key] > 1 and cost.estimate([statement], target) >= cost.CALL_WORK)
-        }
+        self.patterns: dict[int, Pattern] = {}
+        #: The statements to call if there are enough like them, each with that number.
+        self._candidates: list[tuple[ir.Statement, Pattern, int]] = []
+        self._copies = Counter[Hashable]()
+        for body in (program.body, *(procedure.body for procedure in ir.procedures(program))):
+            self._visit(body, False)
+        for statement, pattern, enough in self._candidates:
+            if self._copies[pattern.key] >= enough:
+                self.patterns[id(statement)] = pattern
+
+    def _visit(self, body: list[ir.Statement], in_long_body: bool) -> None:
+        lets = [s.result for s in body if type(s) is ir.Let and s.operation in FUNCTIONS]
+        if len(lets) > _MOST_FUNCTIONS:
+            self.functions.update(lets)
+        large = [(s, _length([s])) for s in body if type(s) in _LARGE]
+        is_long = len(body) + sum(length - 1 for _, length in large) > LONG_BODY
+        for statement, length in large:
+            is_repeat = False
+            if _has_loops(statement) or (
+                (is_long or in_long_body) and _can_move(statement, length)
+            ):
+                pattern = _pattern(statement, self.special)
+                enough = self._enough_copies(
+                    statement, is_long, in_long_body or len(large) > _CROWD
+                )
+                self._candidates.append((statement, pattern, enough))
+                self._copies[pattern.key] += 1
+                # It will run the first one's code, so nothing in it is emitted.
+                is_repeat = enough <= 2 <= self._copies[pattern.key]
+            for inner in () if is_repeat else ir.bodies(statement):
+                self._visit(inner, is_long or in_long_body)
+
+    def _enough_copies(self, statement: ir.Statement, is_long: bool, is_crowded: bool) -> int:
+        if is_long:
+            return 2 if _loops_over_tiny_arrays(statement) else 1
+        if _has_loops(statement) and cost.estimate([statement], self.target) >= cost.CALL_WORK:
+            return 2
+        return _MANY_COPIES if is_crowded else sys.maxsize
+
+
+def _length(body: list[ir.Statement]) -> int:
+    return len(body) + sum(_length(x) for s in body if type(s) in _LARGE for x in ir.bodies(s))
+
+
+def _shapes(statement: ir.Statement) -> list[tuple[ir.Size, ...]]:
+    if isinstance(statement, ir.Kernel):
+        return [view.shape for view in (*statement.outputs, *statement.inputs)]
+    return [statement.extents] if isinstance(statement, ir.Nest) else []
 
 
 def _has_loops(statement: ir.Statement) -> bool:
-    """Tiny arrays become scalars in registers, which a call would put back in memory."""
-    if isinstance(statement, ir.Kernel):
-        shapes = [view.shape for view in (*statement.outputs, *statement.inputs)]
-    else:
-        shapes = [statement.extents] if isinstance(statement, ir.Nest) else []
-    return any(cost.points(shape) > ir.TINY for shape in shapes)
+    """Whether this is a nest or kernel that does not become straight code."""
+    return any(cost.points(shape) > ir.TINY for shape in _shapes(statement))
 
 
-def _pattern(statement: ir.Statement) -> Pattern:
-    numbers: dict[ir.Var, int] = {}
-    local: set[ir.Var] = set()
+def _loops_over_tiny_arrays(statement: ir.Statement) -> bool:
+    """Those are kept in registers, and a call would put them back in memory."""
+    inside = list(ir.walk([statement]))
+    counts = (s.count for s in inside if isinstance(s, ir.Loop))
+    has_tiny_arrays = any(_shapes(s) and not _has_loops(s) for s in inside)
+    return has_tiny_arrays and any(cost.assumed(count) > ir.TINY for count in counts)
 
-    def atoms(*items: Any) -> tuple[Any, ...]:
-        """A variable by its number, and a constant by its type and bits."""
-        return tuple(
-            (numbers.setdefault(x, len(numbers)),) if isinstance(x, ir.Var) else repr(x)
-            for x in items
-        )
 
-    def access(x: ir.Access) -> tuple[Any, ...]:
-        return x.dtype, atoms(x.pointer, x.offset, *x.strides)
+def _can_move(statement: ir.Statement, length: int) -> bool:
+    """Whether a loop, branch or callback can be a function. Tasks need their buffers' own frame."""
+    if isinstance(statement, ir.Host):
+        return True
+    least = _LEAST_STATEMENTS if isinstance(statement, ir.If) else 0
+    if not isinstance(statement, ir.Loop | ir.If) or not least <= length <= LONG_BODY:
+        return False
+    return not any(isinstance(s, ir.Parallel) for s in ir.walk([statement]))
 
+
+def _lifted(statement: Any, constants: dict[ir.Var, np.floating]) -> Any:
+    """Arithmetic with variables for its coefficients. Zeros and powers of two may simplify it."""
+
+    def lift(x: ir.Atom) -> ir.Atom:
+        if not isinstance(x, np.floating) or abs(math.frexp(x)[0]) in (0, 0.5):
+            return x
+        constants[var := ir.Var(x.dtype)] = x
+        return var
+
+    if type(statement) is ir.Let and statement.operation in _ARITHMETIC:
+        return ir.Let(statement.result, statement.operation, tuple(map(lift, statement.args)))
+    return statement
+
+
+def _pattern(statement: ir.Statement, special: Collection[ir.Var]) -> Pattern:
+    constants: dict[ir.Var, np.floating] = {}
+    if isinstance(statement, ir.Nest):
+        statement = replace(statement, body=[_lifted(s, constants) for s in statement.body])
+    variables: dict[ir.Var, int] = {}
+    buffers: dict[ir.Buffer, int] = {}
+    hosts: dict[int, int] = {}
     key: list[Any] = []
-    if isinstance(statement, ir.Kernel):
-        key += statement.name, len(statement.outputs), repr(statement.options)
-        for view in (*statement.outputs, *statement.inputs):
-            key += view.dtype, atoms(view.pointer, *view.shape, *view.strides)
-    elif isinstance(statement, ir.Nest):
-        local.update(statement.indices)
-        key += atoms(*statement.indices, *statement.extents)
-        for s in statement.body:
-            if isinstance(s, ir.Let):
-                key.append((s.operation, s.result.dtype, atoms(s.result, *s.args)))
-                local.add(s.result)
-            elif isinstance(s, ir.Load):
-                key.append((access(s.source), atoms(s.result, s.mask)))
-                local.add(s.result)
-            elif isinstance(s, ir.Store):
-                key.append((s.mode, access(s.target), atoms(s.value)))
-            else:
-                key.append((s.host, atoms(s.test, *s.args)))
-    return Pattern(tuple(key), [x for x in numbers if x not in local])
+    pending: list[Any] = [statement]
+    while pending:
+        kind = type(node := pending.pop())
+        if kind is ir.Var:
+            if node not in variables:
+                variables[node] = len(variables)
+                key += None if node.dtype is None else node.dtype.char, node in special
+            key += kind, variables[node]
+        elif kind is int or kind is str or node is None:
+            key.append(node)
+        elif kind is tuple or kind is list:
+            key += tuple, len(node)
+            pending += node
+        elif kind is ir.Buffer:
+            key += kind, buffers.setdefault(node, len(buffers)), node.nbytes
+        elif kind is ir.Check:
+            key += kind, hosts.setdefault(node.host, len(hosts))
+            pending += node.test, node.args
+        elif kind is ir.Host:
+            key += kind, hosts.setdefault(node.index, len(hosts))
+            pending += node.args, node.results
+        elif kind in ir.NODES:
+            key.append(kind)
+            pending += vars(node).values()
+        elif isinstance(node, np.ndarray | np.generic):
+            key.append((node.dtype.char, node.shape, node.tobytes()))
+        else:
+            key.append(repr(node) if kind is dict else (kind, node))
+    return Pattern(tuple(key), statement, constants, list(variables), list(buffers), list(hosts))

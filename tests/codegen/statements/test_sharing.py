@@ -7,7 +7,6 @@ from helpers.support import assert_same, on
 
 import ad
 from ad.driver.backends import evaluator, kernel
-from codegen import cost
 from codegen import loopir as ir
 from codegen.printer import show
 from codegen.statements import segments, sharing
@@ -74,16 +73,41 @@ def loops(x, m):
     return total + h[h > 0].sum()
 
 
-@pytest.mark.parametrize("f", [arrays, loops])
-def test_calling_and_cutting_everything_changes_no_result(f, rng, monkeypatch):
-    for module, name in [
-        (sharing, "_LONG_BODY"),
-        (sharing, "_MOST_FUNCTIONS"),
-        (cost, "CALL_WORK"),
-    ]:
-        monkeypatch.setattr(module, name, 0)
+def stages(x, m):
+    """Loops, branches, callbacks and checks that are alike, but for their data and constants."""
+    order = np.argsort(np.tile(x, 2))
+    for rate in (0.3, 0.7, 0.9):
+        for i in range(len(x)):
+            x = np.tanh(x * rate + m[order[i] % 21])
+        if x[0] > 0:
+            x = np.sort(np.tile(x, 2))[:21] * x[x > -2].sum() / 9
+    return x.sum()
+
+
+@pytest.mark.parametrize(
+    "f, long_body, canaries",
+    [(arrays, 0, "0"), (loops, 0, "0"), (stages, 80, "0"), (stages, 80, "1")],
+)
+def test_calling_and_cutting_changes_no_result(f, long_body, canaries, rng, monkeypatch):
+    monkeypatch.setenv("AD_CANARIES", canaries)
+    monkeypatch.setattr(sharing, "LONG_BODY", long_body)
+    monkeypatch.setattr(sharing, "_MOST_FUNCTIONS", 0)
     monkeypatch.setattr(segments, "_SEGMENT", 2)
     monkeypatch.setattr(segments, "_LONG", 2)
     args = rng.normal(size=21), rng.normal(size=(21, 21))
     found, wanted = (on(run, ad.value_and_grad(f, (0, 1)))(*args) for run in (kernel, evaluator))
     assert_same(found, wanted)
+
+
+def test_shared_nests_raise_their_own_errors():
+    b = Builder()
+    limits = [b.scalar(9999) for _ in range(3)]
+    for host, limit in enumerate(limits):
+        with b.nest(5000) as (index,):
+            b.add(ir.Check(b.let("less", index, limit), host, (index,)))
+    call = b.compile(raise_index_error)
+    assert call() == () and b.kernel.source.count("define internal i64 @procedure") == 1
+    for host in range(3):
+        with pytest.raises(IndexError) as error:
+            call(*(77 if k == host else 9999 for k in range(3)))
+        assert error.value.args == (host, 77)
