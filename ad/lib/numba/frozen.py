@@ -61,7 +61,9 @@ class Namespace:
     """
 
     def __init__(self, dispatcher: Any, types: tuple[Any, ...] | None) -> None:
-        self.types, self.function, self._known = types, dispatcher.py_func, (0, {})
+        self.types, self.function = types, dispatcher.py_func
+        #: How many compilations it had when last asked, and what ours among them froze.
+        self._known: tuple[int, dict[str, Any]] = 0, {}
 
     def _matches(self, types: tuple[Any, ...]) -> bool:
         return self.types is None or tuple(map(comparable, types)) == self.types

@@ -68,7 +68,8 @@ def _call_generalised(ufunc: Any, function: Any, /, *args: Any) -> Any:
     count = len(inputs)
     dtypes = _loop_dtypes(ufunc, args[:count], len(outputs))
     arrays = [np.asarray(x, dtype) for x, dtype in zip(args[:count], dtypes)]
-    sizes, leads = {}, []
+    sizes: dict[str, Any] = {}
+    leads = []
     for x, names in zip(arrays, inputs):
         if x.ndim < len(names):
             raise ValueError("an operand has too few dimensions for the signature")

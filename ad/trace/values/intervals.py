@@ -192,9 +192,19 @@ def is_within(value: Value, bounds: Interval) -> bool:
     return _proves(functools.partial(interval, value), bounds)
 
 
-def is_counter(value: Value) -> bool:
+def carried_bounds(values: Sequence[Value], is_loop: bool) -> Interval | None:
+    """Bounds on `values` that are likely to hold for a loop's later iterations too, if any.
+
+    A loop is traced again until they do. What is reduced by a modulus keeps that bound.
+    """
+    traced = [x for x in values if x.const is None]
+    reductions = "remainder", "bitwise_and"
+    if is_loop and traced and all(x.op and x.op.prim.name in reductions for x in traced):
+        if (found := _hull(*map(interval, values))).magnitude < COUNTER:
+            return found
     wanted = Interval(-COUNTER - STEP, COUNTER + STEP)
-    return _proves(functools.partial(interval, value), wanted, LIMITS[:1])
+    are_counters = all(_proves(functools.partial(interval, x), wanted, LIMITS[:1]) for x in values)
+    return Interval(-COUNTER, COUNTER) if are_counters else None
 
 
 def declare(value: Value, bounds: Interval) -> None:

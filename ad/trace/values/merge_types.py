@@ -39,7 +39,7 @@ from ad.trace.context import current_journal
 from ad.trace.journal import MISSING, Changes, Packed, Poison, poke
 from ad.trace.values.big_ints import BigInt, is_python_int
 from ad.trace.values.complex import is_complex, paired
-from ad.trace.values.intervals import COUNTER, Interval, declare
+from ad.trace.values.intervals import Interval, declare
 from ad.trace.values.mixed import mixed, test_of
 from ad.trace.values.objects import Opaque, empty_like
 from ad.trace.values.tracers import (
@@ -121,8 +121,8 @@ class Broken(Spec):
 class Number(Spec):
     dtype: np.dtype
     weak: bool
-    #: It is a Python int that stays far from overflowing.
-    is_counter: bool = False
+    #: For a Python int that stays far from overflowing, its range.
+    bounds: Interval | None = None
     #: Its types, if it has several; and whether tests for all but the last of them go with it.
     kinds: tuple[type, ...] = ()
     has_tests: bool = False
@@ -142,8 +142,8 @@ class Number(Spec):
 
     def lift(self, values: Iterator[Value]) -> Any:
         value = next(values)
-        if self.is_counter:
-            declare(value, Interval(-COUNTER, COUNTER))
+        if self.bounds:
+            declare(value, self.bounds)
         if not self.kinds:
             return wrap(value, self.weak)
         tests = [next(values) for _ in self._tested]

@@ -18,7 +18,7 @@ from ad.trace.registry import lookup
 from ad.trace.values.big_ints import BigInt, is_big
 from ad.trace.values.complex import is_complex
 from ad.trace.values.functions import Closure
-from ad.trace.values.intervals import interval, is_counter, range_of
+from ad.trace.values.intervals import carried_bounds, interval, range_of
 from ad.trace.values.merge_types import (
     Big,
     Broken,
@@ -221,13 +221,13 @@ def unify_numbers(values: Sequence[Any], packed: bool = False, is_loop: bool = F
     kinds = distinct_kinds(values)
     has_tests = not packed and all(t is not None for x in values for t in kinds_of(x).values())
     if not (weak and dtype == INT):
-        return Number(dtype, weak, False, kinds, bool(kinds) and has_tests)
+        return Number(dtype, weak, None, kinds, bool(kinds) and has_tests)
     big = [x for x in values if is_big(x)]
     fits_if_low = all(isinstance(x, BigInt) and x.fits_if_low for x in big)
     if big and not (packed and fits_if_low):
         return Big(all(isinstance(x, int) or x.has_low is TRUE for x in big), fits_if_low)
-    are_counters = not big and all(is_counter(number_value(x)) for x in values)
-    return Number(INT, True, are_counters, kinds, bool(kinds) and has_tests)
+    bounds = None if big else carried_bounds([*map(number_value, values)], is_loop and not packed)
+    return Number(INT, True, bounds, kinds, bool(kinds) and has_tests)
 
 
 def _is_vector(items: tuple[Any, ...]) -> bool:

@@ -301,14 +301,15 @@ def test_round_to_digits_is_pythons():
 
 
 def flat_indices(u, nx, ny, lag):
-    total, count, at = 0.0, 0, 0
+    total, count, at, state = 0.0, 0, 0, 1
     for i in range(nx):
         for j in range(ny):
             total += u[(i * ny + j) * lag + (j + 1) % ny] / (1 + i * i)
             count += 1 if total > 0 else -1
+            state = (1103515245 * state + 12345) % (2**31 - 1)
     while at + 1 < len(u):
         total, at = total + u[2 * (at // 2) + 1], at + 2
-    return total * count
+    return total * count / state
 
 
 def test_index_arithmetic_and_counters_need_no_check():
