@@ -21,6 +21,7 @@ from ad.lib.python.caches import call_cached
 from ad.lib.python.containers import call_builtin_method
 from ad.lib.python.copying import default_state
 from ad.lib.python.float_errors import check_floats
+from ad.lib.scipy.stats.source import walk_distribution
 from ad.trace.context import current_journal
 from ad.trace.control.iteration import Managed
 from ad.trace.guards.reads import read_attribute
@@ -139,6 +140,7 @@ RESOLVERS = (
     read_live_object,
     check_floats,
     call_overloaded,
+    walk_distribution,
     unwrap,
     call_ours,
     call_users,

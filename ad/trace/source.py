@@ -17,6 +17,7 @@ from types import CodeType
 from typing import Any
 
 Function = ast.FunctionDef | ast.Lambda
+_LONG_FILE = 1000  # Lines.
 _INCIDENTAL = "PUSH_NULL", "EXTENDED_ARG", "NOP"
 _FUTURE = __future__.annotations.compiler_flag
 _received: dict[str, None] = {}
@@ -137,8 +138,21 @@ def source_of(function: Any, trusted: bool = False) -> tuple[str, Function | Non
     return code.co_filename, None
 
 
+def _parsed_alone(code: CodeType, file: str) -> Function | None:
+    """A `def` from its own lines. Some of SciPy's files are slow to parse whole."""
+    before = code.co_firstlineno - 1
+    lines = linecache.getlines(file)[before:]
+    if len(lines) + before < _LONG_FILE or code.co_name == "<lambda>" or not lines:
+        return None
+    opening = "if True:\n" if lines[0][0].isspace() else "\n"
+    text = "\n" * (before - 1) + opening + "".join(inspect.getblock(lines))
+    return next((n for n in _starting_at(before + 1, _parse(text)) if _encloses(n, code)), None)
+
+
 @functools.lru_cache(maxsize=4096)
 def _syntax_of(code: CodeType, file: str, trusted: bool) -> Function | None:
+    if trusted and (node := _parsed_alone(code, file)):
+        return node
     for _ in range(2):
         text = "".join(linecache.getlines(file))
         try:

@@ -66,6 +66,8 @@ def image_filters(x):
         ndimage.laplace(image),
         signal.correlate2d(image, kernel, "same", "symm"),
         signal.detrend(image, 0),
+        ndimage.gaussian_filter(image, 1 + x[0] ** 2, (1, 2), mode="grid-wrap", radius=3),
+        fft.dct(image, 3, norm="forward") + signal.filtfilt(x[:2], [2, 1], image, 1, "even", 2),
         fft.dct(image) + fft.idct(image, axis=0) + fft.dct(image, norm="ortho"),
         ndimage.map_coordinates(image, [1 + image, 1 - image], order=1, cval=3.0),
         ndimage.map_coordinates(image, [1 + image, 1 - image], order=1, mode="nearest"),

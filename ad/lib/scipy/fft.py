@@ -6,29 +6,42 @@ from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
+from ad.lib.declining import decline
+from ad.lib.scipy.arguments import as_floats
 from ad.trace.registry import implements
 from ad.trace.values.specialise import static
 
 
-def _cosine_factors(x: Any, type: Any, norm: Any) -> Any:
-    """What turns the spectrum of `x`, padded to twice its length, into its cosine transform."""
-    if static(type) != 2 or norm not in (None, "backward", "ortho"):
-        raise TraceError("Only the cosine transform of type 2 is supported.", "Use an FFT.")
-    k, n = np.arange(x.shape[-1]), x.shape[-1]
-    scale = np.sqrt(np.where(k == 0, 1, 2) / n) if norm == "ortho" else 2.0
-    return scale * np.exp(-0.5j * np.pi * k / n)
+def _transform(x: Any, type: Any, n: Any, axis: Any, norm: Any, is_inverse: bool) -> Any:
+    """Through the spectrum of `x` padded to twice its length. Type 3 is the inverse of type 2."""
+    if static(type) not in (2, 3):
+        decline("a `type` other than 2 or 3")
+    if norm not in (None, "backward", "forward", "ortho"):
+        raise ValueError('Invalid norm value; should be "backward", "ortho" or "forward"')
+    x = np.moveaxis(as_floats(x), axis, -1)
+    n = x.shape[-1] if n is None else n
+    if n < 1:
+        raise ValueError("invalid number of data points")
+    k, is_divided = np.arange(n), (norm == "forward") != is_inverse
+    scale = np.sqrt(np.where(k == 0, 1, 2) / n) if norm == "ortho" else 1 / n if is_divided else 2
+    turn, x = np.exp(-0.5j * np.pi * k / n), x[..., :n]
+    if (static(type) == 2) != is_inverse:
+        y = (np.fft.rfft(x, 2 * n)[..., :n] * (scale * turn)).real
+    else:
+        factors = (2 / scale if norm == "ortho" else n * scale) / turn
+        y = np.fft.irfft(x * factors[: x.shape[-1]], 2 * n)[..., :n]
+    return np.moveaxis(y.astype(x.dtype), -1, axis)
 
 
-@implements("scipy.fft.dct")
-def dct(x: Any, type: Any = 2, *, axis: int = -1, norm: Any = None) -> Any:
-    x = np.moveaxis(np.asarray(x) * 1.0, axis, -1)
-    y = np.fft.rfft(x, 2 * x.shape[-1])[..., :-1] * _cosine_factors(x, type, norm)
-    return np.moveaxis(y.real.astype(x.dtype), -1, axis)
+def _define(name: str, is_inverse: bool) -> None:
+    @implements(f"scipy.fft.{name}")
+    def apply(
+        x: Any, type: Any = 2, n: Any = None, axis: int = -1, norm: Any = None,
+        overwrite_x: bool = False, workers: Any = None,
+    ) -> Any:  # fmt: skip
+        """`overwrite_x` and `workers` only say what SciPy may use to be quick."""
+        return _transform(x, type, n, axis, norm, is_inverse)
 
 
-@implements("scipy.fft.idct")
-def idct(x: Any, type: Any = 2, *, axis: int = -1, norm: Any = None) -> Any:
-    x = np.moveaxis(np.asarray(x) * 1.0, axis, -1)
-    y = 2 * np.fft.irfft(x / _cosine_factors(x, type, norm), 2 * x.shape[-1])
-    return np.moveaxis(y[..., : x.shape[-1]].astype(x.dtype), -1, axis)
+_define("dct", False)
+_define("idct", True)

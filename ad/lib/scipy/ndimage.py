@@ -3,90 +3,216 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
-from ad.errors import TraceError
-from ad.lib.scipy.signal_convolve import convolve_any_rank, extended
+from ad.lib.convert import detached, to_axes, to_axis
+from ad.lib.declining import decline
+from ad.lib.scipy.arguments import inexact, nonempty
 from ad.trace.registry import implements
 from ad.trace.values.specialise import static
+
+#: NumPy's name for each way to extend an image.
+_MODES: dict[str, Any] = {
+    "reflect": "symmetric", "grid-mirror": "symmetric", "mirror": "reflect", "nearest": "edge",
+    "wrap": "wrap", "grid-wrap": "wrap", "constant": "constant", "grid-constant": "constant",
+}  # fmt: skip
+_windows = np.lib.stride_tricks.sliding_window_view
+
+
+def _image(input: Any, output: Any) -> Any:
+    """`input` in the dtype of the result."""
+    x = nonempty(np.asarray(input))
+    is_array = output is None or isinstance(output, np.ndarray)
+    dtype = inexact((x if output is None else output).dtype if is_array else np.dtype(output))
+    return np.asarray(x, dtype) if dtype.kind == "f" else decline("a complex `output`")
+
+
+def _delivered(y: Any, like: Any, output: Any) -> Any:
+    if not isinstance(output, np.ndarray):
+        return y.astype(like.dtype)
+    if output.shape != y.shape:
+        raise RuntimeError("output shape not correct")
+    output[...] = y
+    return output
+
+
+def _each(option: Any, axes: Any) -> Any:
+    """An option that is given once, or for each axis."""
+    if isinstance(option, str) or option is None or not np.ndim(option):
+        return (option,) * len(axes)
+    if len(option) != len(axes):
+        raise RuntimeError("sequence argument must have length equal to input rank")
+    return tuple([option[k] for k in tuple(range(len(axes)))])
+
+
+def _extended(x: Any, sizes: Any, origins: Any, mode: Any, cval: Any) -> Any:
+    """`x` padded for a window of these `sizes` at each of its elements."""
+    if mode not in _MODES:
+        raise RuntimeError("boundary mode not supported")
+    widths = [(m // 2 + origin, (m - 1) // 2 - origin) for m, origin in zip(sizes, origins)]
+    if min([min(pair) for pair in widths]) < 0:
+        raise ValueError("invalid size or origin of a filter")
+    options = {"constant_values": cval} if _MODES[mode] == "constant" else {}
+    return np.pad(x, widths, _MODES[mode], **options)
+
+
+def _lanes(x: Any, size: Any, axis: Any, mode: Any, cval: Any, origin: Any) -> Any:
+    """`x` with `axis` last, and padded along it."""
+    others = x.ndim - 1
+    sizes, origins = (1,) * others + (size,), (0,) * others + (origin,)
+    return _extended(np.moveaxis(x, axis, -1), sizes, origins, mode, cval)
+
+
+def _along(x: Any, weights: Any, axis: Any, mode: Any, cval: Any, origin: Any = 0) -> Any:
+    weights = np.asarray(weights, float)
+    if weights.ndim != 1:
+        raise RuntimeError("no filter weights given")
+    windows = _windows(_lanes(x, len(weights), axis, mode, cval, origin), len(weights), axis=-1)
+    return np.moveaxis(np.sum(windows * weights, -1), -1, axis).astype(x.dtype)
+
+
+def _mirrored(origin: Any, size: Any) -> Any:
+    """The origin of the correlation that equals a convolution."""
+    return -origin - (1 - size % 2)
+
+
+@implements("scipy.ndimage.correlate1d")
+def correlate1d(
+    input: Any, weights: Any, axis: int = -1, output: Any = None, mode: str = "reflect",
+    cval: Any = 0.0, origin: Any = 0,
+) -> Any:  # fmt: skip
+    x = _image(input, output)
+    return _delivered(_along(x, weights, axis, mode, cval, origin), x, output)
 
 
 @implements("scipy.ndimage.convolve1d")
 def convolve1d(
-    input: Any, weights: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0
-) -> Any:
-    x, m = np.moveaxis(np.asarray(input), axis, -1), len(weights)
-    widths = [(0, 0)] * (x.ndim - 1) + [((m - 1) // 2, m // 2)]
-    windows = np.lib.stride_tricks.sliding_window_view(extended(x, widths, mode, cval), m, axis=-1)
-    return np.moveaxis(np.sum(windows * np.flip(weights), -1), -1, axis).astype(x.dtype)
+    input: Any, weights: Any, axis: int = -1, output: Any = None, mode: str = "reflect",
+    cval: Any = 0.0, origin: Any = 0,
+) -> Any:  # fmt: skip
+    origin = _mirrored(origin, len(weights))
+    return correlate1d(input, np.flip(weights), axis, output, mode, cval, origin)
+
+
+@implements("scipy.ndimage.correlate")
+def correlate(
+    input: Any, weights: Any, output: Any = None, mode: str = "reflect", cval: Any = 0.0,
+    origin: Any = 0,
+) -> Any:  # fmt: skip
+    x, weights = _image(input, output), np.asarray(weights, float)
+    if weights.ndim != x.ndim:
+        raise RuntimeError("filter weights array has incorrect shape.")
+    axes = tuple(range(-x.ndim, 0))
+    padded = _extended(x, weights.shape, _each(origin, axes), mode, cval)
+    # SciPy skips the weights that are nearly zero, and so any NaN that lies under one.
+    is_skipped = np.abs(weights) <= 2.0**-52
+    windows = _windows(padded, weights.shape)
+    weights = weights - detached(np.where(is_skipped, weights, 0))
+    if np.all(np.isfinite(padded)):
+        return _delivered(np.sum(windows * weights, axes), x, output)
+    kept = np.where(is_skipped & ~np.isfinite(windows), 0, windows)
+    return _delivered(np.sum(kept * weights, axes), x, output)
+
+
+@implements("scipy.ndimage.convolve")
+def convolve(
+    input: Any, weights: Any, output: Any = None, mode: str = "reflect", cval: Any = 0.0,
+    origin: Any = 0,
+) -> Any:  # fmt: skip
+    sizes = np.shape(weights)
+    origins = tuple([_mirrored(k, m) for k, m in zip(_each(origin, sizes), sizes)])
+    return correlate(input, np.flip(weights), output, mode, cval, origins)
+
+
+def _gaussian(sigma: Any, order: Any, truncate: Any, radius: Any) -> Any:
+    """The weights that give a derivative of this `order` of the smoothed image."""
+    radius = int(truncate * float(sigma) + 0.5) if radius is None else radius
+    order = static(order, "The order of a derivative")
+    if radius < 0 or order < 0:
+        raise ValueError("The radius and the order must not be negative.")
+    z = np.arange(-radius, radius + 1) / sigma
+    bell, older, hermite = np.exp(-0.5 * z * z), 0.0, 1.0
+    for k in tuple(range(order)):
+        older, hermite = hermite, z * hermite - k * older
+    return bell * hermite / (np.sum(bell) * sigma**order)
 
 
 @implements("scipy.ndimage.gaussian_filter1d")
 def gaussian_filter1d(
-    input: Any,
-    sigma: Any,
-    axis: int = -1,
-    *,
-    mode: str = "reflect",
-    cval: Any = 0.0,
-    truncate: Any = 4.0,
-) -> Any:
-    radius = int(truncate * float(sigma) + 0.5)
-    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-15)) ** 2)
-    return convolve1d(input, weights / np.sum(weights), axis, mode=mode, cval=cval)
+    input: Any, sigma: Any, axis: int = -1, order: Any = 0, output: Any = None,
+    mode: str = "reflect", cval: Any = 0.0, truncate: Any = 4.0, *, radius: Any = None,
+) -> Any:  # fmt: skip
+    return correlate1d(input, _gaussian(sigma, order, truncate, radius), axis, output, mode, cval)
 
 
 @implements("scipy.ndimage.gaussian_filter")
-def gaussian_filter(input: Any, sigma: Any, **options: Any) -> Any:
-    for axis in tuple(range(np.ndim(input))):
-        input = gaussian_filter1d(input, sigma[axis] if np.ndim(sigma) else sigma, axis, **options)
-    return input
+def gaussian_filter(
+    input: Any, sigma: Any, order: Any = 0, output: Any = None, mode: Any = "reflect",
+    cval: Any = 0.0, truncate: Any = 4.0, *, radius: Any = None, axes: Any = None,
+) -> Any:  # fmt: skip
+    y = _image(input, output)
+    axes = to_axes(axes, y.ndim)
+    options = [_each(option, axes) for option in (sigma, order, mode, radius)]
+    for axis, width, degree, edge, reach in zip(axes, *options):
+        if width > 1e-15:
+            y = _along(y, _gaussian(width, degree, truncate, reach), axis, edge, cval)
+    return _delivered(y, y, output)
 
 
-@implements("scipy.ndimage.convolve")
-def convolve(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
-    x, widths = np.asarray(input), [((m - 1) // 2, m // 2) for m in np.shape(weights)]
-    return convolve_any_rank(extended(x, widths, mode, cval), weights, "valid").astype(x.dtype)
-
-
-@implements("scipy.ndimage.correlate")
-def correlate(input: Any, weights: Any, **options: Any) -> Any:
-    return np.flip(convolve(np.flip(input), weights, **options))
-
-
-@implements("scipy.ndimage.correlate1d")
-def correlate1d(input: Any, weights: Any, axis: int = -1, **options: Any) -> Any:
-    return np.flip(convolve1d(np.flip(input, axis), weights, axis, **options), axis)
+def _mean_along(x: Any, size: Any, axis: Any, mode: Any, cval: Any, origin: Any) -> Any:
+    lanes = _lanes(x, size, axis, mode, cval, origin)
+    y = np.sum(_windows(lanes, size, axis=-1), -1, float) / size
+    if not np.all(np.isfinite(lanes)):  # SciPy's running sum never recovers from such a value.
+        y = y + np.cumulative_sum(0 * lanes[..., : y.shape[-1] - 1], axis=-1, include_initial=True)
+    return np.moveaxis(y, -1, axis).astype(x.dtype)
 
 
 @implements("scipy.ndimage.uniform_filter1d")
-def uniform_filter1d(input: Any, size: Any, axis: int = -1, **options: Any) -> Any:
-    return correlate1d(input, np.full(size, 1 / size), axis, **options)
+def uniform_filter1d(
+    input: Any, size: Any, axis: int = -1, output: Any = None, mode: str = "reflect",
+    cval: Any = 0.0, origin: Any = 0,
+) -> Any:  # fmt: skip
+    x = _image(input, output)
+    return _delivered(_mean_along(x, size, axis, mode, cval, origin), x, output)
 
 
 @implements("scipy.ndimage.uniform_filter")
-def uniform_filter(input: Any, size: Any = 3, **options: Any) -> Any:
-    for axis in tuple(range(np.ndim(input))):
-        input = uniform_filter1d(input, size[axis] if np.ndim(size) else size, axis, **options)
-    return input
+def uniform_filter(
+    input: Any, size: Any = 3, output: Any = None, mode: Any = "reflect", cval: Any = 0.0,
+    origin: Any = 0, *, axes: Any = None,
+) -> Any:  # fmt: skip
+    y = _image(input, output)
+    axes = to_axes(axes, y.ndim)
+    for axis, width, edge, shift in zip(axes, *[_each(o, axes) for o in (size, mode, origin)]):
+        if width > 1:
+            y = _mean_along(y, int(width), axis, edge, cval, shift)
+    return _delivered(y, y, output)
 
 
 @implements("scipy.ndimage.laplace")
-def laplace(input: Any, **options: Any) -> Any:
-    axes = tuple(range(np.ndim(input)))
-    return sum([convolve1d(input, np.array([1, -2, 1]), axis, **options) for axis in axes])
+def laplace(
+    input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None
+) -> Any:
+    x = _image(input, output)
+    axes = to_axes(axes, x.ndim)
+    terms = [_along(x, (1, -2, 1), axis, edge, cval) for axis, edge in zip(axes, _each(mode, axes))]
+    return _delivered(sum(terms[1:], terms[0]) if axes else x, x, output)
 
 
 def _edge_filter(name: str, smoothing: tuple[int, ...]) -> None:
     @implements(f"scipy.ndimage.{name}")
-    def edges(input: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
-        y = correlate1d(input, np.array([-1, 0, 1]), axis, mode=mode, cval=cval)
-        for other in tuple(range(y.ndim)):
-            if other != axis % y.ndim:
-                y = correlate1d(y, np.array(smoothing), other, mode=mode, cval=cval)
-        return y
+    def edges(
+        input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
+    ) -> Any:
+        x = _image(input, output)
+        axis, modes = to_axis(axis, x.ndim), _each(mode, x.shape)
+        y = _along(x, (-1, 0, 1), axis, modes[axis], cval)
+        for other in tuple(range(x.ndim)):
+            y = y if other == axis else _along(y, smoothing, other, modes[other], cval)
+        return _delivered(y, x, output)
 
 
 _edge_filter("sobel", (1, 2, 1))
@@ -94,38 +220,38 @@ _edge_filter("prewitt", (1, 1, 1))
 
 
 @implements("scipy.ndimage.median_filter")
-def median_filter(input: Any, size: Any, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
-    ranked = _ranked(input, size, mode, cval)
-    return ranked[..., ranked.shape[-1] // 2].copy()
+def median_filter(
+    input: Any, size: Any = None, *, output: Any = None, mode: str = "reflect", cval: Any = 0.0,
+    origin: Any = 0,
+) -> Any:  # fmt: skip
+    x = _image(input, output)
+    if size is None:
+        raise RuntimeError("no footprint or filter size provided")
+    sizes = _each(size, x.shape)
+    windows = _windows(_extended(x, sizes, _each(origin, sizes), mode, cval), sizes)
+    ranked = np.sort(windows.reshape(*x.shape, math.prod(sizes)))
+    return _delivered(ranked[..., ranked.shape[-1] // 2], x, output)
 
 
 @implements("scipy.ndimage.map_coordinates")
 def map_coordinates(
-    input: Any, coordinates: Any, *, order: Any = 3, mode: str = "constant", cval: Any = 0.0
-) -> Any:
+    input: Any, coordinates: Any, output: Any = None, order: Any = 3, mode: str = "constant",
+    cval: Any = 0.0, prefilter: bool = True,
+) -> Any:  # fmt: skip
+    """Linear interpolation, which needs no prefilter."""
     if static(order) != 1 or mode not in ("constant", "nearest"):
-        raise TraceError(
-            "`map_coordinates` needs `order=1`, and the mode 'constant' or 'nearest'.",
-            "Give those, or write the interpolation out in NumPy.",
-        )
-    image, ends, is_outside, total = np.asarray(input), [], False, 0.0
+        decline("any `order` but 1, or any `mode` but 'constant' and 'nearest'")
+    image, points = _image(input, output), np.asarray(coordinates, float)
+    if points.ndim < 2 or len(points) != image.ndim:
+        raise RuntimeError("invalid shape for coordinate array")
+    ends, is_inside, total = [], True, 0.0
     for axis in tuple(range(image.ndim)):
-        wanted, last = np.asarray(coordinates[axis], float), image.shape[axis] - 1
-        at, is_outside = np.clip(wanted, 0, last), is_outside | (wanted < 0) | (wanted > last)
-        low = at.astype(int)
+        wanted, last = points[axis], image.shape[axis] - 1
+        at = np.where(wanted > last, last, np.where(wanted < 0, 0, wanted))
+        low = np.where(at < last, at, max(last - 1, 0)).astype(int)
+        is_inside = is_inside & (wanted >= 0) & (wanted <= last)
         ends.append(((low, 1 - (at - low)), (np.minimum(low + 1, last), at - low)))
-    for corner in itertools.product(*ends):
-        term = image[tuple([index for index, _ in corner])]
-        for _, weight in corner:
-            term = term * weight
-        total = total + term
-    return np.where(is_outside & (mode == "constant"), cval, total).astype(image.dtype)
-
-
-def _ranked(input: Any, size: Any, mode: str, cval: Any) -> Any:
-    """The neighbours of each element, in order along a new last axis."""
-    x = np.asarray(input)
-    sizes = tuple(size) if np.ndim(size) else (size,) * x.ndim
-    padded = extended(x, [(m // 2, (m - 1) // 2) for m in sizes], mode, cval)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, sizes)
-    return np.sort(windows.reshape(*x.shape, -1))
+    for corner in tuple(itertools.product(*ends)):
+        places, weights = zip(*corner)
+        total = total + image[places] * math.prod(weights)
+    return _delivered(np.where(is_inside | (mode == "nearest"), total, cval), image, output)

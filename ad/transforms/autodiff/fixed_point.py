@@ -52,6 +52,11 @@ def solve(
 
     is_moving, *point = loop(limit, [TRUE, *start], body).finals
     require(~is_moving, _derivative_unsettled if is_linear else _unsettled, limit)
+    return solved(step, point, tol, limit)
+
+
+def solved(step: Subroutine, point: Sequence[Value], tol: Value, limit: Value) -> list[Value]:
+    """`point`, with the derivative that it has as a fixed point of `step`."""
     return bind(fixed, [*point, tol, limit, *step.captured], {"count": len(point), "step": step})
 
 

@@ -177,7 +177,7 @@ def student(df: Value, t: Value) -> Value:
     ratio = t * t / df
     tail = incomplete_beta(df / 2, constant(0.5), 1 / (1 + ratio), 1 / (1 + 1 / ratio)) / 2
     # The fraction goes through `|t|`, so near zero a series keeps the derivatives.
-    middle = t * (1 - ratio * (df + 1) / 6) * e.exp(log_student(df, constant(0.0)))
+    middle = t * (1 - ratio * (df + 1) / 6) * e.exp(log_student_peak(df))
     near = select(e.absolute(t) < 1e-4, middle, select(t < 0, tail, -tail))
     # Fisher's expansion in `1 / df`, from the normal distribution.
     terms = (t * t + 1) / 4 + horner([-3, -5, -7, 3], t * t) / (96 * df)
@@ -189,19 +189,17 @@ def normal_density(x: Value) -> Value:
     return e.exp(-x * x / 2) / math.sqrt(math.tau)
 
 
-def log_student(df: Value, t: Value) -> Value:
-    """The logarithm of Student's density."""
+def log_student_peak(df: Value) -> Value:
+    """The logarithm of Student's density at zero. A series serves for a large `df`."""
     half = df / 2
-    scale = select(
-        df > 1e3,
-        horner([0, -1 / 4, 0, 1 / 24], 1 / df),
-        gammaln(half + 0.5) - gammaln(half) - e.log(half) / 2,
-    )
-    spread = (1 + 1 / df) * select(
-        df > 1, t * t * log1p_ratio(t * t / df), df * e.log1p(t * t / df)
-    )
-    spread = select(t * t < math.inf, spread, math.inf)
-    return scale - (math.log(math.tau) + spread) / 2
+    series = horner([0, -1 / 4, 0, 1 / 24, 0, -1 / 20, 0, 17 / 112], 1 / df)
+    y = select(df > 60, series, gammaln(half + 0.5) - gammaln(half) - e.log(half) / 2)
+    return y - math.log(math.tau) / 2
+
+
+def student_density(df: Value, t: Value) -> Value:
+    spread = select(df < math.inf, (df + 1) * e.log1p(t * t / df), t * t)
+    return e.exp(log_student_peak(df) - spread / 2)
 
 
 def carlson(x: Value, y: Value, z: Value, p: Value | None = None) -> Value:

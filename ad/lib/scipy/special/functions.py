@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ad.ir import FLOAT
-from ad.lib.complex.elementwise import as_written, form
+from ad.lib.complex.forms import as_written, form
 from ad.lib.convert import broadcast_together, detached, to_value
 from ad.lib.declining import decline
 from ad.lib.scipy.special.derivatives import FADDEEVA, LAMBERT
@@ -57,7 +57,8 @@ def polygamma_(n: Any, x: Any) -> Any:
     if _is_low_order(n, np.asarray(x)):
         return np.asarray(_polygamma(n, x))
     n, x = np.asarray(n), np.asarray(x)
-    return np.where(n == 0, sp("psi", x), (-1.0) ** (n + 1) * sp("gamma", n + 1.0) * zeta(n + 1, x))
+    higher = (-1.0) ** (n + 1) * sp("gamma", n + 1.0) * zeta(n + 1, x)
+    return np.asarray(np.where(n == 0, sp("psi", x), higher))
 
 
 @implements("scipy.special.multigammaln")
@@ -139,6 +140,10 @@ def logsumexp(
     if b is not None:
         y = np.where(total > 0.5, y, np.log(np.abs(total) if return_sign else total))
     y, sign = y + top, np.sign(total) if a.size else np.full_like(total, -1)
+    if b is not None and not np.all(np.isfinite(y)):  # SciPy then takes the plain sum's word.
+        plain = np.sum(b * np.exp(a), axis, keepdims=True)
+        sign = np.where(np.isfinite(y) | (a.size == 0), sign, np.sign(plain))
+        y = np.where(np.isfinite(y), y, np.log(np.abs(plain) if return_sign else plain))
     if not keepdims:
         y, sign = np.squeeze(y, axis)[()], np.squeeze(sign, axis)[()]
     return (y, sign) if return_sign else y
@@ -183,7 +188,7 @@ def _spherical(name: str, parity: int) -> None:
             mirrored = (1 if derivative else -1) * (other + np.where(n % 2, -y, y))
             return np.where(z < 0, mirrored, y).astype(y.dtype)[()]
         is_flipped = (n % 2 == 0) == ((parity < 0) != bool(derivative))
-        return np.where((z < 0) & is_flipped, -y, y)[()]
+        return np.where((z < 0) & is_flipped, -y, y).astype(float)[()]
 
 
 _bessel_derivative("jvp", "jv", -1, 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ad.ir import Value
+from ad.ir import Value, constant
 from ad.lib.numpy.ufuncs import ufunc
 from ad.lib.scipy.special.expansions import (
     ROOT_HALF,
@@ -50,15 +50,29 @@ def _gamma_sign(x: Value) -> Value:
 def _betaln(a: Value, b: Value) -> Value:
     low, high = select(a < b, a, b), select(a < b, b, a)
     # A pole of the numerator cancels one of the denominator, if both arguments are whole.
-    cancels = (low <= 0) & is_whole(low) & is_whole(high) & (low + high <= 0)
+    cancels = (low <= 0) & is_whole(low) & is_whole(high) & (low + high <= 0) & (low >= -(2.0**31))
     y = log_beta(select(cancels, 1 - low - high, low), high)
     is_pole = (low <= 0) & is_whole(low) & ~cancels
     return select(is_pole, math.inf, select(equal(high, math.inf), gammaln(low) - low * high, y))
 
 
+def _divergence(x: Value, y: Value, inside: Value, at_zero: Value | float) -> Value:
+    """`inside` where both are positive, `at_zero` where only `x` is zero, and otherwise inf."""
+    edge = select(equal(x, 0) & (y >= 0), at_zero, constant(math.inf, x.dtype))
+    return select(((x > 0) & (y > 0)) | e.not_equal(x, x) | e.not_equal(y, y), inside, edge)
+
+
 def _rel_entr(x: Value, y: Value) -> Value:
-    inside = select(equal(x, 0), 0, x * e.log(x / y))
-    return select((x < 0) | (y < 0), math.inf, select(e.not_equal(y, y), y, inside))
+    is_regular = (x / y > 1e-300) & (x / y < math.inf)
+    logarithm = e.log(select(is_regular, x / y, e.sqrt(x) / e.sqrt(y)))
+    return _divergence(x, y, x * select(is_regular, logarithm, 2 * logarithm), 0)
+
+
+def _pseudo_huber(delta: Value, r: Value) -> Value:
+    square = (r / delta) ** 2
+    y = delta * delta * select(equal(square, math.inf), square, square / (1 + e.sqrt(1 + square)))
+    is_zero = equal(delta, 0) | (equal(r, 0) & e.not_equal(y, y))
+    return select(delta < 0, math.inf, select(is_zero, 0, y))
 
 
 FORMULAS: dict[str, Callable[..., Value]] = {
@@ -77,9 +91,9 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "xlogy": lambda x, y: _times(x, e.log(y), y),
     "xlog1py": lambda x, y: _times(x, e.log1p(y), y),
     "entr": lambda x: select(x < 0, -math.inf, -e.mul0(x, e.log(x))),
-    "rel_entr": _rel_entr,
-    "kl_div": lambda x, y: _rel_entr(x, y) - x + y,
-    "exprel": exprel,
+    "rel_entr": in_double(_rel_entr),
+    "kl_div": in_double(lambda x, y: _divergence(x, y, x * e.log(x / y) - x + y, y)),
+    "exprel": in_double(exprel),
     "expm1": e.expm1,
     "log1p": e.log1p,
     "cosm1": lambda x: -2 * e.sin(x / 2) ** 2,
@@ -87,9 +101,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "huber": lambda d, r: select(
         d < 0, math.inf, select(e.absolute(r) <= d, r * r / 2, d * (e.absolute(r) - d / 2))
     ),
-    "pseudo_huber": lambda d, r: select(
-        d < 0, math.inf, e.mul0(r * r, 1 / (1 + e.sqrt(1 + (r / d) ** 2)))
-    ),
+    "pseudo_huber": in_double(_pseudo_huber),
 }
 for _name, _formula in FORMULAS.items():
     ufunc(f"scipy.special.{_name}", _formula)

@@ -79,7 +79,7 @@ _tails(
     partial(_lower_beta, 1),
     lambda a, b, x, y: _beta_density(a, b, x),
 )
-define("stdtr", partial(ex.student, 0), lambda df, t, y: e.exp(ex.log_student(df, t)))
+define("stdtr", partial(ex.student, 0), lambda df, t, y: ex.student_density(df, t))
 like("chdtr", lambda df, x: sc.gammainc(df / 2, x / 2))
 like("chdtrc", lambda df, x: sc.gammaincc(df / 2, x / 2))
 like("gdtr", lambda rate, a, x: sc.gammainc(a, rate * x))

@@ -1,5 +1,7 @@
 """`scipy.special`."""
 
+import re
+
 import numpy as np
 from lib.differential.enrolment import Check, Family, real_function
 from lib.differential.strategies import (
@@ -36,10 +38,6 @@ def moderate(argument):
     return one_of(argument(contents), argument(contents, low=0), argument(contents, low=0, high=1))
 
 
-def is_defined(d):
-    return "where" not in d.given or "out" in d.given
-
-
 OPTIONS = "out=None, where=True, casting='same_kind', dtype=None"
 family = Family(
     "ad.lib.scipy.special",
@@ -47,8 +45,9 @@ family = Family(
     x=moderate(leading),
     v=moderate(leading),
     N=moderate(leading),
-    dtype=one_of(np.float64, float, np.float32),
+    dtype=one_of(np.float64, float),
     casting=one_of("same_kind", "unsafe"),
+    where=one_of(True),  # With a mask, some of SciPy's ufuncs corrupt memory by themselves.
     exact=flag,
     repetition=flag,
     derivative=flag,
@@ -59,13 +58,20 @@ for name in OVERLOADS:
         signature = ", ".join([*"xyzw"[: real.nin], "/, *", OPTIONS])
         is_inline = name.removeprefix("scipy.special.") in FORMULAS
         extreme = {"x": leading(EXTREME), "y": operand(EXTREME)} if is_inline else {}
-        family.enrol(name, Check(signature=signature, valid=is_defined), **extreme)
-family.enrol("scipy.special.softplus", x=leading(EXTREME))
+        family.enrol(name, Check(signature=signature), **extreme)
+# NumPy gives float16 for narrower integers, and SciPy's shapes for empty matrices are accidents.
+wide = array(dtype=one_of("f8", "f8", "f8", "f4", "i8", "i4"), contents=EXTREME, least=1)
+family.enrol("scipy.special.softplus", x=wide)
+# In float32, SciPy's result has a dtype that depends on its value.
+family.enrol(
+    "scipy.special.comb scipy.special.perm",
+    N=array((0, 1), dtype=one_of("f8", "i8"), contents=FINITE),
+)
 family.enrol("numpy.i0", x=array(contents=EXTREME))
-family.enrol("scipy.special.*softmax", x=array(contents=EXTREME), axis=one_of(None, axis, axes))
+family.enrol("scipy.special.*softmax", x=wide, axis=one_of(None, axis, axes))
 family.enrol(
     "scipy.special.logsumexp",
-    a=array(contents=EXTREME),
+    a=mostly(wide, array(1)),
     b=array(shape=broadcastable()),
     axis=one_of(None, axis, axes),
 )
@@ -95,3 +101,9 @@ for name in ("hyp0f1", "hyp1f1", "hyp2f1", "hyperu", "wright_bessel", "struve", 
 for name in OVERLOADS:
     if "_spherical_" in name or "eval_hermite" in name:
         family.enrol(name, x=leading(FINITE, "i"))
+    if re.search(r"\._\w+_(ppf|isf)$", name):  # Boost's searches need parameters in their domains.
+        family.enrol(
+            name,
+            x=leading(FINITE, "f", low=0.01, high=0.99),
+            _=operand(FINITE, "f", low=0.1, high=0.9),
+        )

@@ -1,0 +1,179 @@
+"""`scipy.ndimage`, `scipy.signal`, and the cosine transforms of `scipy.fft`."""
+
+import numpy as np
+from lib.differential.enrolment import Check, Family
+from lib.differential.strategies import (
+    FINITE,
+    array,
+    axes,
+    axis,
+    elements,
+    flag,
+    integer,
+    mostly,
+    number,
+    one_of,
+    several,
+)
+
+HOLES = (*FINITE, "nonfinite")
+
+
+def rank(d):
+    return np.ndim(d.first)
+
+
+def kernel(contents=FINITE, kinds="fffi"):
+    """Of the first argument's rank."""
+    return array(kinds=kinds, shape=several(integer(1, 4), rank, rank), contents=contents)
+
+
+def per_axis(item):
+    count = lambda d: len(d["axes"]) if d.get("axes") is not None else rank(d)  # noqa: E731
+    return one_of(item, item, several(item, count, count))
+
+
+def output(d):
+    dtype = d.pick((np.float64, np.float64, np.float32))
+    return d.pick((dtype, np.zeros(np.shape(d.first), dtype)))
+
+
+mode = one_of(*"reflect constant nearest mirror wrap grid-mirror grid-constant grid-wrap".split())
+images = Family(
+    "ad.lib.scipy.ndimage",
+    Check(normwise=True),
+    input=array((1, 3), "fffffiu", least=1, contents=HOLES),
+    weights=array(1, "fffi", least=1, contents=FINITE),
+    axis=axis,
+    axes=axes,
+    output=output,
+    mode=mode,
+    cval=number(),
+    origin=mostly(integer(-1, 1), 0),
+    size=integer(1, 5),
+    sigma=number(0.3, 2, "f"),
+    order=integer(0, 3),
+    truncate=number(0.5, 4, "f"),
+    radius=integer(0, 4),
+)
+images.enrol("scipy.ndimage.convolve scipy.ndimage.correlate", weights=kernel(), axes=one_of(None))
+images.enrol(
+    "scipy.ndimage.gaussian_filter",
+    sigma=per_axis(mostly(number(0.3, 2, "f"), 0)),
+    order=per_axis(integer(0, 2)),
+    mode=per_axis(mode),
+)
+images.enrol("scipy.ndimage.uniform_filter", size=per_axis(integer(1, 4)), mode=per_axis(mode))
+images.enrol("scipy.ndimage.laplace scipy.ndimage.sobel scipy.ndimage.prewitt", mode=per_axis(mode))
+# The order of NaN is not defined, nor is a mirror image that is longer than the image.
+ordered = array((1, 3), "fffi", least=3, contents=FINITE)
+images.enrol(
+    "scipy.ndimage.median_filter",
+    Check(always="size"),
+    input=ordered,
+    size=per_axis(integer(1, 4)),
+    footprint=one_of(None),
+    axes=one_of(None),
+)
+images.enrol(
+    "scipy.ndimage.map_coordinates",
+    Check(always="order"),
+    input=array((1, 3), "fffi", least=1, contents=FINITE),
+    coordinates=lambda d: elements(d, (rank(d), 5), float, FINITE),
+    output=one_of(float, np.float32),
+    order=mostly(1, 0, 3),
+    mode=one_of("constant", "nearest", "constant", "nearest", mode),
+    prefilter=flag,
+)
+
+convolutions = Family(
+    "ad.lib.scipy.signal_convolve",
+    Check(normwise=True),
+    in1=array((1, 3), "fffi", least=1, contents=FINITE),
+    in2=kernel(),
+    mode=one_of("full", "same", "valid"),
+    method=one_of("auto", "direct", "fft"),
+    boundary=one_of("fill", "wrap", "symm", "pad", "circular", "symmetric"),
+    fillvalue=integer(-2, 3),
+    axes=one_of(None, axis, axes),
+)
+convolutions.enrol("scipy.signal.*2d", in1=array(2, "fffi", least=1, contents=HOLES))
+
+
+def denominator(d):
+    """Of a stable filter."""
+    return np.poly(d.rng().uniform(-0.8, 0.8, d.integer(0, 3))) * d.pick((1, 1, 2.5))
+
+
+def state(d):
+    shape = list(np.shape(d["x"]))
+    shape[d.get("axis", -1) % len(shape)] = max(np.size(d["a"]), np.size(d["b"])) - 1
+    return elements(d, shape, float, FINITE)
+
+
+def sections(d):
+    rows = [[*d.rng().normal(size=3), *np.poly(d.rng().uniform(-1, 1, 2))] for _ in range(2)]
+    return np.array(rows[: d.integer(1, 2)], d.pick((float, float, np.float32)))
+
+
+def section_states(d):
+    shape = list(np.shape(d["x"]))
+    shape[d.get("axis", -1) % len(shape)] = 2
+    return elements(d, (len(d["sos"]), *shape), float, FINITE)
+
+
+def long_signal(d):
+    shape = [d.integer(1, 3), d.integer(12, 16)][d.integer(0, 1) :]
+    return elements(d, shape, d.pick((float, float, np.float32, int)), FINITE)
+
+
+filters = Family(
+    "ad.lib.scipy.signal",
+    Check(normwise=True),
+    _=array((1, 2), "fffi", least=1, contents=HOLES),
+    b=array((0, 1), "fffi", least=1, contents=FINITE),
+    a=denominator,
+    axis=one_of(-1, 0),
+    zi=state,
+    N=integer(1, 7),
+    sos=sections,
+    type=one_of("linear", "constant", "l", "c"),
+    bp=mostly(0, 1),
+    overwrite_data=one_of(False),
+)
+filters.enrol("scipy.signal.sosfilt", zi=section_states)
+filters.enrol("scipy.signal.hilbert", x=array((1, 2), "fffi", least=1, contents=FINITE))
+filters.enrol("scipy.signal.medfilt", volume=ordered, kernel_size=per_axis(one_of(1, 3, 3, 5, 2)))
+filters.enrol(
+    "scipy.signal.filtfilt",
+    x=long_signal,
+    axis=one_of(-1),
+    padtype=one_of("odd", "even", "constant", None),
+    padlen=integer(0, 5),
+    method=mostly("pad", "gust"),
+    irlen=one_of(None),
+)
+filters.enrol(
+    "scipy.signal.savgol_filter",
+    x=long_signal,
+    axis=one_of(-1),
+    window_length=integer(3, 7),
+    polyorder=integer(0, 3),
+    deriv=integer(0, 2),
+    delta=number(0.1, 3),
+    mode=one_of("mirror", "constant", "nearest", "interp", "wrap"),
+    cval=number(),
+)
+
+Family(
+    "ad.lib.scipy.fft",
+    Check(normwise=True),
+    x=array((1, 3), least=1, contents=FINITE),
+    type=mostly(integer(2, 3), 1, 4),
+    n=integer(1, 7),
+    axis=axis,
+    norm=one_of(None, "backward", "ortho", "forward"),
+    overwrite_x=one_of(False),
+    workers=one_of(None, 1),
+    orthogonalize=mostly(None, flag),
+)
