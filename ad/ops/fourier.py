@@ -105,8 +105,8 @@ class _ToReal(_Fourier):
         return [x * _multiplicity(x, op.args[2]) for x in rfft(cotangents[0], op.args[2])]
 
 
-fft, irfft, _rfft = _Complete("fft"), _ToReal("irfft"), _FromReal("rfft")
+fft, irfft, rfft_p = _Complete("fft"), _ToReal("irfft"), _FromReal("rfft")
 
 
 def rfft(x: Value, length: Any) -> list[Value]:
-    return _rfft(x, length, length // 2 + 1)
+    return rfft_p(x, length, length // 2 + 1)

@@ -121,6 +121,14 @@ def weighted_gram(k):
         "resistors": lambda k: 1 / np.sum(1 / k),
         "arctan": lambda k: np.arctan(k[1] / k[0]),
         "polar": lambda k: np.hypot(k[0], k[1] - 1) * np.cos(np.arctan2(k[1] - 1, k[0])),
+        "root of a cube": lambda k: np.cbrt(k[0] ** 3),
+        "root of a power": lambda k: (2 * k[0] ** 1.5) ** (2 / 3),
+        "bessel": lambda k: scipy.special.j0(np.sqrt(k[0])),
+        "quantile": lambda k: scipy.special.ndtr(scipy.special.ndtri(k[0])),
+        "rectified": lambda k: np.sqrt(k[0]) * np.maximum(np.sqrt(k[0]), 0),
+        "sorted": lambda k: np.sum(np.sort(np.sqrt(k)) ** 2),
+        "spectrum": lambda k: np.sum(np.abs(np.fft.fft(np.sqrt(k[0]) * TIMES)) ** 2),
+        "inverse": lambda k: np.linalg.inv(np.eye(2) + np.sqrt(k[0]) * np.eye(2)[::-1])[0, 0],
         "product": weighted_gram,
         "sum in a loop": oscillator,
         "state of a loop": phase,
@@ -166,6 +174,7 @@ def masked_in_a_loop(k):
         (lambda k: np.exp(np.logaddexp(*np.log(k))), [0, 1]),
         (lambda k: np.sum(np.exp(np.log(k * [0, 1]))), [0, 1]),
         (lambda k: np.exp(-1 / k[0]), [0, 0]),
+        (lambda k: np.cbrt(k[0] ** 3 + k[1]), [0, 1 / 3]),
         (lambda k: np.sum(1 / (1 + (k[1] / TIMES[:2]) ** 2)), [0, -32 / 289]),
         (lambda k: np.sum(distances(k) ** 3), [-6 * 5**1.5, 6 * 5**1.5]),
         (lambda k: np.sum(cdist(k[:, None], k[:, None])), [-2, 2]),
@@ -194,6 +203,9 @@ def hessians(f, x):
         "softplus": lambda x: np.sum(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))),
         "std": lambda x: np.cos(np.std(x)),
         "p-norm": lambda x: np.cos(np.linalg.norm(x, 1)),
+        "determinant": lambda x: np.linalg.det(
+            np.vander(TIMES[:5])[[0, 1, 2, 3, 3]] + x[0] * np.eye(5)
+        ),
         "eigenvalues": lambda x: np.sum(np.linalg.eigvalsh([[x[1], x[0]], [x[0], x[1]]]) ** 2),
     }
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ad.lib.complex.forms import as_written, by_parts, form, joined, part, split
 from ad.lib.declining import decline
-from ad.lib.numpy.linalg.decompositions import SlogdetResult, mirrored, squares
+from ad.lib.numpy.linalg.decompositions import SlogdetResult, hermitian_svd, mirrored, squares
 from ad.lib.numpy.linalg.einsum import is_rearrangement
 from ad.lib.numpy.linalg.products import stored, stored_exactly
 from ad.trace.python.calls import involves_complex
@@ -137,7 +137,7 @@ def _singular_values(
     hermitian: bool = False,
 ) -> Any:
     if static(hermitian):
-        return real_form(a, full_matrices, compute_uv, True)
+        return hermitian_svd(a, compute_uv)
     if static(compute_uv):
         decline("complex singular vectors")
     return real_form(_embedded(a), compute_uv=False)[..., ::2]

@@ -15,6 +15,8 @@ from ad.ops.window import Window
 
 UNROLLED = 4  # Up to this order, a factorisation is straight-line code.
 INLINED = 48  # Up to this order, loops beat the cost of a call to LAPACK.
+#: By the bytes of a float, the least relative gap or pivot that a derivative may divide by.
+LEAST_GAP = {4: 1e-5, 8: 1e-9}
 
 
 def window(x: Value, *index: Any) -> Window:

@@ -14,6 +14,7 @@ from ad.ir import BOOL, MultiPrimitive, Op, Size, Type, Value
 from ad.ops.elementwise import absolute, equal, hypot, maximum, mul0, not_equal, select
 from ad.ops.indexing import Samples, concatenate, conform, read, spread
 from ad.ops.linalg.common import (
+    LEAST_GAP,
     below_diagonal,
     by_columns,
     by_rows,
@@ -27,9 +28,6 @@ from ad.ops.linalg.matmul import swap_last as t
 from ad.ops.linalg.triangular import substitute0
 from ad.ops.reduction import reduction
 from ad.ops.window import Window
-
-#: By the bytes of a float, the relative gap below which eigenvectors have no derivative.
-LEAST_GAP = {4: 1e-5, 8: 1e-9}
 
 
 def _columns(x: Value, start: Size, stop: Size) -> Value:

@@ -31,6 +31,7 @@ from ad.ops.elementwise import cast, equal, mul0, select
 from ad.ops.indexing import Samples, empty, iota, read, spread, write, zeros_like
 from ad.ops.linalg.common import (
     INLINED,
+    LEAST_GAP,
     Dense,
     Derived,
     below_diagonal,
@@ -46,6 +47,7 @@ from ad.ops.linalg.common import (
 )
 from ad.ops.linalg.matmul import matmul0, scalar_product, swap_last, with_zero_rule
 from ad.ops.reduction import reduce_sum, reduction
+from ad.ops.singular import kink
 from ad.ops.window import Window
 
 
@@ -53,7 +55,7 @@ def _regular(rng: np.random.Generator) -> np.ndarray:
     return rng.normal(size=(3, 3)) / 2 + 2 * np.eye(3)
 
 
-class _Solver(Primitive):
+class Solver(Primitive):
     """`x` such that `A @ x = b`, or `A.T @ x = b`, where `A` is the part of `a` that is `used`.
 
     In a derivative it has the attribute `zero_rule`, as a matrix product does.
@@ -81,7 +83,7 @@ class _Solver(Primitive):
         return [None, self(op.args[0], cotangents[0], *op.args[2:], **attrs)]
 
 
-class _Substitute(_Solver, Dense):
+class _Substitute(Solver, Dense):
     def used(self, a: Value, **attrs: Any) -> Value:
         return triangle(a, attrs["lower"], attrs["unit"])
 
@@ -285,7 +287,7 @@ def solve_factored(
     return write(empty(b.shape, b.dtype), rows, divide(divide(b, False), True, True))
 
 
-class _Solve(_Solver):
+class _Solve(Solver):
     def evaluate(self, a: Any, b: Any, factors: Any, order: Any, **attrs: bool) -> Any:
         divide = functools.partial(_substitute.evaluate, factors, **attrs)
         if attrs["transposed"]:
@@ -325,11 +327,17 @@ def signed_log_determinant(a: Value, *given: Value) -> list[Value]:
 
 
 def _cofactors(a: Value, factors: Value, order: Value, swaps: Value) -> Value:
-    """A zero pivot becomes a rounding error, for a singular matrix has cofactors too."""
-    scale = reduction(e.absolute(factors), kind="maximum", axes=(0, 1))
+    """A zero pivot becomes a rounding error, for a singular matrix has cofactors too.
+
+    Their own derivative would be lost to cancellation there, so it is made NaN.
+    """
+    columns = reduction(e.absolute(factors), kind="maximum", axes=(0,))
+    is_tiny = e.absolute(diagonal(factors)) <= LEAST_GAP[a.dtype.itemsize] * columns
+    lost = select(reduction(is_tiny, kind="maximum", axes=(0,)), kink(reduce_sum(a), n=1), 0)
+    scale = reduction(columns, kind="maximum", axes=(0,))
     nudge = float(np.finfo(a.dtype).eps) * select(scale > 0, scale, 1e-20) * identity(a)
     factors = select(equal(factors, 0), nudge, factors)
-    return determinant(a, factors, order, swaps) * swap_last(inverse(a, factors, order))
+    return determinant(a, factors, order, swaps) * swap_last(inverse(a, factors, order)) + lost
 
 
 def determinant(a: Value, *given: Value) -> Value:

@@ -16,6 +16,7 @@ comes out finite there, it was an indeterminate form, and `join` makes it NaN.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 from ad.ir import Block, Op, Value, bind, building, functions_in, keeping_line
@@ -26,17 +27,24 @@ from ad.ops.linalg.matmul import matmul
 from ad.ops.linalg.spectral import Spectral
 from ad.ops.reduction import reduce_sum
 from ad.ops.singular import fork, forked, join, joined, kink
+from ad.ops.special import special
 from ad.transforms.autodiff.activity import tangents_of
 from ad.transforms.autodiff.forward import Forward, adopt
 from ad.transforms.autodiff.singularities import (
+    MIXERS,
     PICKS,
     PRODUCTS,
+    TRANSFORMS,
     Kind,
     Singularities,
+    is_picked,
     moves_elements,
 )
 from ad.transforms.inlining import Inliner
 from ad.transforms.rewriter import Rewriter
+
+#: The arguments in which a source is singular, unless that is only the first.
+_POSITIONS = {e.divide: [1], e.multiply: [1], e.arctan2: [0, 1], e.hypot: [0, 1]}
 
 
 def add_shadows(
@@ -70,11 +78,13 @@ def _rebuild(block: Block, copy: Rewriter, inputs: Sequence[Value]) -> None:
         adopt(old, copy)
 
 
-def _is_singular(op: Op) -> Value:
-    x = op.args[-1 if op.prim is e.divide else 0]
+def _is_singular(op: Op, kind: Kind) -> Value:
+    x = op.args[_POSITIONS.get(op.prim, [0])[0]]
     if op.prim in (e.arcsin, e.arccos, e.arccosh):
         return e.equal(e.absolute(x), 1)
-    if op.prim is e.power:
+    if op.prim in (e.arctanh, special):
+        return e.equal(e.absolute(bind(op.prim, op.args, op.attrs)[0]), math.inf)
+    if op.prim is e.power and kind is not Kind.FLAT:
         return e.equal(x, 0) & (op.args[1] < 1) & e.not_equal(op.args[1], 0)
     if op.prim in (e.arctan2, e.hypot):
         return e.equal(x, 0) & e.equal(op.args[1], 0)
@@ -99,19 +109,29 @@ class _Shadows(Forward):
             return self._decomposition(op, op.prim, args)
         own = self._from_source(op, args) if op in self.plan.sources else None
         results = bind(op.prim, args, op.attrs)
-        if not op.results or op.result not in self.plan.shadowed:
+        if self.plan.shadowed.isdisjoint(op.results):
             return results
-        passed = self._passed(op, Op(op.prim, args, op.attrs, results, op.line))
+        copy = Op(op.prim, args, op.attrs, results, op.line)
+        if op.prim in TRANSFORMS:
+            if any(x in self.shadows for x in op.args):
+                self.shadows.update(
+                    zip(op.results, tangents_of(copy, [*map(self.shadows.get, op.args)]))
+                )
+            return results
+        passed = self._passed(op, copy)
+        if passed is not None and op.result in self.plan.undoing:
+            passed = e.select(e.equal(args[0], 0), passed, 0)
         if (shadow := _total([own, passed])) is None:
             return results
         shadow = self.shadows[op.result] = broadcast_scalar(shadow, results[0].shape)
-        return [joined(results[0], shadow)] if op.result in self.plan.ends else results
+        return (
+            [joined(results[0], shadow), *results[1:]] if op.result in self.plan.ends else results
+        )
 
     def _from_source(self, op: Op, args: list[Value]) -> Value:
         """The shadow that starts at `op`. Those of `args` that are forked are replaced."""
-        positions = {e.divide: [1], e.arctan2: [0, 1], e.hypot: [0, 1]}.get(op.prim, [0])
-        is_singular, terms = _is_singular(Op(op.prim, args, op.attrs)), []
-        for k in positions:
+        is_singular, terms = _is_singular(Op(op.prim, args, op.attrs), self.plan.sources[op]), []
+        for k in _POSITIONS.get(op.prim, [0]):
             if self.plan.sources[op] is Kind.KINK:
                 terms.append(kink(args[k], n=0))
             else:
@@ -145,13 +165,18 @@ class _Shadows(Forward):
             return shadows[0]
         if moves_elements(op) or op.prim in (*PICKS, e.convert):
             return tangents_of(op, shadows)[0]
+        if isinstance(op.prim, MIXERS):
+            return _total([reduce_sum(x) if x.shape else x for x in shadows if x is not None])
         if op.prim not in PRODUCTS:
-            return _total([s for s, rule in zip(shadows, op.prim.rules) if rule])  # type: ignore[attr-defined]
+            return _total(shadows) if op.prim.passes_derivative(op) else None
         terms = []
         for k, shadow in enumerate(shadows):
             if shadow is not None:
                 other = stop_gradient(op.args[1 - k])
-                weight = zeros_like(other) + 1 if old.result in self.plan.curved else other
+                masks = old.result not in self.plan.curved or (
+                    old.args[0] is not old.args[1] and is_picked(old.args[1 - k])
+                )
+                weight = other if masks else zeros_like(other) + 1
                 terms.append(_weighted(op, k, shadow, e.not_equal(weight, 0)))
         return _total(terms)
 

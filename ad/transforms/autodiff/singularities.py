@@ -14,12 +14,18 @@ from collections.abc import Iterator, Sequence
 from ad.ir import Block, Loop, Op, Value
 from ad.ir.analysis import flow_graph, reachable
 from ad.ops import elementwise as e
+from ad.ops.fourier import fft, irfft, rfft_p
 from ad.ops.indexing import read_p, resize, window_of, write_p
+from ad.ops.linalg.common import Dense, Derived
 from ad.ops.linalg.matmul import matmul
 from ad.ops.linalg.spectral import Spectral
+from ad.ops.linalg.triangular import Solver
+from ad.ops.pooling import max_pool
 from ad.ops.reduction import reduction
 from ad.ops.simplify import number
 from ad.ops.singular import fork, join
+from ad.ops.sorting import sort
+from ad.ops.special import special
 from ad.ops.window import estimate
 from ad.transforms.autodiff.activity import Activity
 from ad.transforms.cost import SMALL
@@ -32,20 +38,40 @@ class Kind(enum.Enum):
     KINK = enum.auto()  # The derivative is a convention, and there is no second one.
     POLE = enum.auto()  # The value is infinite, as a power of the argument is.
     LOGARITHM = enum.auto()  # The value is infinite, as its logarithm is.
+    FLAT = enum.auto()  # The derivative is zero, which matters before a root, as in `cbrt(x**3)`.
 
 
 #: Ops that pick among their arguments, and so mask.
 PICKS = e.select, e.maximum, e.minimum
 PRODUCTS = e.multiply, e.mul0, matmul
+TRANSFORMS = fft, rfft_p, irfft
 _STRAIGHT = *PICKS, e.add, e.subtract, e.negative, e.convert, e.mul0
-_EXPONENTIALS = e.exp, e.expm1, e.expit, e.tanh, e.erf, e.erfc
+_EXPONENTIALS = e.exp, e.expm1, e.expit, e.tanh, e.erf, e.erfc, special
+_QUANTILES = "ndtri", "erfinv", "erfcinv"
+#: Ops on whole matrices. Any element of their result is taken to depend on every argument.
+MIXERS = Dense, Solver, Derived
 _ARCS = e.arcsin, e.arccos, e.arccosh
 _NEVER_NEGATIVE = e.absolute, e.exp, e.expit, e.hypot, e.cosh, e.sqrt
 _KEEP_SIGNS = e.add, e.convert, e.divide, e.select, e.minimum, *PRODUCTS, reduction, write_p
 
 
 def moves_elements(op: Op) -> bool:
-    return op.prim.is_view or op.prim in (write_p, resize, reduction, fork, join)
+    """Whether the op's own derivative serves for a shadow."""
+    return op.prim.is_view or op.prim in (write_p, resize, reduction, sort, max_pool, fork, join)
+
+
+def _is_odd_root(op: Op) -> bool:
+    """Whether `op` is a root, other than the square root, so that it may undo a cube."""
+    if op.prim is not e.power:
+        return op.prim is e.cbrt
+    return (p := number(op.args[1])) is not None and 0 < p < 1
+
+
+def _is_power(op: Op) -> bool:
+    if op.prim is not e.multiply:
+        return op.prim is e.power and not _is_odd_root(op)
+    a, b = op.args
+    return a is b or (a.op is not None and a.op.prim is e.multiply and b in a.op.args)
 
 
 def _ops_in_loops(block: Block, loops: tuple[Loop, ...] = ()) -> Iterator[tuple[Op, tuple]]:
@@ -66,10 +92,13 @@ class Singularities:
         self.sources: dict[Op, Kind] = {}
         self.shadowed: set[Value] = set()
         self.ends: set[Value] = set()
-        #: The products whose factors both come from a source, so that neither is a weight.
+        #: The results of curved ops, and among them the roots that may undo a power.
         self.curved: set[Value] = set()
+        self.undoing: set[Value] = set()
         self._origins, self._users = flow_graph(block.ops, lambda _, value: value.is_float)
         self._loops = [op for op in block.walk() if isinstance(op, Loop)]
+        roots = [op for op in block.walk() if _is_odd_root(op) and op.args[0] in self.active]
+        self._odd_roots = {op.result for op in roots if not self._is_safe(op.args[0])}
         groups = defaultdict(list)
         for op, loops in _ops_in_loops(block):
             if not (op.blocks or self.active.isdisjoint(op.results)):
@@ -96,6 +125,10 @@ class Singularities:
             return [Kind.KINK] * (self.order > 1)
         if x not in self.active:
             return []
+        if self._odd_roots and _is_power(op) and (prim is e.multiply or number(op.args[1])):
+            return [Kind.FLAT]
+        if prim is e.arctanh or (prim is special and op.attrs["function"].name in _QUANTILES):
+            return [Kind.LOGARITHM]
         if prim in _ARCS:
             is_clipped = x.op is not None and x.op.prim in PICKS and self.order == 1
             return [Kind.ROOT] * (not is_clipped)
@@ -161,6 +194,7 @@ class Singularities:
         self.sources |= {op: kind for op in sources if not between.isdisjoint(op.results)}
         self.shadowed |= between
         self.curved |= curved
+        self.undoing |= curved if kind is Kind.FLAT else set()
 
     def _reach(self, kind: Kind, sources: list[Op], barred: set[Value]) -> tuple[set, set]:
         """The values that shadows could pass on to, and the curved ones among them."""
@@ -172,6 +206,8 @@ class Singularities:
                     if _passes(kind, x, reached):
                         reached.add(x)
                         pending.append(x)
+        if kind is Kind.FLAT:
+            return reached, reached & self._odd_roots
         factors = reached
         if any(op.prim is e.arctan2 for op in sources):  # The radius that goes with an angle
             radii = [x for x in self.active if x.op and x.op.prim in (e.sqrt, e.hypot)]
@@ -188,8 +224,9 @@ def _costly(kind: Kind, op: Loop, holds_source: bool, curved: set[Value]) -> Ite
     if not curved:
         return
     for inner in op.body.walk() if holds_source else ():
-        if inner.prim is matmul or (inner.prim is read_p and window_of(inner).gathers):
-            yield inner.result
+        is_gather = inner.prim is read_p and window_of(inner).gathers
+        if is_gather or inner.prim in (matmul, *TRANSFORMS) or isinstance(inner.prim, MIXERS):
+            yield from inner.results
     is_linear = all(curved.isdisjoint(inner.results) for inner in op.body.walk())
     for carry, following in zip(op.carries, op.nexts):
         if holds_source or kind in (Kind.POLE, Kind.LOGARITHM):
@@ -205,7 +242,8 @@ def _passes(kind: Kind, x: Value, reached: set[Value]) -> bool:
     if op is None or op.blocks or moves_elements(op):
         return True
     if kind in (Kind.ROOT, Kind.KINK):
-        return isinstance(op.prim, e.Elementwise) or op.prim is matmul
+        is_linear = op.prim in (matmul, *TRANSFORMS)
+        return is_linear or isinstance(op.prim, (e.Elementwise, *MIXERS))
     if kind is Kind.POLE and op.prim in _EXPONENTIALS:
         return False  # They approach their limits faster than any power, so zero is right.
     if op.prim is e.subtract and _is_extremum(op.args[1], reached):
@@ -215,7 +253,7 @@ def _passes(kind: Kind, x: Value, reached: set[Value]) -> bool:
 
 def _is_curved(kind: Kind, x: Value, reached: set[Value], factors: set[Value]) -> bool:
     op = x.op
-    if op is None or op.blocks or moves_elements(op) or op.prim in _STRAIGHT:
+    if op is None or op.blocks or moves_elements(op) or op.prim in (*_STRAIGHT, *TRANSFORMS):
         return False
     if reached.isdisjoint(op.args):
         return False
@@ -228,12 +266,11 @@ def _is_curved(kind: Kind, x: Value, reached: set[Value], factors: set[Value]) -
         return op.prim in (*_EXPONENTIALS, e.power)
     if op.prim in PRODUCTS:
         a, b = op.args
-        is_mask = a is not b and (_is_picked(a) or _is_picked(b))
-        return a in factors and b in factors and not (is_mask or op.attrs.get("zero_rule"))
+        return a in factors and b in factors and not op.attrs.get("zero_rule")
     return True
 
 
-def _is_picked(x: Value) -> bool:
+def is_picked(x: Value) -> bool:
     """Whether the zeros of `x` may be a mask's."""
     while x.op and (x.op.prim.is_view or x.op.prim in (e.convert, e.negative)):
         x = x.op.args[0]
@@ -245,11 +282,11 @@ def _is_extremum(x: Value, among: set[Value]) -> bool:
     level = [(x, False)]
     for _ in range(8):
         level = [
-            (y, is_picked or op.prim in PICKS or op.attrs.get("kind") in ("maximum", "minimum"))
-            for op, is_picked in dict.fromkeys((value.op, flag) for value, flag in level)
+            (y, has_pick or op.prim in PICKS or op.attrs.get("kind") in ("maximum", "minimum"))
+            for op, has_pick in dict.fromkeys((value.op, flag) for value, flag in level)
             if op and not op.blocks
             for y in op.args
         ]
-        if any(is_picked and y in among for y, is_picked in level):
+        if any(has_pick and y in among for y, has_pick in level):
             return True
     return False

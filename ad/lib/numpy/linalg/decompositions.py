@@ -196,12 +196,13 @@ def eigvals(a: Any) -> Any:
     return eig(a)[0]
 
 
-def _hermitian_svd(a: Any) -> Any:
+def hermitian_svd(a: Any, compute_uv: bool) -> Any:
     values, vectors = np.linalg.eigh(a)
     order = np.argsort(np.abs(values))[..., ::-1]
     values = np.take_along_axis(values, order, -1)
     u = np.take_along_axis(vectors, order[..., None, :], -1)
-    return u, np.abs(values), np.conj(u * np.copysign(1, values)[..., None, :]).mT
+    vh = np.conj(u * np.copysign(1, values)[..., None, :]).mT
+    return SVDResult(u, np.abs(values), vh) if static(compute_uv) else np.abs(values)
 
 
 @implements("numpy.linalg.svd")
@@ -209,9 +210,8 @@ def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     if static(hermitian):
-        parts = _hermitian_svd(a)
-    else:
-        parts = converged(_decompose(spectral.svd, a, full=full_matrices and compute_uv), "SVD")
+        return hermitian_svd(a, compute_uv)
+    parts = converged(_decompose(spectral.svd, a, full=full_matrices and compute_uv), "SVD")
     return SVDResult(*parts) if static(compute_uv) else parts[1]
 
 

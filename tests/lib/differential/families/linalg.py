@@ -135,7 +135,16 @@ numpy.enrol("numpy.linalg.eig numpy.linalg.eigvals", Check(essence=as_complex))
 numpy.enrol(
     "numpy.linalg.svd numpy.linalg.qr", Check(valid=full_rank("a")), a=mostly(oblong, square)
 )
-numpy.enrol("numpy.linalg.pinv", Check(valid=full_rank("a")), a=one_of(oblong, square))
+numpy.enrol(
+    "numpy.linalg.pinv",
+    Check(
+        valid=lambda d: (
+            full_rank("a")(d)
+            and (np.size(d["a"]) or d.given == ["a"] and np.asarray(d["a"]).dtype.kind != "i")
+        )
+    ),
+    a=one_of(oblong, square),
+)
 numpy.enrol(
     "numpy.linalg.lstsq",
     Check(valid=full_rank("a", "b")),

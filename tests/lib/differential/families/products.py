@@ -35,13 +35,14 @@ def matching(*forms):
 
 
 def _is_defined(d):
-    """The parts of a complex product with an infinity depend on the formula, and an empty list
-    has no dtype."""
+    """An empty list has no dtype. What a complex product, or BLAS scaling by one number, makes of
+    an infinity depends on the formula."""
     if any(type(d[name]) is list and not np.size(d[name]) for name in d.given if name in OPERANDS):
         return False
     arrays = [np.asarray(x) for name in d.given if name in OPERANDS for x in _flat(d[name])]
-    arrays = [x for x in arrays if x.dtype.kind in "fc"]
-    return all(x.dtype.kind == "f" for x in arrays) or all(np.isfinite(x).all() for x in arrays)
+    arrays = [x for x in arrays if x.dtype.kind in "biufc"]
+    is_plain = all(x.dtype.kind != "c" and x.size > 1 for x in arrays)
+    return is_plain or all(np.isfinite(x).all() for x in arrays)
 
 
 def _flat(x):
