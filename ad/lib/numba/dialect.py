@@ -199,7 +199,7 @@ def _numpy_type(x: Any) -> Any:
 
 def with_dialect(function: Closure, dialect: Dialect | None) -> Closure:
     made = copy.copy(function)
-    made.dialect = dialect
+    made.dialect, made.undecorated = dialect, function.undecorated or function
     return made
 
 

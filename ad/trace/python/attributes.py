@@ -153,6 +153,8 @@ def function_dict(x: Closure) -> dict[str, Any]:
 def _of_function(x: Closure, name: str) -> Any:
     if name in ("__call__", "__get__"):
         return getattr(x, name)
+    if x.undecorated:
+        return x.undecorated if name == "py_func" else _of_function(x.undecorated, name)
     if name == "__dict__":
         return function_dict(x)
     if x.real is not None and hasattr(FunctionType, name):

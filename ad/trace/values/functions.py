@@ -90,6 +90,7 @@ class Closure(Opaque, Proxy):
     real: Any = None
     node: Any = None  # None if there is no source to trust.
     dialect: Dialect | None = None
+    undecorated: Closure | None = None  # What it was before it was given a dialect.
     owner: str = ""  # The enclosing class, for private names.
 
     def __init__(self, name: str, file: str, namespace: dict, is_trusted: bool) -> None:

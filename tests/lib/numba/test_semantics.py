@@ -86,7 +86,7 @@ def test_decorator_applied_while_tracing():
 
 def test_python_resumes_outside():
     double = numba.njit(lambda a: a[0] + a[0])
-    check_value(lambda a: (double(a) ** 10 % 7, a[0] + a[0]), BYTES)
+    check_value(lambda a: (double(a) ** 10 % 7, a[0] + a[0], double.py_func(a)), BYTES)
 
 
 def test_callees_are_numba_code_too():
