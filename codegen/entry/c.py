@@ -241,7 +241,7 @@ def c_function(kernel: RawKernel, results: Sequence[tuple[np.dtype, tuple[int, .
     e.define(ENTRY, registers, wrapper, linkage="")
     # The text holds addresses of this process, so it stays out of the disk cache.
     symbol = "ad_c_" + hashlib.sha256(e.text().encode()).hexdigest()[:40]
-    _, address, _ = numba_bridge.compile_kernel(e.text().replace(ENTRY, symbol), symbol)
+    address, _ = numba_bridge.compile_module(e.text().replace(ENTRY, symbol), symbol)
     c_type: Any = np.ctypeslib.as_ctypes_type
     arguments = [ctypes.POINTER(c_type(d)) if is_array else c_type(d) for d, is_array in kinds]
     return ctypes.CFUNCTYPE(c_type(results[0][0] if returns else I32), *arguments)(address)

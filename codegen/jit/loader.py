@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +29,18 @@ _METH_O = 8
 
 @dataclass
 class Code:
-    """A module's entry point, as an address and as a Python function of one argument."""
+    """A module's entry point."""
 
     address: int
-    function: Callable[[Any], Any]
+    wrap: Callable[[], Callable[[Any], Any]]
+    _function: Callable[[Any], Any] | None = None
+
+    @property
+    def function(self) -> Callable[[Any], Any]:
+        """The entry as a Python function of one argument. Callers in machine code need none."""
+        with _lock:
+            self._function = self._function or self.wrap()
+            return self._function
 
 
 def _renew_lock() -> None:
@@ -93,11 +101,10 @@ def load(text: str) -> Code:
 def _compile(text: str, symbol: str) -> Code:
     from codegen.jit import numba_bridge
 
-    function, address, machine_code = numba_bridge.compile_kernel(
-        text.replace(f"@{ENTRY}(", f"@{symbol}("), symbol
-    )
+    named = text.replace(f"@{ENTRY}(", f"@{symbol}(")
+    address, machine_code = numba_bridge.compile_module(named, symbol)
     disk.save(symbol, machine_code)
-    return Code(address, function)
+    return Code(address, partial(numba_bridge.wrap, symbol))
 
 
 @cache
@@ -131,4 +138,4 @@ def _link(machine_code: bytes, symbol: str) -> Code:
     new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
     # The definition is also the function's `self`, which keeps it alive.
     definition = _MethodDef(b"kernel", address, _METH_O, None)
-    return Code(address, new_function(ctypes.addressof(definition), definition, None))
+    return Code(address, partial(new_function, ctypes.addressof(definition), definition, None))

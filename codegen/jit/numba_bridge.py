@@ -128,10 +128,20 @@ class _Compiler(compiler.CompilerBase):
         return [passes]
 
 
-def compile_kernel(text: str, symbol: str) -> tuple[Callable[[Any], Any], int, bytes]:
-    """Compile a module: a Python function that calls `symbol`, its address, and the object code."""
+def compile_module(text: str, symbol: str) -> tuple[int, bytes]:
+    """Compile a module, and give the address of `symbol` and the object code."""
     if config.DISABLE_JIT:
         raise RuntimeError("compiled functions need Numba's JIT: unset NUMBA_DISABLE_JIT")
+    with global_compiler_lock, signals.deferred():
+        module, library = _parse(text), _Library(_codegen(), symbol)
+        _optimise(module)
+        library.enable_object_caching()
+        library.add_llvm_module(module)
+        return library.get_pointer_to_function(symbol), library._get_compiled_object()
+
+
+def wrap(symbol: str) -> Callable[[Any], Any]:
+    """The `njit` function that calls a compiled Python entry."""
     entry = types.ExternalFunction(symbol, _OBJECT(_OBJECT, _OBJECT))
 
     def kernel(arguments: Any) -> Any:
@@ -139,12 +149,6 @@ def compile_kernel(text: str, symbol: str) -> tuple[Callable[[Any], Any], int, b
 
     # Numba links by name, so two kernels must never share one.
     kernel.__name__ = kernel.__qualname__ = f"{symbol}_kernel"
+    options = {"no_cfunc_wrapper": True, "_nrt": False, "pipeline_class": _Compiler}
     with global_compiler_lock, signals.deferred():
-        module, library = _parse(text), _Library(_codegen(), symbol)
-        _optimise(module)
-        library.enable_object_caching()
-        library.add_llvm_module(module)
-        address = library.get_pointer_to_function(symbol)
-        options = {"no_cfunc_wrapper": True, "_nrt": False, "pipeline_class": _Compiler}
-        function = numba.njit(**options)(kernel).compile((_OBJECT,))
-        return function, address, library._get_compiled_object()
+        return numba.njit(**options)(kernel).compile((_OBJECT,))

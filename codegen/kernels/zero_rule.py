@@ -18,6 +18,9 @@ from codegen.llvm.builder import Emitter
 from codegen.llvm.registers import Array, Value
 from codegen.runtime.frame import Runtime
 
+#: The work of one term of a convolution in scalar code.
+_TERM_WORK = 16
+
 
 def is_suspect(sums: Sequence[Value], width: int) -> Value:
     """Whether a tile of sums, given in rows of `width`, may have met a factor that is not finite.
@@ -33,16 +36,17 @@ def product(x: Value, y: Value) -> Any:
     return x.e.select(x.eq(0) | y.eq(0), 0, x * y)
 
 
-def _out_of_line(e: Emitter, body: Callable[..., None], arrays: Sequence[Array], key: Any) -> None:
-    """Call `body(*arrays)`, written once for each `key`, whatever the sizes and strides."""
+def _flattened(
+    body: Callable[..., None], arrays: Sequence[Array]
+) -> tuple[Callable[..., None], list[Any]]:
+    """`body(*arrays)` as a function of any sizes and strides, and the operands to call it with."""
     dtype, rank = arrays[0].dtype, len(arrays[0].shape)
 
     def zero_rule(*fields: Value) -> None:
         groups = (fields[at : at + 1 + 2 * rank] for at in range(0, len(fields), 1 + 2 * rank))
         body(*(Array(x[0].to(dtype), x[1 : 1 + rank], x[1 + rank :]) for x in groups))
 
-    operands = [field for x in arrays for field in (x.pointer.address, *x.shape, *x.strides)]
-    e.helper(zero_rule, *operands, key=(body.__code__, dtype, key), attributes="noinline cold")
+    return zero_rule, [field for x in arrays for field in (x.pointer.address, *x.shape, *x.strides)]
 
 
 def multiply(e: Emitter, out: Array, a: Array, b: Array, c: Array | None) -> None:
@@ -60,7 +64,8 @@ def multiply(e: Emitter, out: Array, a: Array, b: Array, c: Array | None) -> Non
             out.at(i, j).store(total.get(), mask)
 
     nothing = Array(e.table(np.zeros(lanes, out.dtype)), out.shape, (0, 0))
-    _out_of_line(e, loops, [out, a, b, c or nothing], lanes)
+    function, operands = _flattened(loops, [out, a, b, c or nothing])
+    e.helper(function, *operands, key=(out.dtype, lanes), attributes="noinline cold")
 
 
 def convolution(tuned: Callable[..., None], role: int) -> Callable[..., None]:
@@ -103,8 +108,9 @@ def _mend(
         batch, filters, *places = output.shape
         _, channels, *taps = weight.shape
         with ExitStack() as nest:
-            counts = batch, filters, channels, *taps, *places
-            n, f, c, *rest = (nest.enter_context(e.loop(count)) for count in counts)
+            n, f, c = (nest.enter_context(e.loop(count)) for count in (batch, filters, channels))
+            e.burn(_TERM_WORK * math.prod([*taps, *places]))
+            rest = [nest.enter_context(e.loop(count)) for count in (*taps, *places)]
             tap, place = rest[: len(taps)], rest[len(taps) :]
             axes = zip(place, stride, tap, dilation, padding, image.shape[2:])
             sources = [(p * step + k * gap - before, end) for p, step, k, gap, before, end in axes]
@@ -118,4 +124,6 @@ def _mend(
 
     with e.when(spoilt.get().any(), unlikely=True):
         e.fill(result.pointer.address, size * result.dtype.itemsize)
-        _out_of_line(e, loops, arrays, (role, stride, padding, dilation, groups))
+        function, operands = _flattened(loops, arrays)
+        key = _mend, result.dtype, role, stride, padding, dilation, groups
+        e.procedure(key, function, [e.value(x) for x in operands])

@@ -71,10 +71,14 @@ def install() -> np.ndarray:
         os.register_at_fork(after_in_child=reset)
     e = Emitter(loader.host_target())
     params = [(PTR, 1), (PTR, 1), (I64, 1), (PTR, 1)]
-    e.define(ENTRY, params, _Pool(e).run, linkage="")
+    e.define(ENTRY, params, _Pool(e).run if threads > 1 else _run_alone, linkage="")
     llvm.add_symbol("ad_pool", words.ctypes.data)
     llvm.add_symbol(RUN, loader.load(e.text()).address)
     return words
+
+
+def _run_alone(task: Value, closure: Value, count: Value, context: Value) -> None:
+    task.e.run(task, closure, 0, count, 0)
 
 
 class _Pool:
@@ -110,7 +114,7 @@ class _Pool:
         e.atomic("xchg", words + _BUSY, 0)
         e.jump(done)
         e.enter(alone)
-        e.run(task, closure, 0, count, 0)
+        _run_alone(task, closure, count, context)
         e.enter(done)
 
     def start_workers(self) -> None:
