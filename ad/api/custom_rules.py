@@ -16,7 +16,7 @@ from ad.api.arguments.variables import by_position, differentiating, positions
 from ad.api.grad import with_options
 from ad.driver.pickling import is_importable, restore_name
 from ad.errors import TraceError
-from ad.ir import Block, Value, building, parameter, state
+from ad.ir import Block, Value, building, keeping_line, parameter
 from ad.ir.builder import splice, type_of
 from ad.ops.effects import marker
 from ad.trace.context import active, current, without_writes
@@ -39,7 +39,7 @@ class _Call:
     """One call of a function with a rule. `inputs` are markers for the floats in `primals`."""
 
     def __init__(self, function: Any, fixed: Positions, args: Any, kwargs: Any) -> None:
-        self.name, self.line = getattr(function, "__name__", "function"), state.line
+        self.name = getattr(function, "__name__", "function")
         args, self.kwargs = by_position(function, args, kwargs)
         where = positions(fixed, len(args))
         self.fixed = [args[k] for k in where]
@@ -50,10 +50,8 @@ class _Call:
         self.args = [x if k in where else next(rest) for k, x in enumerate(args)]
 
     def run(self, rule: Any, *args: Any, **kwargs: Any) -> Any:
-        with without_writes(f"`{self.name}` or its rule"), differentiating(-1):
-            result = force(dispatch(rule, *args, **kwargs))
-        state.line = self.line
-        return result
+        with without_writes(f"`{self.name}` or its rule"), differentiating(-1), keeping_line():
+            return force(dispatch(rule, *args, **kwargs))
 
     def pair(self, result: Any, what: str) -> tuple[Flat, Any]:
         if not isinstance(result, (tuple, list)) or len(items := items_of(result)) != 2:

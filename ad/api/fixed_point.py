@@ -7,21 +7,21 @@ from typing import Any
 
 from ad.api.arguments.flatten import Flat, is_numeric
 from ad.driver.immediate import immediately
-from ad.ir import FLOAT, Value, state
+from ad.ir import FLOAT, Value, keeping_line
 from ad.lib.fixed_point import iterate
 from ad.ops.elementwise import cast
 from ad.trace.registry import dispatch
 
 
 def _fixed_point(step: Any, start: Any, args: Any, tol: Any, max_steps: Any) -> Any:
-    line, flat = state.line, Flat(start, is_numeric)
+    flat = Flat(start, is_numeric)
     point = [x if x.is_float else cast(x, FLOAT) for x in flat.values]
     if not point:
         raise TypeError("fixed_point must start from a number, an array or a container of them")
 
     def once(*values: Value) -> list[Value]:
-        result = dispatch(step, flat.like(values), *args)
-        state.line = line
+        with keeping_line():
+            result = dispatch(step, flat.like(values), *args)
         results = flat.matching(result, "the result of the step", point)
         if any(y is None for y in results):
             raise TypeError("the step of fixed_point must return the next iterate, not None")

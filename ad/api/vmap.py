@@ -11,7 +11,7 @@ from ad.api.arguments.parameters import is_setting
 from ad.api.grad import with_options
 from ad.driver.compiled import Compiled
 from ad.errors import TraceError
-from ad.ir import Size, Step, Value, loop, state
+from ad.ir import Size, Step, Value, keeping_line, loop
 from ad.lib.convert import to_axis
 from ad.ops.effects import fit
 from ad.ops.indexing import row, transpose
@@ -56,7 +56,7 @@ class _Map:
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Keyword arguments go to every call whole."""
-        line, mapped = state.line, self._mapped(args)
+        mapped = self._mapped(args)
         count = _common_length([stack for _, _, stack in mapped])
         stacks = [fit(x, (count, *x.shape[1:]), _unequal) for _, _, x in mapped]
         results: list[Flat] = []
@@ -67,8 +67,8 @@ class _Map:
                 before = [row(stack, index) for stack in stacks]
                 items = [wrap(value) for value in before]
                 rest = iter(items)
-                result = dispatch(function, *self._visit(args, lambda *_: next(rest)), **kwargs)
-                state.line = line
+                with keeping_line():
+                    result = dispatch(function, *self._visit(args, lambda *_: next(rest)), **kwargs)
                 results.append(Flat(unpacked(result), is_numeric))
                 after = [number_value(item) for item in items]
             changed.extend(k for k, value in enumerate(after) if value is not before[k])

@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from ad.ir import Block, Type, building, eliminate_dead_code, evaluate, parameter, state, verify
+from ad.ir import (
+    Block,
+    Type,
+    building,
+    eliminate_dead_code,
+    evaluate,
+    parameter,
+    recording,
+    verify,
+)
 from ad.ops.effects import marker
 from ad.transforms.autodiff.forward import push_forward
 from ad.transforms.autodiff.reverse import Pullback
@@ -45,11 +54,10 @@ def vjp(function, count, memory=None):
     """A function of `count` arguments and then the cotangents of the results."""
 
     def derivative(*args):
-        ops = state.stack[-1].ops
-        start = len(ops)
-        inputs = [marker(x) for x in args[:count]]
-        outputs = floats(function)(*inputs)
-        return Pullback(ops[start:], inputs, outputs, memory)(args[count:])
+        with recording() as ops:
+            inputs = [marker(x) for x in args[:count]]
+            outputs = floats(function)(*inputs)
+        return Pullback(ops, inputs, outputs, memory)(args[count:])
 
     return derivative
 

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from ad.errors import Line, TraceError
-from ad.ir import state
+from ad.ir import keeping_line, state
 from ad.trace.context import current, current_journal
 from ad.trace.control.branches import branch, chain, truth
 from ad.trace.control.iteration import Consumer, Stream, items_of, iterate, negation, to_list
@@ -314,10 +314,8 @@ class Expressions:
         if function is super:
             return Super(*(args or self._implicit_super()))
         self.at(node)
-        line = state.line
-        result = self.apply(function, *args, **kwargs)
-        state.line = line
-        return result
+        with keeping_line():
+            return self.apply(function, *args, **kwargs)
 
     def _implicit_super(self) -> list[Any]:
         spec = self.frame.function.node.args

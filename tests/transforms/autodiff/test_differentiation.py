@@ -6,7 +6,7 @@ from helpers.derivatives import check_derivatives, run, staged, vjp
 from helpers.ir_programs import PROGRAMS, branch_in_loop, in_place, pair_sum, rare_sweep, triangular
 
 from ad.errors import TraceError
-from ad.ir import FLOAT, Block, Loop, Step, Type, building, evaluate, loop, state
+from ad.ir import FLOAT, Block, Loop, Step, Type, building, evaluate, loop, recording
 from ad.ops.effects import host, marker, stop_gradient
 from ad.ops.elementwise import cast, equal, sin
 from ad.ops.indexing import iota
@@ -43,11 +43,10 @@ def test_a_nest_that_only_sums_has_no_tape_and_no_backward_loop():
 
 def test_a_pullback_can_be_called_again_from_a_later_loop():
     def jacobian(x, a):
-        ops = state.stack[-1].ops
-        start = len(ops)
-        x = marker(x)
-        outputs = triangular(x, a)
-        pullback = Pullback(ops[start:], [x], outputs)
+        with recording() as ops:
+            x = marker(x)
+            outputs = triangular(x, a)
+        pullback = Pullback(ops, [x], outputs)
         rows = loop(40, [], lambda i: Step([], pullback([cast(equal(iota([40]), i), FLOAT)])))
         return rows.stacks[0], pullback([x])[0]
 
