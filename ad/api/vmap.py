@@ -1,4 +1,4 @@
-"""`vmap`: a loop of independent trips, which later passes batch, vectorise and thread."""
+"""`vmap`: a loop of independent iterations, which later passes batch, vectorise and thread."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class _Map:
         results: list[Flat] = []
         changed: list[int] = []
 
-        def trip(index: Value) -> Step:
+        def body(index: Value) -> Step:
             with without_writes("The function under `vmap`"):
                 before = [row(stack, index) for stack in stacks]
                 items = [wrap(value) for value in before]
@@ -80,7 +80,7 @@ class _Map:
                 )
             return Step([], rows)
 
-        rows = loop(count, [], trip).stacks
+        rows = loop(count, [], body).stacks
         kept = len(results[0].values)
         for k, stack in zip(changed, rows[kept:]):
             array, axis, _ = mapped[k]
