@@ -79,7 +79,7 @@ def _keeping_copies(name: str) -> Iterator[None]:
 
 
 class _Request:
-    """The `values` that the host needs to make the plain counterparts of traced things."""
+    """The `values` that a callback needs to make the plain counterparts of traced things."""
 
     def __init__(self) -> None:
         self.values: list[Value] = []

@@ -70,7 +70,7 @@ def jvp(
 ) -> tuple[Any, ...]:
     """`function(*primals)` and its derivative along `tangents`, in forward mode, with no tape.
 
-    With `has_aux` the function returns `(value, aux)`, and the result is `(value, slope, aux)`.
+    With `has_aux` the function returns `(value, aux)`, and the result is `(value, tangent, aux)`.
     """
     return immediately(_jvp, function, primals, tangents, has_aux)
 

@@ -1,4 +1,8 @@
-"""Neural networks on NumPy arrays, with the constructors, layouts and keys of `torch.nn`."""
+"""Neural networks on NumPy arrays, with the constructors, layouts and keys of `torch.nn`.
+
+Layers are plain NumPy. They may import `ad.optim` and `ad.api`, and reach the tracer through
+`compiling`; only `functional.windows` emits IR itself.
+"""
 
 from ad.nn import functional, init, utils
 from ad.nn.attention import MultiheadAttention

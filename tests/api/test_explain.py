@@ -37,7 +37,7 @@ def test_loops_and_tapes_are_listed_by_line():
         "loop kept",
         "tape of 8 KB; nothing is run twice",
     ]
-    assert found["state = np.tanh(theta * state)"][0].startswith("each trip tapes")
+    assert found["state = np.tanh(theta * state)"][0].startswith("each iteration tapes")
 
 
 def test_the_schedule_is_the_one_for_these_arguments():

@@ -94,7 +94,7 @@ class Explanation:
         for line in widening_lines(self._traced.block):
             self._findings[line].append("float64 enters a float32 computation, halving its speed")
         for line, array in self.copies:
-            self._findings[line].append(f"copies a whole {array} on every trip")
+            self._findings[line].append(f"copies a whole {array} on every iteration")
 
     def _describe(self, note: Note) -> Iterator[tuple[Line | None, str]]:
         op, footprint, segments = note
@@ -122,7 +122,7 @@ class Explanation:
             kinds = Counter(f"{value.name} {value!r}".strip() for value in values)
             what = ", ".join(kind if n == 1 else f"{n} x {kind}" for kind, n in kinds.items())
             size = self._sizes.words(sum(map(bytes_of, values), Counter()))
-            yield line, f"each trip tapes {what}: {size}"
+            yield line, f"each iteration tapes {what}: {size}"
 
     def _schedule(self, segments: Segmented) -> str:
         try:
@@ -135,11 +135,11 @@ class Explanation:
         length = min(int(schedule.length.const), max(trips, 1))
         count = max(-(-trips // length), 1)
         slots = min(int(schedule.slots.const), count)
-        # Every trip runs in the first pass and when it is taped; reaching its segment is extra.
+        # An iteration runs in the first pass and when it is taped; reaching its segment is extra.
         factor = 2 + (extra_steps(count, slots) - count + 1) / count
         return (
-            f"recomputed in {count} segments of {length} trips, from {slots} snapshots of "
-            f"{in_words(state)}; recompute factor {factor:.2f} (runs of each trip)"
+            f"recomputed in {count} segments of {length} iterations, from {slots} snapshots "
+            f"of {in_words(state)}; recompute factor {factor:.2f} (runs of each iteration)"
         )
 
     @functools.cached_property

@@ -19,7 +19,7 @@ from ad.ops.elementwise import cast, maximum, minimum, select
 from ad.ops.indexing import broadcast_scalar, iota, read, spread
 from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window
-from ad.trace.registry import intrinsic
+from ad.nn.compiling import intrinsic
 from ad.trace.values.specialise import static
 from ad.trace.values.tracers import force, wrap
 
