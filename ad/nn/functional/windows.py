@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ad.ir import FLOAT, Shape, Size, Value, as_size, as_value, constant
+from ad.nn.compiling import intrinsic
 from ad.ops import convolution, pooling
 from ad.ops.convolution import Ints
 from ad.ops.effects import fit, require
@@ -19,7 +20,6 @@ from ad.ops.elementwise import cast, maximum, minimum, select
 from ad.ops.indexing import broadcast_scalar, iota, read, spread
 from ad.ops.reduction import reduce_sum
 from ad.ops.window import Window
-from ad.nn.compiling import intrinsic
 from ad.trace.values.specialise import static
 from ad.trace.values.tracers import force, wrap
 
