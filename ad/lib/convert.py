@@ -1,6 +1,6 @@
 """From the program's values to IR values: conversion, promotion, broadcasting and axes.
 
-These run natively. The rest of the library is built on them.
+These are intrinsic: Python runs them on tracers. The rest of the library is built on them.
 """
 
 from __future__ import annotations

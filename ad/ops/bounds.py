@@ -87,18 +87,18 @@ def _bounds(atom: Value, upper: bool) -> tuple[Callable[..., bool], list[Form]]:
     return any, []
 
 
-def _is_nonnegative(form: Form, fuel: int) -> bool:
+def _is_nonnegative(form: Form, depth: int) -> bool:
     atoms = [atom for atom in form if atom is not None]
     if not atoms:
         return form.get(None, 0) >= 0
-    if not fuel:
+    if not depth:
         return False
     # Bounds refer to earlier values, so replacing the latest gives terms a chance to cancel.
     atom = max(atoms, key=lambda value: value.serial)
     scale = form[atom]
     which, bounds = _bounds(atom, upper=scale < 0)
     rest = combine((1, form), (-scale, {atom: 1}))
-    return which(_is_nonnegative(combine((1, rest), (scale, b)), fuel - 1) for b in bounds)
+    return which(_is_nonnegative(combine((1, rest), (scale, b)), depth - 1) for b in bounds)
 
 
 def at_most(a: Size, b: Size, gap: int = 0) -> bool:
@@ -111,13 +111,13 @@ def ceiling(size: Size) -> float:
     return _extreme(form_of(size), True, 6)
 
 
-def _extreme(form: Form, upper: bool, fuel: int) -> float:
+def _extreme(form: Form, upper: bool, depth: int) -> float:
     total: float = form.get(None, 0)
     for atom, scale in form.items():
         if atom is not None:
             up = upper == (scale > 0)
-            which, bounds = _bounds(atom, up) if fuel else (any, [])
+            which, bounds = _bounds(atom, up) if depth else (any, [])
             pick = min if (which is any) == up else max
-            found = [_extreme(bound, up, fuel - 1) for bound in bounds]
+            found = [_extreme(bound, up, depth - 1) for bound in bounds]
             total += scale * pick(found, default=math.inf if up else -math.inf)
     return total

@@ -24,6 +24,7 @@ from ad.trace.values.tracers import (
 )
 
 
+@functools.cache
 def numba(path: str = "") -> Any:
     """Numba, or one of its modules."""
     return importlib.import_module(f"numba.{path}".rstrip("."))
