@@ -38,7 +38,7 @@ def moderate(argument):
     return one_of(argument(contents), argument(contents, low=0), argument(contents, low=0, high=1))
 
 
-OPTIONS = "out=None, where=True, casting='same_kind', dtype=None"
+OPTIONS = "out=None, where=True, casting='same_kind', order='K', dtype=None, subok=True"
 family = Family(
     "ad.lib.scipy.special",
     _=moderate(operand),
@@ -48,6 +48,7 @@ family = Family(
     dtype=one_of(np.float64, float),
     casting=one_of("same_kind", "unsafe"),
     where=one_of(True),  # With a mask, some of SciPy's ufuncs corrupt memory by themselves.
+    order=one_of("K", "C"),
     exact=flag,
     repetition=flag,
     derivative=flag,
