@@ -52,7 +52,7 @@ def _betaln(a: Value, b: Value) -> Value:
     # A pole of the numerator cancels one of the denominator, if both arguments are whole.
     cancels = (low <= 0) & is_whole(low) & is_whole(high) & (low + high <= 0) & (low >= -(2.0**31))
     y = log_beta(select(cancels, 1 - low - high, low), high)
-    is_pole = (low <= 0) & is_whole(low) & ~cancels
+    is_pole = (((a <= 0) & is_whole(a)) | ((b <= 0) & is_whole(b))) & ~cancels
     return select(is_pole, math.inf, select(equal(high, math.inf), gammaln(low) - low * high, y))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ad.lib.convert import detached
 from ad.lib.declining import decline
+from ad.lib.scipy.arguments import require_finite
 from ad.lib.scipy.linalg.solvers import solve_triangular
 from ad.lib.scipy.special.functions import sp
 from ad.trace.registry import implements, intrinsic, never_fold
@@ -47,20 +48,26 @@ def _singular(gaps: Any, cov: Any) -> Any:
     )
 
 
-def normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+def _normal_parameters(mean: Any, cov: Any, allow_singular: bool) -> dict[str, Any]:
+    """With the mean as a vector and the covariance as a matrix."""
     if _is_covariance(cov):
         cov, allow_singular = cov.covariance, cov._allow_singular
     cov = np.asarray(1.0 if cov is None else cov, float)
     mean = np.zeros(len(cov) if cov.ndim > 1 else 1) if mean is None else np.asarray(mean, float)
-    n, x = mean.size, np.atleast_1d(np.asarray(x, float))
+    n = mean.size
     if _is_one(n):
-        x, mean, cov = x[:, None] if x.ndim == 1 else x, mean.reshape(1), cov.reshape(1, 1)
+        mean, cov = mean.reshape(1), cov.reshape(1, 1)
     cov = cov if cov.ndim > 1 else np.diag(cov) if cov.ndim else cov * np.eye(n)
     if mean.ndim != 1 or cov.shape != (n, n):
         raise ValueError("`mean` must be a vector, and `cov` a square matrix of its length")
-    if not np.all(np.isfinite(cov)):
-        raise ValueError("array must not contain infs or NaNs")
-    gaps = x - mean
+    return {"mean": mean, "cov": cov, "allow_singular": allow_singular}
+
+
+def normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+    mean, cov, allow_singular = _normal_parameters(mean, cov, allow_singular).values()
+    require_finite(cov)
+    n, x = len(mean), np.atleast_1d(np.asarray(x, float))
+    gaps = (x[:, None] if x.ndim == 1 and _is_one(n) else x) - mean
     rows = gaps.reshape(-1, n)
     spectrum = np.linalg.eigvalsh(detached(cov)) if allow_singular else np.ones(1)
     # A factor is quicker than eigenvectors, and has a derivative where eigenvalues are equal.
@@ -116,6 +123,10 @@ class Frozen:
             for key, x in self.parameters.items()
             if key != "allow_singular" or name.endswith("df")
         }
+        if name == "rvs":
+            return lambda size=1, random_state=None: method(
+                **given, size=size, random_state=random_state
+            )
         return lambda *args, **options: method(*args, **given, **options)
 
 
@@ -125,7 +136,7 @@ _GEN = "scipy.stats._multivariate:"
 @implements(f"{_GEN}multivariate_normal_gen.__call__")
 @never_fold
 def freeze_normal(self: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
-    return Frozen(self, mean=mean, cov=cov, allow_singular=allow_singular)
+    return Frozen(self, **_normal_parameters(mean, cov, allow_singular))
 
 
 @implements(f"{_GEN}dirichlet_gen.__call__")

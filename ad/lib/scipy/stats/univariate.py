@@ -71,6 +71,8 @@ def _bound(names: Any, args: Any, options: dict[str, Any]) -> tuple[Any, ...]:
 
 def _arguments(family: Any, args: Any, options: Any, *more: str) -> Any:
     """The shapes, the location, the scale, and the values of `more` options."""
+    if _name(family) == "poisson_binom":
+        decline("a shape that is a vector")
     names = tuple((family.shapes or "").replace(",", " ").split())
     rest = ("loc", *more) if _is_discrete(family) else ("loc", "scale", *more)
     values = _bound(names + rest, args, options)

@@ -184,7 +184,9 @@ polynomials = Family(
     val=array(contents=FINITE),
 )
 polynomials.enrol(
-    "*ABCPolyBase.__call__", plain, self=made("np.polynomial.Chebyshev({}, [0, 3])", "c")
+    "*ABCPolyBase.__call__",
+    plain,
+    self=made("np.polynomial.Chebyshev(np.float64({}), [0, 3])", "c"),
 )
 polynomials.enrol("*poly1d.__call__", plain, self=made("np.poly1d({})", "c"))
 

@@ -54,6 +54,8 @@ def shapes(shape):
     return lambda d: tuple(parameter(x, shape)(d) for x in EXAMPLES[name_of(d)])
 
 
+WIDE = one_of("f8", "f8", "f4", "i8")  # The logarithm of a narrow integer would be a float16.
+scale = array(0, dtype=WIDE, low=0.1, contents=FINITE)
 points = array((0, 2), "ffffffi", contents=USUAL)
 chances = mostly(array((0, 2), "f", contents=FINITE, low=0, high=1), points)
 counts = one_of(array((0, 2), "i", contents=FINITE), array((0, 2), "f", contents=FINITE), points)
@@ -65,7 +67,7 @@ univariate = Family(
     q=chances,
     args=shapes(shape_like()),
     loc=mostly(number(), array(shape=shape_like())),
-    scale=mostly(number(low=0.1), array(shape=shape_like())),
+    scale=mostly(scale, array(dtype=WIDE, shape=shape_like())),
 )
 for method in "pdf logpdf cdf logcdf sf logsf ppf isf".split():
     signature = f"{'q' if method in ('ppf', 'isf') else 'x'}, *args, loc=0, scale=1"
@@ -81,7 +83,7 @@ for method in "pmf logpmf cdf logcdf sf logsf ppf isf".split():
 alone = {
     "args": shapes(lambda d: (3,)),
     "loc": number(),
-    "scale": mostly(number(low=0.1), number()),
+    "scale": mostly(scale, -1.0, 0),
 }
 univariate.enrol(
     "*rv_generic.stats",
