@@ -158,6 +158,8 @@ class Journal:
         #: When a key that a region had deleted from a dict was last put back, by the dict's id.
         self.reinserted: dict[int, int] = {}
         self.unordered: set[int] = set()  # Dicts whose order of keys depends on the path taken.
+        #: While this is a list, it is told of each location that is loaded.
+        self.loads: list[tuple[Any, Any]] | None = None
         self.repeats: set[int] = set()  # Packed lists that may hold an object more than once.
         self.writes = 0  # How many writes went to objects that may have aliases.
         self.written: set[int] = set()  # Every object that some path writes.
@@ -177,6 +179,8 @@ class Journal:
     def load(self, holder: Any, key: Any) -> Any:
         if id(holder) in self.fillers:
             self.fillers[id(holder)](key)
+        if self.loads is not None:
+            self.loads.append((holder, key))
         return peek(holder, key)
 
     def keys(self, holder: Any) -> tuple[Any, ...]:

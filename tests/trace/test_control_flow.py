@@ -83,6 +83,14 @@ def generators_are_advanced_no_further_than_in_python(x):
     return state.total
 
 
+def generators_see_what_the_loop_has_changed(x):
+    y, scale = x.copy(), 1.0
+    for k, a, b in zip(range(1, len(x)), (v * scale for v in x), (2 * v for v in y)):
+        y[k] = np.sin(a + b)
+        scale = 0.9 * scale
+    return y.sum()
+
+
 def generator_expression_is_resumed(x):
     squares = (v * v for v in x if v > -0.5)
     return next(squares) * next(squares) + sum(squares)
@@ -113,6 +121,7 @@ def order_of_keys_follows_the_branch(x):
         error_of_the_consumer_passes_the_generators_handler,
         exit_method_swallows_an_error,
         generators_are_advanced_no_further_than_in_python,
+        generators_see_what_the_loop_has_changed,
         generator_expression_is_resumed,
         views_of_a_dict_show_later_changes,
         order_of_keys_follows_the_branch,
@@ -143,6 +152,20 @@ def test_zipped_generators_draw_in_turn():
         return sum(a * b for a, b in pairs)
 
     assert_same(interpreted(ad.jit(f))(), f())
+
+
+def test_a_generator_is_only_run_ahead_if_that_cannot_be_seen():
+    def f(x, rate):
+        scale, total = 1.0, 0.0
+        for a, b in itertools.zip_longest((v * scale for v in x), x[:9], fillvalue=1.0):
+            total += a * b
+            if rate:
+                scale *= 0.9
+        return total
+
+    check(f, X, False)
+    with pytest.raises(ad.TraceError, match="run ahead"):
+        ad.jit(f)(X, True)
 
 
 def test_the_columns_of_packed_rows_are_tuples():

@@ -10,7 +10,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from ad.errors import TraceError
 from ad.ir import FOREVER, as_size, as_value
@@ -24,8 +24,10 @@ from ad.trace.control.iteration import (
     as_series,
     items_of,
     noting_effects,
+    noting_reads,
     to_list,
 )
+from ad.trace.journal import peek, unchanged
 from ad.trace.python.calls import is_plain
 from ad.trace.registry import dispatch, implements, intrinsic
 from ad.trace.values import lists
@@ -117,7 +119,7 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
     resumes = any(isinstance(x, Stream) and x.resumes for x in sources)
     if None in series and not strict and (resumes or all(map(_can_step, sources, series))):
         return dispatch(_zip_stepping, tuple(map(iter_, sources)))
-    parts: list[Any] = [s or as_series(_run_ahead(x, not strict)) for s, x in zip(series, sources)]
+    parts: list[Any] = [s or _run_ahead(x, not strict) for s, x in zip(series, sources)]
     length = as_value(parts[0].length if parts else 0)
     for part in parts[1:]:
         if strict:
@@ -136,19 +138,36 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
     )
 
 
-def _run_ahead(x: Any, can_step: bool = False) -> list[Any]:
-    """The items of an iterable that Python would only advance bit by bit."""
-    with noting_effects() as effects:
+def _run_ahead(x: Any, can_step: bool = False) -> Series:
+    """The items of an iterable that Python would only advance bit by bit.
+
+    That must make no difference: it has no effect, and what it reads stays as it is.
+    """
+    if not isinstance(x, Stream):
+        return as_series(to_list(x))  # type: ignore[return-value]
+
+    def give_up() -> NoReturn:
+        if can_step and x.source:
+            current().hints.resumed.add(x.source)
+            raise Restart(x.source)
+        raise TraceError(
+            "This generator would have to be run ahead, but it has effects, such as random draws, "
+            "or reads something that is changed meanwhile.",
+            "Make a list of it first.",
+        )
+
+    with noting_reads() as reads, noting_effects() as effects:
         items = to_list(x)
-    if not effects:
-        return items
-    if can_step and getattr(x, "source", None):
-        current().hints.resumed.add(x.source)
-        raise Restart(x.source)
-    raise TraceError(
-        "This generator has effects, such as random draws, and would have to be run ahead.",
-        "Make a list of it first.",
-    )
+    if effects:
+        give_up()
+    series: Any = as_series(items)
+
+    def item(k: Any) -> Any:
+        if not all(unchanged(peek(holder, key), old, key) for holder, key, old in reads):
+            give_up()
+        return series.item(k)
+
+    return Series(series.length, item, series.keepable)
 
 
 _listed = intrinsic(lambda x: _run_ahead(x))
@@ -164,14 +183,18 @@ def _can_step(source: Any, series: Series | None) -> bool:
 
 def _zip_stepping(iterators: tuple[Any, ...]) -> Iterator[Any]:
     while True:
-        row: Any = ()
-        for items in iterators:
-            for item in first_of(items):
-                row = (*row, item)
-                break
-            else:
-                return
+        if (row := _next_row(iterators)) is None:
+            return
         yield row
+
+
+def _next_row(iterators: tuple[Any, ...]) -> Any:
+    if not iterators:
+        return ()
+    for item in first_of(iterators[0]):
+        rest = _next_row(iterators[1:])
+        return None if rest is None else (item, *rest)
+    return None
 
 
 def _zip_generator(generator: Any, others: Any, at: int, most: Any) -> Iterator[Any]:
@@ -260,8 +283,8 @@ def _pairs(items: Any) -> Iterator[Any]:
 @intrinsic
 def cycle(x: Any) -> Cursor:
     items = _run_ahead(x)
-    size = wrap_size(lists.length(items))
-    return Cursor(0 if not items else FOREVER, lambda k: lists.item_at(items, k % size))
+    size = wrap_size(items.length)
+    return Cursor(FOREVER if items.length != 0 else 0, lambda k: items.item(k % size))
 
 
 @implements("builtins.map")

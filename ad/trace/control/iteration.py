@@ -19,7 +19,7 @@ from ad.trace.control.branches import branch, outside_handlers, truth
 from ad.trace.control.loops import Body, LoopSite, keep
 from ad.trace.guards.reads import read
 from ad.trace.hooks import hooks
-from ad.trace.journal import Region
+from ad.trace.journal import Region, peek
 from ad.trace.registry import dispatch
 from ad.trace.values import lists, sets
 from ad.trace.values.classes import special
@@ -27,6 +27,7 @@ from ad.trace.values.objects import Opaque, is_record
 from ad.trace.values.specialise import present, resolve, static
 from ad.trace.values.tracers import (
     Array,
+    Box,
     Proxy,
     Tracer,
     adopt,
@@ -339,6 +340,24 @@ def noting_effects() -> Iterator[list[Any]]:
         journal.redo(changes)
     effects += filter(acts, walk(ops))
     effects += (holder for holder, _, _ in changes.values() if not isinstance(holder, Opaque))
+
+
+@contextlib.contextmanager
+def noting_reads() -> Iterator[list[tuple[Any, Any, Any]]]:
+    """A list that, once the `with` ends, has the older locations that it read, and their values."""
+    journal, start, reads = current_journal(), Region().start, list[Any]()
+    outer, journal.loads = journal.loads, (loads := list[Any]())
+    try:
+        with recording() as ops:
+            yield reads
+    finally:
+        journal.loads = outer
+        if outer is not None:
+            outer += loads
+    used = {x for op in walk(ops) for x in op.args}
+    boxes = (x for _, x in journal.births.values() if isinstance(x, Box) and x.value in used)
+    places = {(id(at[0]), at[1]): at for at in (*loads, *((box, "value") for box in boxes))}
+    reads += [(*at, peek(*at)) for at in places.values() if not journal.is_newer(at[0], start)]
 
 
 def negation(x: Any) -> Any:
