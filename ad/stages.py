@@ -72,16 +72,14 @@ def timed(stopwatch: Stopwatch, function: Any, line: Callable[[], Any]) -> Itera
 
 def _show(done: threading.Event, name: str, stopwatch: Stopwatch, line: Callable[[], Any]) -> None:
     start = time.perf_counter()
-    if done.wait(PATIENCE):
+    screen, width = sys.stderr, 0
+    in_notebook = type(screen).__module__.startswith("ipykernel")  # Which is no terminal.
+    if done.wait(PATIENCE) or not (in_notebook or (screen and screen.isatty())):
         return
-    from tqdm import tqdm
-
-    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")  # Which is no terminal.
-    with tqdm(bar_format="{desc}", leave=False, disable=False if in_notebook else None) as bar:
-        while not bar.disable:
-            at = line() if stopwatch.stage == "tracing" else None
-            place = f" {os.path.basename(at.file)}:{at.number}" if at else ""
-            elapsed = time.perf_counter() - start
-            bar.set_description_str(f"Compiling {name}, {elapsed:.0f} s: {stopwatch.stage}{place}")
-            if done.wait(_REFRESH):
-                return
+    # Not with tqdm, whose lock fixes the start method of `multiprocessing`.
+    while not done.wait(_REFRESH * bool(width)):
+        at = line() if stopwatch.stage == "tracing" else None
+        place = f" {os.path.basename(at.file)}:{at.number}" if at else ""
+        text = f"Compiling {name}, {time.perf_counter() - start:.0f} s: {stopwatch.stage}{place}"
+        print("" + text.ljust(width := max(width, len(text))), end="", file=screen, flush=True)
+    print("" + " " * width, end="", file=screen, flush=True)

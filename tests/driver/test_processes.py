@@ -220,7 +220,9 @@ def test_pickles_of_importable_functions(run, tmp_path):
         assert np.allclose(pickle.loads(packed)(x), want)
         assert np.allclose(copy.deepcopy({"f": ad.grad(loss)})["f"](x), want)
         packed = pickle.dumps(ad.grad(loss))
-        print(pickle.loads(packed) is pickle.loads(packed), len(packed) < 500)
+        first, second = pickle.loads(packed), pickle.loads(packed)
+        first(x), second(x)
+        print(first.versions == second.versions, len(packed) < 500)
     """
     assert run(script) == "True True"
 
