@@ -81,5 +81,5 @@ def _show(done: threading.Event, name: str, stopwatch: Stopwatch, line: Callable
         at = line() if stopwatch.stage == "tracing" else None
         place = f" {os.path.basename(at.file)}:{at.number}" if at else ""
         text = f"Compiling {name}, {time.perf_counter() - start:.0f} s: {stopwatch.stage}{place}"
-        print("" + text.ljust(width := max(width, len(text))), end="", file=screen, flush=True)
-    print("" + " " * width, end="", file=screen, flush=True)
+        print("\r" + text.ljust(width := max(width, len(text))), end="", file=screen, flush=True)
+    print("\r" + " " * width, end="\r", file=screen, flush=True)
