@@ -181,10 +181,14 @@ def _sine(name: str, x: Value) -> Value:
     r = _minus_multiple(size, n if name == "sin" else n - 0.5, parts)
     z = r * r
     sine = e.fma(r * z, _approximate(_sine_curve, z, 0, 2.48, 5, 8), r)
+
+    def peak() -> Value:
+        gap = e.fma(abs(r), -(0.5**0.5), math.pi / 8**0.5)
+        return _with_sign(e.fma(-gap, gap, 1), r)
+
     # At a peak the polynomial can miss 1 or pass it, so that `arccos(cos(0))` would be NaN.
-    gap = e.fma(abs(r), -(0.5**0.5), math.pi / 8**0.5)
     is_peak = z > (math.pi / 2 - (0.02 if x.dtype == F32 else 1e-4)) ** 2
-    sine = e.select(is_peak, _with_sign(e.fma(-gap, gap, 1), r), sine)
+    sine = e.rarely(is_peak, peak, sine) if x.lanes == 1 else e.select(is_peak, peak(), sine)
     top = 8 * x.dtype.itemsize - 1
     flip = bits << top
     if name == "sin":

@@ -31,6 +31,8 @@ _CROWD = 40
 _MANY_COPIES = 8
 #: Shorter branches take less text than a call.
 _LEAST_STATEMENTS = 8
+#: Further inside a long body, only loops and branches up to this length are compared.
+_LONGEST_INNER = 100
 _ARITHMETIC = frozenset(["add", "subtract", "multiply", "divide"])
 _LARGE = frozenset([ir.Nest, ir.Kernel, ir.Loop, ir.If, ir.Parallel, ir.Host])
 
@@ -61,6 +63,7 @@ class Sharing:
         self.patterns: dict[int, Pattern] = {}
         #: The statements to call if there are enough like them, each with that number.
         self._candidates: list[tuple[ir.Statement, Pattern, int]] = []
+        self._lengths: dict[int, int] = {}
         self._copies = Counter[Hashable]()
         for body in (program.body, *(procedure.body for procedure in ir.procedures(program))):
             self._visit(body, False)
@@ -72,17 +75,15 @@ class Sharing:
         lets = [s.result for s in body if type(s) is ir.Let and s.operation in FUNCTIONS]
         if len(lets) > _MOST_FUNCTIONS:
             self.functions.update(lets)
-        large = [(s, _length([s])) for s in body if type(s) in _LARGE]
-        is_long = len(body) + sum(length - 1 for _, length in large) > LONG_BODY
-        for statement, length in large:
-            is_repeat = False
-            if _has_loops(statement) or (
-                (is_long or in_long_body) and _can_move(statement, length)
-            ):
+        large = [s for s in body if type(s) in _LARGE]
+        is_long = len(body) + sum(self._length(s) - 1 for s in large) > LONG_BODY
+        is_crowded = in_long_body or len(large) > _CROWD
+        longest = LONG_BODY if is_long else _LONGEST_INNER if in_long_body else 0
+        for statement in large:
+            is_repeat, length = False, self._length(statement)
+            if _has_loops(statement) or (length <= longest and _can_move(statement, length)):
                 pattern = _pattern(statement, self.special)
-                enough = self._enough_copies(
-                    statement, is_long, in_long_body or len(large) > _CROWD
-                )
+                enough = self._enough_copies(statement, is_long, is_crowded)
                 self._candidates.append((statement, pattern, enough))
                 self._copies[pattern.key] += 1
                 # It will run the first one's code, so nothing in it is emitted.
@@ -97,9 +98,14 @@ class Sharing:
             return 2
         return _MANY_COPIES if is_crowded else sys.maxsize
 
-
-def _length(body: list[ir.Statement]) -> int:
-    return len(body) + sum(_length(x) for s in body if type(s) in _LARGE for x in ir.bodies(s))
+    def _length(self, statement: ir.Statement) -> int:
+        """How many statements it has at all depths, counting itself."""
+        if type(statement) not in _LARGE:
+            return 1
+        if id(statement) not in self._lengths:
+            inside = (s for body in ir.bodies(statement) for s in body)
+            self._lengths[id(statement)] = 1 + sum(map(self._length, inside))
+        return self._lengths[id(statement)]
 
 
 def _shapes(statement: ir.Statement) -> list[tuple[ir.Size, ...]]:
@@ -126,7 +132,7 @@ def _can_move(statement: ir.Statement, length: int) -> bool:
     if isinstance(statement, ir.Host):
         return True
     least = _LEAST_STATEMENTS if isinstance(statement, ir.If) else 0
-    if not isinstance(statement, ir.Loop | ir.If) or not least <= length <= LONG_BODY:
+    if not isinstance(statement, ir.Loop | ir.If) or length < least:
         return False
     return not any(isinstance(s, ir.Parallel) for s in ir.walk([statement]))
 
