@@ -32,7 +32,7 @@ def _multilinear(real_form: Any, *args: Any, **options: Any) -> Any:
     return real_form(*args, **options)
 
 
-def _cast(operands: Any, dtype: Any, casting: str) -> list[Any]:
+def _cast(operands: Any, dtype: Any, casting: Any) -> list[Any]:
     arrays = [np.asarray(x) for x in operands]
     dtype = np.result_type(*arrays) if dtype is None else dtype
     if not all([np.can_cast(x.dtype, dtype, casting) for x in arrays]):
@@ -48,7 +48,7 @@ def _matmul(
     /,
     out: Any = None,
     *,
-    casting: str = "same_kind",
+    casting: Any = "same_kind",
     dtype: Any = None,
 ) -> Any:
     if dtype is not None or casting != "same_kind":
@@ -78,7 +78,7 @@ def _einsum(
             and out is None
             and is_rearrangement(subscripts, np.real(operands[0]))
         )
-        operands = operands if viewed else _cast(operands, dtype, "safe")
+        operands = operands if viewed else tuple(_cast(operands, dtype, "safe"))
     if len(operands) == 1 and isinstance(subscripts, str) and involves_complex(operands[0]):
         z = np.asarray(operands[0])  # Views of the parts make a view of the whole.
         return stored(

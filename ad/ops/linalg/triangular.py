@@ -289,7 +289,7 @@ def solve_factored(
 
 class _Solve(Solver):
     def evaluate(self, a: Any, b: Any, factors: Any, order: Any, **attrs: bool) -> Any:
-        divide = functools.partial(_substitute.evaluate, factors, **attrs)
+        divide: Any = functools.partial(_substitute.evaluate, factors, **attrs)
         if attrs["transposed"]:
             return divide(divide(b, False, False), True, True)[np.argsort(order)]
         return divide(divide(b[order], True, True), False, False)

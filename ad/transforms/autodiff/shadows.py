@@ -19,7 +19,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from ad.ir import Block, Op, Value, bind, building, functions_in, keeping_line
+from ad.ir import Block, Op, Primitive, Value, bind, building, functions_in, keeping_line
 from ad.ops import elementwise as e
 from ad.ops.effects import stop_gradient
 from ad.ops.indexing import broadcast_scalar, spread, zeros_like
@@ -44,7 +44,12 @@ from ad.transforms.inlining import Inliner
 from ad.transforms.rewriter import Rewriter
 
 #: The arguments in which a source is singular, unless that is only the first.
-_POSITIONS = {e.divide: [1], e.multiply: [1], e.arctan2: [0, 1], e.hypot: [0, 1]}
+_POSITIONS: dict[Primitive, list[int]] = {
+    e.divide: [1],
+    e.multiply: [1],
+    e.arctan2: [0, 1],
+    e.hypot: [0, 1],
+}
 
 
 def add_shadows(
@@ -164,7 +169,7 @@ class _Shadows(Forward):
         if op.prim in (fork, join):
             return shadows[0]
         if moves_elements(op) or op.prim in (*PICKS, e.convert):
-            return tangents_of(op, shadows)[0]
+            return _total(tangents_of(op, shadows)[:1])
         if isinstance(op.prim, MIXERS):
             return _total([reduce_sum(x) if x.shape else x for x in shadows if x is not None])
         if op.prim not in PRODUCTS:

@@ -60,14 +60,14 @@ def _dot(a: Value, b: Value) -> Value:
 
 
 @intrinsic
-def _loop_dtype(x1: Any, x2: Any, dtype: Any, casting: str) -> np.dtype:
+def _loop_dtype(x1: Any, x2: Any, dtype: Any, casting: Any) -> np.dtype:
     """The dtype in which `matmul` and the other generalised ufuncs multiply."""
     given: Any = to_value(x1).dtype, to_value(x2).dtype, None
     options: Any = {} if dtype is None else {"signature": (None, None, to_dtype(dtype))}
     return np.matmul.resolve_dtypes(given, casting=casting, **options)[-1]
 
 
-def stored(product: Any, out: Any, casting: str) -> Any:
+def stored(product: Any, out: Any, casting: Any) -> Any:
     if out is None:
         return product
     np.copyto(out, product, casting=casting)
@@ -77,7 +77,7 @@ def stored(product: Any, out: Any, casting: str) -> Any:
 @implements("numpy.matmul")
 @intrinsic
 def matmul(
-    x1: Any, x2: Any, /, out: Any = None, *, casting: str = "same_kind", dtype: Any = None
+    x1: Any, x2: Any, /, out: Any = None, *, casting: Any = "same_kind", dtype: Any = None
 ) -> Any:
     dtype = _loop_dtype(x1, x2, dtype, casting)
     a, b = (convert(to_value(x), dtype) for x in (x1, x2))
@@ -98,7 +98,7 @@ def conjugate(x: Any) -> Any:
 
 @implements("numpy.matvec")
 def matvec(
-    x1: Any, x2: Any, /, out: Any = None, *, casting: str = "same_kind", dtype: Any = None
+    x1: Any, x2: Any, /, out: Any = None, *, casting: Any = "same_kind", dtype: Any = None
 ) -> Any:
     if np.ndim(x1) < 2 or np.ndim(x2) < 1:
         raise ValueError("matvec: an input operand does not have enough dimensions")
@@ -108,7 +108,7 @@ def matvec(
 
 @implements("numpy.vecmat")
 def vecmat(
-    x1: Any, x2: Any, /, out: Any = None, *, casting: str = "same_kind", dtype: Any = None
+    x1: Any, x2: Any, /, out: Any = None, *, casting: Any = "same_kind", dtype: Any = None
 ) -> Any:
     return np.matvec(np.swapaxes(x2, -1, -2), conjugate(x1), out, casting=casting, dtype=dtype)
 
@@ -122,7 +122,7 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, dtype: Any =
     return stored(np.sum(terms, axis=-1, dtype=terms.dtype), out, "same_kind")
 
 
-implements("numpy.linalg.vecdot")(lambda x1, x2, /, *, axis=-1: np.vecdot(x1, x2, axis=axis))
+implements("numpy.linalg.vecdot")(lambda x1, x2, /, *, axis=-1: vecdot(x1, x2, axis=axis))
 implements("numpy.linalg.matmul")(lambda x1, x2, /: np.matmul(x1, x2))
 
 

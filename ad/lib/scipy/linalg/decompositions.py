@@ -72,7 +72,8 @@ def svd(
     overwrite_a: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    parts = np.linalg.svd(*floats(a, check=check_finite), full_matrices, compute_uv)
+    (a,) = floats(a, check=check_finite)
+    parts = np.linalg.svd(a, full_matrices, compute_uv)
     return tuple(parts) if static(compute_uv) else parts
 
 
@@ -97,9 +98,8 @@ def qr(
 ) -> Any:
     if mode not in ("full", "qr", "economic", "r"):
         decline(f"`mode={mode!r}`")
-    q, r = np.linalg.qr(
-        *floats(a, check=check_finite), "reduced" if mode == "economic" else "complete"
-    )
+    (a,) = floats(a, check=check_finite)
+    q, r = np.linalg.qr(a, "reduced" if mode == "economic" else "complete")
     return (q, r) if mode != "r" else (r,) if r.ndim == 2 else r
 
 

@@ -213,7 +213,8 @@ def solve_banded(
     check_finite: bool = True,
 ) -> Any:
     unbatched(2, ab, b)
-    return _eliminated(*static(l_and_u), *floats(ab, b, check=check_finite), False)
+    (below, above), (ab, b) = static(l_and_u), floats(ab, b, check=check_finite)
+    return _eliminated(below, above, ab, b, False)
 
 
 @implements("scipy.linalg.solveh_banded")
