@@ -211,7 +211,8 @@ class _Eig(Spectral):
             )
             found = values, vectors, vectors.mT.conj()
         else:
-            values, vectors = np.linalg.eig(real + 1j * imag if attrs["is_complex"] else real)
+            routine = attrs.get("routine", np.linalg.eig)
+            values, vectors = routine(real + 1j * imag if attrs["is_complex"] else real)
             found = values, vectors, np.linalg.pinv(vectors, 0)
         return [part for x in found for part in (x.real, x.imag)]
 

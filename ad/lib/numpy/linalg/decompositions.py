@@ -183,11 +183,11 @@ def eig(a: Any) -> Any:
     return EigResult(*complex_eig(np.asarray(a), hermitian=False))
 
 
-def complex_eig(a: Any, hermitian: bool, upper: bool = False) -> Any:
+def complex_eig(a: Any, hermitian: bool, upper: bool = False, **routine: Any) -> Any:
     real, imag = squares(a.real), squares(a.imag)
     both = np.concatenate([real.mT, -imag.mT] if upper else [real, imag], -1)
     options = {"hermitian": hermitian, "upper": upper, "is_complex": a.dtype.kind == "c"}
-    parts = converged(_decompose(spectral.eig, both, **options), "Eigenvalues")
+    parts = converged(_decompose(spectral.eig, both, **options, **routine), "Eigenvalues")
     return parts[0] if hermitian else parts[0] + 1j * parts[1], parts[2] + 1j * parts[3]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from ad.lib.convert import detached
 from ad.lib.declining import decline
 from ad.lib.numpy.linalg.decompositions import (
+    complex_eig,
     epsilon,
     flipped,
     least_squares,
@@ -82,9 +83,18 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any
     return np.linalg.svdvals(*floats(a, check=check_finite))
 
 
+def _eig(stack: np.ndarray) -> Any:
+    """NumPy would work in double precision, and may then find another order. Called in Python."""
+    if not (stack.size and np.isfinite(stack).all()):
+        return np.linalg.eig(stack)
+    eig = importlib.import_module("scipy.linalg").eig
+    values, vectors = zip(*map(eig, stack.reshape(-1, *stack.shape[-2:])))
+    return np.reshape(values, stack.shape[:-1]), np.reshape(vectors, stack.shape)
+
+
 @implements("scipy.linalg.eigvals")
 def eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return np.linalg.eigvals(*floats(a, check=check_finite))
+    return complex_eig(floats(a, check=check_finite)[0], hermitian=False, routine=_eig)[0]
 
 
 @implements("scipy.linalg.qr")

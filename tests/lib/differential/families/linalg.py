@@ -218,6 +218,7 @@ def _stable(rows=order):
 
 
 DECLINED = "type|driver|lapack_driver|subset_by_value|b|homogeneous_eigvals"
+REFUSED = f"cannot be compiled with (a stack|complex|`({DECLINED})=)"
 STRUCTURES = "gen", "sym", "her", "pos", "diagonal", "upper triangular", "lower triangular"
 line = array(rank=1, kinds=KINDS)
 scipy = Family(
@@ -226,7 +227,7 @@ scipy = Family(
         normwise=True,
         valid=finite("a", "b", "A", "B", "ab", "c_and_lower", "lu_and_piv"),
         essence=lambda result, d: tuple(result) if isinstance(result, list) else result,
-        refuses=f"cannot be compiled with (a stack|complex|`({DECLINED})=)",
+        refuses=REFUSED,
     ),
     a=square, A=square, b=sides(), c=mostly(line, anything), r=line, trans=one_of(0, 1, 2),
     overwrite_a=one_of(False), overwrite_b=one_of(False), overwrite_ab=one_of(False), ab=_band,
@@ -309,7 +310,10 @@ scipy.enrol(
 )
 scipy.enrol(
     "scipy.linalg.eigh scipy.linalg.eigvalsh",
-    Check(valid=lambda d: full_rank("a", "b")(d) and np.size(d["a"])),
+    Check(
+        valid=lambda d: full_rank("a", "b")(d) and np.size(d["a"]),
+        refuses=f"{REFUSED}|must be known when compiling",
+    ),
     b=mostly(matrix(rows_of("a"), definite=True, batched=0), None),
     type=mostly(1, 2),
     subset_by_index=one_of((0, 0), [0, 1], (1, 2)),
