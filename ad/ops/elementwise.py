@@ -103,7 +103,8 @@ def from_scipy(name: str) -> Callable[..., Any]:
     return lambda *args: getattr(importlib.import_module("scipy.special"), name)(*args)
 
 
-def slope(derivative: Callable[..., Any]) -> Rule:
+def chain_rule(derivative: Callable[..., Any]) -> Rule:
+    """The rule that multiplies by `derivative(*arguments, result)`, a zero factor winning."""
     return lambda d, *values: mul0(d, derivative(*values))
 
 
@@ -140,53 +141,58 @@ def _sign(x: Value) -> Value:
 add = Elementwise("add", _same, _same)
 subtract = Elementwise("subtract", _same, _negated)
 negative = Elementwise("negative", _negated)
-_product = slope(lambda x, y, z: y), slope(lambda x, y, z: x)
+_product = chain_rule(lambda x, y, z: y), chain_rule(lambda x, y, z: x)
 multiply = Elementwise("multiply", *_product)
 mul0 = Elementwise(
     "mul0", *_product, cost=2, reference=lambda x, y: np.where((x == 0) | (y == 0), 0, x * y)
 )
 divide = Elementwise(
     "divide",
-    slope(lambda x, y, z: 1 / y),
-    slope(lambda x, y, z: -mul0(z, 1 / y)),
+    chain_rule(lambda x, y, z: 1 / y),
+    chain_rule(lambda x, y, z: -mul0(z, 1 / y)),
     cost=6,
     domain=POSITIVE,
 )
 floor_divide = Elementwise("floor_divide", None, None, cost=8, domain=POSITIVE)
 remainder = Elementwise(
-    "remainder", _same, slope(lambda x, y, z: -(x // y)), cost=8, domain=POSITIVE
+    "remainder", _same, chain_rule(lambda x, y, z: -(x // y)), cost=8, domain=POSITIVE
 )
 fmod = Elementwise(
-    "fmod", _same, slope(lambda x, y, z: rint((z - x) / y)), cost=20, domain=POSITIVE
+    "fmod", _same, chain_rule(lambda x, y, z: rint((z - x) / y)), cost=20, domain=POSITIVE
 )
 power = Elementwise(
     "power",
-    slope(lambda x, p, z: mul0(p, x ** (p - 1))),
-    slope(lambda x, p, z: mul0(z, log(x))),
+    chain_rule(lambda x, p, z: mul0(p, x ** (p - 1))),
+    chain_rule(lambda x, p, z: mul0(z, log(x))),
     cost=50,
     domain=POSITIVE,
 )
-absolute = Elementwise("absolute", slope(lambda x, y: _sign(x)))
+absolute = Elementwise("absolute", chain_rule(lambda x, y: _sign(x)))
 _extreme = lambda d, x, y, z: _share(d, x, y), lambda d, x, y, z: _share(d, y, x)
 maximum, minimum = Elementwise("maximum", *_extreme[::-1]), Elementwise("minimum", *_extreme)
-copysign = Elementwise("copysign", slope(lambda x, y, z: _sign(x) * _sign(z)), None)
+copysign = Elementwise("copysign", chain_rule(lambda x, y, z: _sign(x) * _sign(z)), None)
 nextafter = Elementwise("nextafter", _same, None, cost=20)
 floor, ceil, trunc = (Elementwise(name, None) for name in ("floor", "ceil", "trunc"))
 rint: Elementwise = Elementwise("rint", None)
-sqrt = Elementwise("sqrt", slope(lambda x, y: 0.5 / y), cost=10, domain=POSITIVE)
-cbrt = Elementwise("cbrt", slope(lambda x, y: 1 / (3 * y * y)), cost=40, domain=POSITIVE)
-_legs = slope(lambda x, y, z: mul0(x, 1 / z)), slope(lambda x, y, z: mul0(y, 1 / z))
+sqrt = Elementwise("sqrt", chain_rule(lambda x, y: 0.5 / y), cost=10, domain=POSITIVE)
+cbrt = Elementwise("cbrt", chain_rule(lambda x, y: 1 / (3 * y * y)), cost=40, domain=POSITIVE)
+_legs = chain_rule(lambda x, y, z: mul0(x, 1 / z)), chain_rule(lambda x, y, z: mul0(y, 1 / z))
 hypot = Elementwise("hypot", *_legs, cost=30)
 
 
 def _function(name: str, derivative: Callable[..., Any], domain: Any = ANYWHERE) -> Elementwise:
-    return Elementwise(name, slope(derivative), cost=25, domain=domain)
+    return Elementwise(name, chain_rule(derivative), cost=25, domain=domain)
+
+
+def _unless(is_outside: Value, derivative: Value) -> Value:
+    """For a formula that stays finite outside the function's domain."""
+    return select(is_outside, math.nan, derivative)
 
 
 exp = _function("exp", lambda x, y: y)
 expm1 = _function("expm1", lambda x, y: exp(x))
-log: Elementwise = _function("log", lambda x, y: 1 / x, POSITIVE)
-log1p = _function("log1p", lambda x, y: 1 / (1 + x), UNIT)
+log: Elementwise = _function("log", lambda x, y: _unless(x < 0, 1 / x), POSITIVE)
+log1p = _function("log1p", lambda x, y: _unless(x < -1, 1 / (1 + x)), UNIT)
 tanh = _function("tanh", lambda x, y: 1 - y * y)
 expit = _function("expit", lambda x, y: y * (1 - y))
 sin = _function("sin", lambda x, y: cos(x))
@@ -199,13 +205,13 @@ sinh = _function("sinh", lambda x, y: cosh(x))
 cosh: Elementwise = _function("cosh", lambda x, y: sinh(x))
 arcsinh = _function("arcsinh", lambda x, y: 1 / hypot(x, 1))
 arccosh = _function("arccosh", lambda x, y: 1 / (sqrt(x - 1) * sqrt(x + 1)), (1.2, 3.0))
-arctanh = _function("arctanh", lambda x, y: 1 / ((1 - x) * (1 + x)), UNIT)
+arctanh = _function("arctanh", lambda x, y: _unless(absolute(x) > 1, 1 / ((1 - x) * (1 + x))), UNIT)
 erf = _function("erf", lambda x, y: 2 / math.sqrt(math.pi) * exp(-x * x))
 erfc = _function("erfc", lambda x, y: -2 / math.sqrt(math.pi) * exp(-x * x))
 arctan2 = Elementwise(
     "arctan2",
-    slope(lambda y, x, z: mul0(x, 1 / (x * x + y * y))),
-    slope(lambda y, x, z: -mul0(y, 1 / (x * x + y * y))),
+    chain_rule(lambda y, x, z: mul0(x, 1 / (x * x + y * y))),
+    chain_rule(lambda y, x, z: -mul0(y, 1 / (x * x + y * y))),
     cost=40,
     domain=POSITIVE,
 )

@@ -32,7 +32,7 @@ class _Padded(Primitive):
 
 
 class _Task(Primitive):
-    """A loop's index, and a promise that its trips may run at once: they share no element."""
+    """A loop's index, and a promise that its iterations share no element."""
 
     speculatable = False
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ad.ir import FLOAT, Op, Type, Value, bind, constant
 from ad.ops import elementwise as e
-from ad.ops.elementwise import POSITIVE, Elementwise, from_scipy, select, slope
+from ad.ops.elementwise import POSITIVE, Elementwise, chain_rule, from_scipy, select
 
 BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510
 _SHIFT = 10  # From here on, the asymptotic series is accurate to the last place.
@@ -65,11 +65,13 @@ class _Polygamma(Elementwise):
 
 polygamma = _Polygamma(
     "polygamma",
-    e.slope(lambda x, y: y),
+    e.chain_rule(lambda x, y: y),
     cost=80,
     reference=lambda x, n: from_scipy("polygamma")(n, x),
 )
-gammaln = Elementwise("gammaln", slope(lambda x, y: polygamma(x, n=0)), cost=60, domain=POSITIVE)
+gammaln = Elementwise(
+    "gammaln", chain_rule(lambda x, y: polygamma(x, n=0)), cost=60, domain=POSITIVE
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,6 +75,11 @@ def test_what_passes_a_nan_on_passes_its_derivative_on(case):
     assert np.isnan(reverse).all() and np.isnan(forward).all()
 
 
+@pytest.mark.parametrize("f", [np.log, np.log1p, np.log2, np.arctanh, np.arccosh, np.sqrt])
+def test_outside_its_domain_a_function_has_no_derivative(f):
+    assert np.isnan(np.hstack(in_every_mode(lambda x: f(x[0]), [-2.0]))).all()
+
+
 def oscillator(k):
     omega, total = np.sqrt(k[0]), 0.0
     for t in TIMES:

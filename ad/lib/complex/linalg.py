@@ -105,10 +105,13 @@ def _solve(real_form: Any, a: Any, b: Any) -> Any:
     return joined(*np.split(x, 2, axis))
 
 
-@form("linalg.inv scipy.linalg.expm")
+@form("linalg.inv")
 def _matrix_function(real_form: Any, a: Any, *args: Any, **options: Any) -> Any:
     whole = real_form(_embedded(a), *args, **options)
     return joined(*np.split(whole[..., : whole.shape[-1] // 2], 2, -2))
+
+
+form("scipy.linalg.expm")(lambda real_form, A: _matrix_function(real_form, A))
 
 
 @form("linalg.pinv")

@@ -231,9 +231,9 @@ class _Eig(Spectral):
         # LAPACK keeps each vector at unit length, and a component real: the largest that is.
         raw, size = _product(v, mixing), select(equal(v[1], 0), v[0] * v[0], 0)
         anchor = equal(size, _down(size, "maximum")) & (size > 1e-16)
-        stretch = _down(mul0(v[0], raw[0]) + mul0(v[1], raw[1]))
+        growth = _down(mul0(v[0], raw[0]) + mul0(v[1], raw[1]))
         turn = _down(select(anchor, mul0(raw[1], 1 / v[0]), 0))
-        fixed = [m - select(on_diagonal, rate, 0) for m, rate in zip(mixing, (stretch, turn))]
+        fixed = [m - select(on_diagonal, rate, 0) for m, rate in zip(mixing, (growth, turn))]
         return [
             *map(diagonal, turned),
             *_product(v, fixed),

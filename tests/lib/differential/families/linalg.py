@@ -218,7 +218,7 @@ def _stable(rows=order):
 
 
 DECLINED = "type|driver|lapack_driver|subset_by_value|b|homogeneous_eigvals"
-REFUSED = f"cannot be compiled with (a stack|complex|`({DECLINED})=)"
+REFUSED = f"` (cannot be compiled )?with (a stack|complex|`({DECLINED})=)"
 STRUCTURES = "gen", "sym", "her", "pos", "diagonal", "upper triangular", "lower triangular"
 line = array(rank=1, kinds=KINDS)
 scipy = Family(
@@ -248,6 +248,7 @@ scipy.enrol(
         valid=lambda d: np.asarray(d["A"]).dtype != "f4" and np.size(d["A"]) and full_rank("A")(d)
     ),
 )
+scipy.enrol("scipy.linalg.lu_factor", Check(valid=_beyond(0)))
 scipy.enrol("scipy.linalg.det", a=matrix(kinds="fffc"))
 scipy.enrol("scipy.linalg.solve_triangular", a=definite, trans=one_of(0, 1, 2, "N", "T", "C"))
 scipy.enrol("scipy.linalg.cholesky", a=definite)
@@ -299,7 +300,10 @@ scipy.enrol(
 )
 scipy.enrol(
     "scipy.linalg.lstsq",
-    Check(valid=lambda d: full_rank("a", "b")(d) and np.size(d["b"]), essence=_without_misfit),
+    Check(
+        valid=lambda d: full_rank("a", "b")(d) and np.size(d["a"]) * np.size(d["b"]),
+        essence=_without_misfit,
+    ),
     a=matrix(columns=order, batched=0),
     lapack_driver=mostly(None, "gelss"),
 )

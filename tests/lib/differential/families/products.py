@@ -114,6 +114,7 @@ family.enrol(
 )
 family.enrol(
     "*.tensordot",
+    Check(refuses="An axis must be known when compiling"),
     **dict.fromkeys(("a", "x1"), operand((2, 3))),
     **dict.fromkeys(
         ("b", "x2"),
