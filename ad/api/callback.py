@@ -64,7 +64,8 @@ def _lent(x: Any) -> Any:
 @contextlib.contextmanager
 def _keeping_copies(name: str) -> Iterator[None]:
     """Refuse a change to a copy, which would be lost."""
-    token = _copies.set(copies := [])
+    copies: list[Any] = []
+    token = _copies.set(copies)
     try:
         yield
     finally:

@@ -406,7 +406,7 @@ def permutations(iterable: Any, r: Any = None) -> Iterator[Any]:
 
 @implements("itertools.zip_longest")
 def zip_longest(*sources: Any, fillvalue: Any = None) -> Iterator[Any]:
-    pools = [_listed(source) for source in sources]
+    pools: list[Any] = [_listed(source) for source in sources]
     for k in range(max([len(pool) for pool in pools])):
         yield tuple([pool[k] if k < len(pool) else fillvalue for pool in pools])
 

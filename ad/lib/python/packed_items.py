@@ -71,7 +71,7 @@ class PackedDict(PackedTuple):
 
 
 class _View(PackedTuple):
-    stands_for = type({}.values())
+    stands_for = type(vars(object).values())
 
     def __init__(self, members: list[Any], values: list[Any] | None = None) -> None:
         self._members, self._values = members, values
