@@ -6,6 +6,7 @@ python tests/lib/differential/campaign.py 'numpy.fft.*' ad.lib.numpy.sorting --d
 import argparse
 import collections
 import fnmatch
+import gc
 import json
 import sys
 import textwrap
@@ -66,6 +67,7 @@ def main():
     done = dict(map(json.loads, options.resume.read_text().splitlines())) if kept else {}
     chosen = [entry for entry in entries() if is_chosen(entry, options.patterns)]
     total = collections.Counter()
+    gc.freeze()  # The libraries need not be searched for garbage again and again.
     for entry in chosen:
         counts = done.get(str(entry), {MISMATCH: 1})
         if counts.get(MISMATCH):
