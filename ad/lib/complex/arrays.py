@@ -33,7 +33,7 @@ form("""numpy.random:Generator.choice numpy.random:RandomState.choice numpy.rand
     numpy.random:RandomState.shuffle numpy.random:Generator.permutation
     numpy.random:RandomState.permutation numpy.random:Generator.permuted""")(as_written)
 form("""asarray_chkfinite asfortranarray zeros ones identity zeros_like ones_like empty_like
-    full_like fill append ediff1d compress extract select choose itemsize nbytes mean var std
+    full_like fill append ediff1d compress extract select choose device itemsize nbytes mean var std
     average cov corrcoef nansum nancumsum nanmean nanvar nanstd polyval polyadd polysub polyder
     polyint vander correlate polynomial.polynomial.polyval isclose allclose array_equal
     count_nonzero numpy:r_.__getitem__ numpy:c_.__getitem__ numpy:ufunc.outer apply_along_axis

@@ -303,8 +303,7 @@ def polar(z: Any) -> Any:
 
 @implements("cmath.rect")
 def rect(r: Any, phi: Any) -> Any:
-    r = float(r)
-    return complex(r * math.cos(phi), r * math.sin(phi))
+    return complex(float(r) * math.cos(phi), float(r) * math.sin(phi))
 
 
 @implements("numpy.real", "ndarray@real")

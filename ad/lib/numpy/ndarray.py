@@ -55,6 +55,11 @@ def nbytes(a: Any) -> int:
     return a.size * a.itemsize
 
 
+@implements("ndarray@device")
+def device(a: Any) -> str:
+    return "cpu"
+
+
 @implements("ndarray@flat")
 @intrinsic
 def flat(a: Any) -> Any:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ad.lib.convert import detached
 from ad.lib.declining import decline
+from ad.lib.hosted import call_named
 from ad.lib.numpy.creation import number_or_array
 from ad.lib.numpy.statistics import inexact
-from ad.trace.registry import implements
+from ad.trace.registry import implements, intrinsic
 from ad.trace.values.specialise import static
 
 
@@ -30,16 +32,14 @@ def interp(
         x, xp, fp = x % period, xp[order] % period, fp[order]
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    # Outside the samples both ends are the same one, so the rate does not matter.
+    # Outside the samples both ends are the same one, and the line through them is NaN.
     after = np.searchsorted(xp, x, side="right")
     low, high = np.maximum(after - 1, 0), np.minimum(after, len(xp) - 1)
     start, base = xp[low], fp[low]
-    end, top = xp[high], fp[high]
-    rate = (top - base) / (end - start)
-    inner = base + rate * (x - start)
-    # From an infinite sample the line is drawn from its other end, or else is level.
-    inner = np.where(inner == inner, inner, np.where(base == top, base, top + rate * (x - end)))
-    y = np.where((low == high) | (~np.isfinite(rate) & (x == start)), base, inner)
+    top = fp[high]
+    inner = base + (top - base) / (xp[high] - start) * (x - start)
+    # Next to an infinite sample, the sum of the two is the value.
+    y = np.where(inner == inner, inner, np.where((low == high) | (x == start), base, base + top))
     y = np.where((x != x) & (len(xp) > 1), x * np.nan, y)
     if left is not None:
         y = np.where(x < xp[0], left, y)
@@ -150,7 +150,15 @@ def roots(p: Any) -> Any:
         raise ValueError("when compiled, `roots` needs a leading coefficient that is not zero")
     companion = np.eye(len(p) - 1, k=-1, dtype=p.dtype)
     companion[:1] = -p[1:] / p[0]
-    return np.linalg.eigvals(companion)
+    found = np.linalg.eigvals(companion)
+    if p[-1] == 0:  # NumPy sets the roots at zero apart, which changes the order of the rest.
+        found[:] = found[np.argmin(np.abs(_roots_in_order(p)[:, None] - found), 1)]
+    return found
+
+
+@intrinsic
+def _roots_in_order(p: Any) -> Any:
+    return call_named("roots", lambda p: np.roots(p).astype(complex), detached(p))
 
 
 @implements("numpy.polynomial.polynomial.polyder")

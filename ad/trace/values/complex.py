@@ -103,7 +103,7 @@ def is_complex(x: Any) -> bool:
 
 def is_complex_dtype(x: Any) -> bool:
     if isinstance(x, str):
-        return x in ("complex", "complex64", "complex128", "c8", "c16")
+        return x.lstrip("<=") in "complex complex64 complex128 c8 c16 csingle cdouble D".split()
     if isinstance(x, type):
         return issubclass(x, (complex, np.complexfloating))
     return isinstance(x, np.dtype) and x.kind == "c"

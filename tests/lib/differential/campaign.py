@@ -62,10 +62,12 @@ def main():
     parser.add_argument("--shrink", action="store_true", help="shrink the examples, which is slow")
     parser.add_argument("--quiet", action="store_true", help="say nothing of what passes")
     parser.add_argument("--resume", type=Path, help="keep the counts here, and skip what passed")
+    parser.add_argument("--shard", type=int, nargs=2, default=(0, 1), metavar=("K", "OF"))
     options = parser.parse_args()
     kept = options.resume and options.resume.exists()
     done = dict(map(json.loads, options.resume.read_text().splitlines())) if kept else {}
     chosen = [entry for entry in entries() if is_chosen(entry, options.patterns)]
+    chosen = chosen[options.shard[0] :: options.shard[1]]
     total = collections.Counter()
     gc.freeze()  # The libraries need not be searched for garbage again and again.
     for entry in chosen:

@@ -93,7 +93,7 @@ def _real(x: Any) -> Any:
 
 
 def _scale(x: Any, name: str = "scale") -> Any:
-    if np.any(np.signbit(_real(x)) & ~np.isnan(_real(x))):
+    if np.any(_real(x) < 0):
         raise ValueError(name + " < 0")
     return _real(x)
 
