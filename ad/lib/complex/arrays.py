@@ -9,15 +9,15 @@ import numpy as np
 from ad.lib.complex.forms import as_written, by_parts, form, has_imag, joined, part
 from ad.lib.declining import decline
 from ad.trace.registry import implements, intrinsic
+from ad.trace.values.complex import paired
 
 by_parts("""array asarray ascontiguousarray astype copy reshape ravel flatten transpose T mT flat
-    swapaxes matrix_transpose moveaxis rollaxis squeeze expand_dims atleast_1d atleast_2d atleast_3d
+    swapaxes matrix_transpose moveaxis rollaxis squeeze expand_dims
     broadcast_to flip flipud fliplr rot90 diagonal numpy:lib.stride_tricks.sliding_window_view
     diag diagflat tril triu roll tile repeat resize take take_along_axis delete concatenate stack
     hstack vstack dstack column_stack block split array_split hsplit vsplit dsplit unstack cumsum
     cumulative_sum round nan_to_num gradient trapezoid""")
 by_parts("sum", "a initial")
-by_parts("diff", "a prepend append")
 by_parts("where", "x y")
 by_parts("full", "fill_value")
 by_parts("linspace", "start stop")
@@ -33,10 +33,10 @@ form("""numpy.random:Generator.choice numpy.random:RandomState.choice numpy.rand
     numpy.random:RandomState.shuffle numpy.random:Generator.permutation
     numpy.random:RandomState.permutation numpy.random:Generator.permuted""")(as_written)
 form("""asarray_chkfinite asfortranarray zeros ones identity zeros_like ones_like empty_like
-    full_like fill append ediff1d compress extract select choose device itemsize nbytes mean var std
+    full_like fill append diff ediff1d compress extract select choose device itemsize nbytes mean var std
     average cov corrcoef nansum nancumsum nanmean nanvar nanstd polyval polyadd polysub polyder
     polyint vander correlate polynomial.polynomial.polyval isclose allclose array_equal
-    count_nonzero numpy:r_.__getitem__ numpy:c_.__getitem__ numpy:ufunc.outer apply_along_axis
+    view count_nonzero numpy:r_.__getitem__ numpy:c_.__getitem__ numpy:ufunc.outer apply_along_axis
     fromfunction fromiter meshgrid ndenumerate piecewise scipy.signal.convolve
     scipy.signal.fftconvolve isscalar result_type finfo can_cast common_type iterable""")(
     as_written
@@ -47,6 +47,23 @@ form("""asarray_chkfinite asfortranarray zeros ones identity zeros_like ones_lik
 def _measure(real_form: Any, a: Any, *args: Any, **options: Any) -> Any:
     found = real_form(part(a, "real"), *args, **options)
     return tuple([2 * step for step in found]) if real_form.__name__ == "strides" else found
+
+
+@form("atleast_1d atleast_2d atleast_3d")
+def _widened(real_form: Any, *arrays: Any) -> Any:
+    found = [_viewed(real_form, a) for a in arrays]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def _viewed(real_form: Any, a: Any) -> Any:
+    a = np.asarray(a)
+    return paired(real_form(a.real), real_form(a.imag)) if has_imag(a) else real_form(a)
+
+
+@form("broadcast_arrays")
+def _broadcast(real_form: Any, *arrays: Any) -> Any:
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    return tuple([np.broadcast_to(a, shape) for a in arrays])
 
 
 @form("item")

@@ -111,12 +111,12 @@ def _several_axes(name: str, last: Any, others: Any, default: Any) -> None:
         s = s if s is None else several(s)
         axes = range(-(np.ndim(a) if s is None else len(s)), 0) if axes is None else axes
         axes = tuple([to_axis(k, np.ndim(a)) for k in several(axes)])
-        if not axes and last is others:
-            return np.asarray(a)
         if len(set(axes)) < len(axes):
             decline("repeated axes")
         if s is not None and len(s) != len(axes):
             raise ValueError("Shape and axes have different lengths.")
+        if not axes and last is others:
+            return np.asarray(a)
         lengths = [None] * len(axes) if s is None else [_length(a, *pair) for pair in zip(s, axes)]
         a = a if last is _irfft else last(a, lengths[-1], axes[-1], norm)
         for n, axis in zip(lengths[:-1], axes[:-1]):

@@ -103,10 +103,10 @@ def store(z: Any, index: Any, value: Any) -> None:
 
 
 def _paired_up(real: Any, imag: Any) -> Any:
-    if isinstance(real, (list, tuple)):
-        pairs = [_paired_up(x, y) for x, y in zip(real, imag)]
-        return tuple(pairs) if isinstance(real, tuple) else pairs
-    return None if real is None else paired(real, imag)
+    if real is None or isinstance(real, (np.ndarray, np.generic, float)):
+        return None if real is None else paired(real, imag)
+    pairs = [_paired_up(x, y) for x, y in zip(real, imag)]
+    return tuple(pairs) if isinstance(real, tuple) else pairs
 
 
 def by_parts(names: str, data: str = "", writes: bool = False) -> None:
@@ -125,7 +125,7 @@ def by_parts(names: str, data: str = "", writes: bool = False) -> None:
         given, split_up = dict(zip(keys, args)) | options, (data.split() or order[:1])
         dtype, has_data = given.get("dtype"), any(involves_complex(given.get(k)) for k in split_up)
         if others := [k for k, x in given.items() if involves_complex(x)]:
-            if set(others) - {"dtype", "out", *split_up} or keys.count(split_up[0]) > 1:
+            if set(others) - {"dtype", "out", *split_up}:
                 decline(f"a complex `{others[-1]}`")
         if writes and not is_complex(given[split_up[0]]):
             decline("complex values for a real array")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ad.ir import Value, as_size, as_value
-from ad.lib.convert import fresh, to_array, to_axis, to_dtype, to_value
+from ad.lib.convert import fresh, to_axis, to_dtype, to_value
 from ad.lib.numpy.reductions import result
 from ad.lib.numpy.ufuncs import operand
 from ad.ops import indexing
@@ -191,7 +191,8 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 @intrinsic
 def along(a: Any, axis: int, index: Any) -> Any:
     """`a[..., index, ...]`, with `index` at `axis`."""
-    return to_array(a)[(slice(None),) * to_axis(axis, len(to_array(a).sizes)) + (index,)]
+    a = dispatch(np.asarray, a) if not isinstance(a, Array) else a
+    return a[(slice(None),) * to_axis(axis, a.ndim) + (index,)]
 
 
 @intrinsic

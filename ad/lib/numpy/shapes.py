@@ -18,11 +18,10 @@ from ad.lib.convert import (
     to_axes,
     to_axis,
     to_shape,
-    to_size,
 )
 from ad.ops import indexing
 from ad.ops.effects import Failure, check
-from ad.ops.elementwise import equal, maximum, minimum
+from ad.ops.elementwise import equal, maximum, minimum, select
 from ad.ops.window import Window, elements, is_static
 from ad.trace.control.iteration import items_of
 from ad.trace.registry import implements, intrinsic
@@ -84,6 +83,17 @@ def _without_common(old: Shape, new: Shape) -> tuple[Size, Size]:
     return elements(mine), elements(theirs)
 
 
+def _unknown_varies() -> TraceError:
+    return TraceError(
+        "Which length of this shape is -1 is only known at run time.",
+        "Write the -1 in the function itself, or compute the length.",
+    )
+
+
+def _given_length(n: Size) -> Size:
+    return n if isinstance(n, int) else as_size(check(n, n >= 0, failure=Failure(_unknown_varies)))
+
+
 def _resolved(old: Shape, wanted: Any) -> tuple[Shape, Value | None]:
     """`wanted` with its -1 filled in, and a 0 that is only known once the sizes are checked.
 
@@ -93,7 +103,7 @@ def _resolved(old: Shape, wanted: Any) -> tuple[Shape, Value | None]:
     free = [k for k, n in enumerate(sizes) if isinstance(n, int) and n < 0]
     if len(free) > 1:
         raise ValueError("can only specify one unknown dimension")
-    new = [1 if k in free else to_size(wrap_size(n)) for k, n in enumerate(sizes)]
+    new = [1 if k in free else _given_length(n) for k, n in enumerate(sizes)]
     have, need = _without_common(old, tuple(new))
     if free:
         if need == 0:
@@ -220,6 +230,7 @@ def _rank_varies() -> TraceError:
 @intrinsic
 def squeeze(a: Any, axis: Any = None) -> Any:
     a = to_array(a)
+    axis = None if not a.sizes and static(axis) in (0, -1) else axis
     axes = [k for k in to_axes(axis, len(a.sizes)) if axis is not None or a.sizes[k] == 1]
     starts: list[Size] = [0] * len(a.sizes)
     for k, n in enumerate(map(as_value, a.sizes)):
@@ -272,10 +283,24 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     return _read_only(a.view(Window.along(axes, shape)))
 
 
+def _no_common(m: int, n: int) -> ValueError:
+    return ValueError(f"shape mismatch: lengths {m} and {n} cannot be broadcast to a single one")
+
+
 @implements("numpy.broadcast_shapes")
 @intrinsic
 def broadcast_shapes(*shapes: Any) -> Any:
-    return tuple(map(wrap_size, broadcast_shape(*map(to_shape, shapes))))
+    given = list(map(to_shape, shapes))
+    common: list[Size] = [1] * max(map(len, given), default=0)
+    for shape in given:
+        for k, n in enumerate(map(as_value, shape), len(common) - len(shape)):
+            if (m := as_value(common[k])) is n or n.const == 1:
+                continue
+            fits = equal(m, 1) | equal(n, 1) | equal(m, n)
+            common[k] = as_size(
+                check(select(equal(m, 1), n, m), fits, m, n, failure=Failure(_no_common))
+            )
+    return tuple(map(wrap_size, common))
 
 
 @implements("numpy.broadcast_arrays")

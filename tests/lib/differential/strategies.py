@@ -245,18 +245,14 @@ def out(d):
     """An array for the result, of its dtype or of another."""
 
     def like(x):
-        dtype = dtype_of("fi")(d) if d.chance(0.15) else np.asarray(x).dtype
-        return (
-            np.full(np.shape(x), 7, "f4" if dtype == "f2" else dtype)
-            if dtype.kind in "biufc"
-            else None
-        )
+        own = np.asarray(x).dtype
+        dtype = dtype_of("fi")(d) if d.chance(0.15) else own
+        return np.full(np.shape(x), 7, dtype) if own.kind in "biufc" and own != "f2" else None
 
     found = d.result_without("out", "where")
-    if any(p.name == "axis" for p in d.entry.parameters) and isinstance(
-        d.first, (np.generic, int, float, complex)
-    ):
-        return None  # Of a scalar, NumPy's reductions return a copy of `out`.
+    is_ufunc = any(p.name == "order" for p in d.entry.parameters)
+    if isinstance(d.first, (np.generic, int, float, complex)) and not is_ufunc:
+        return None  # The methods of a scalar return a copy of `out`.
     return tuple(map(like, found)) if isinstance(found, tuple) else like(found)
 
 
