@@ -20,7 +20,6 @@ by_parts("""array asarray ascontiguousarray astype copy reshape ravel flatten tr
 by_parts("sum", "a initial")
 by_parts("where", "x y")
 by_parts("full", "fill_value")
-by_parts("linspace", "start stop")
 by_parts("interp", "fp left right")
 by_parts("copyto", "dst src", writes=True)
 by_parts("put", "a v", writes=True)
@@ -32,15 +31,17 @@ by_parts("place", "arr vals", writes=True)
 form("""numpy.random:Generator.choice numpy.random:RandomState.choice numpy.random:Generator.shuffle
     numpy.random:RandomState.shuffle numpy.random:Generator.permutation
     numpy.random:RandomState.permutation numpy.random:Generator.permuted""")(as_written)
-form("""asarray_chkfinite asfortranarray zeros ones identity zeros_like ones_like empty_like
-    full_like fill append diff ediff1d compress extract select choose device itemsize nbytes mean var std
-    average cov corrcoef nansum nancumsum nanmean nanvar nanstd polyval polyadd polysub polyder
-    polyint vander correlate polynomial.polynomial.polyval isclose allclose array_equal
-    view count_nonzero numpy:r_.__getitem__ numpy:c_.__getitem__ numpy:ufunc.outer apply_along_axis
-    fromfunction fromiter meshgrid ndenumerate piecewise scipy.signal.convolve
-    scipy.signal.fftconvolve isscalar result_type finfo can_cast common_type iterable""")(
-    as_written
-)
+_RIGHT_AS_WRITTEN = """
+    asarray_chkfinite asfortranarray zeros ones identity zeros_like ones_like empty_like
+    full_like fill append diff ediff1d linspace insert compress extract select choose device
+    itemsize nbytes mean var std average cov corrcoef nansum nancumsum nanmean nanvar nanstd
+    polyval polyadd polysub polyder polyint vander correlate polynomial.polynomial.polyval
+    isclose allclose array_equal view count_nonzero numpy:r_.__getitem__ numpy:c_.__getitem__
+    numpy:ufunc.outer apply_along_axis fromfunction fromiter meshgrid ndenumerate piecewise
+    scipy.signal.convolve scipy.signal.fftconvolve isscalar result_type finfo can_cast
+    common_type iterable
+"""
+form(_RIGHT_AS_WRITTEN)(as_written)
 
 
 @form("shape ndim size strides")

@@ -11,6 +11,7 @@ from ad.ir import FLOAT, INT, Value, as_size, as_value, constant
 from ad.ir.builder import FOLD_LIMIT
 from ad.lib.convert import broadcast, fresh, to_dtype, to_shape, to_size, to_value
 from ad.lib.declining import decline
+from ad.lib.numpy.indexing import without_extra_axes
 from ad.lib.numpy.shapes import in_order, to_order
 from ad.ops import indexing
 from ad.ops.effects import require
@@ -18,7 +19,7 @@ from ad.ops.elementwise import cast, ceil, equal, maximum, not_equal, select
 from ad.ops.window import estimate, is_static
 from ad.trace.registry import dispatch, implements, intrinsic, never_fold
 from ad.trace.values.specialise import as_extent, as_index, static
-from ad.trace.values.tracers import Array, force, wrap
+from ad.trace.values.tracers import Array, force, python_type, wrap
 
 
 @implements("numpy.array")
@@ -88,7 +89,12 @@ def astype(
 @never_fold
 @intrinsic
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
-    return fresh(broadcast(to_value(fill_value, dtype), to_shape(shape)))
+    value, sizes = (
+        to_value(fill_value, dtype if python_type(fill_value) is int else None),
+        to_shape(shape),
+    )
+    value = without_extra_axes(value, len(sizes))
+    return fresh(broadcast(value if dtype is None else cast(value, to_dtype(dtype)), sizes))
 
 
 @implements("numpy.zeros")

@@ -196,7 +196,10 @@ def fromfunction(
 @implements("numpy.fromiter")
 @never_fold
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
-    made = np.array(list(iter if count < 0 else itertools.islice(iter, count)), dtype)
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if np.dtype(dtype).kind in "iu" and not np.all(np.isfinite(np.array(items, float))):
+        raise ValueError("cannot convert float NaN or infinity to integer")
+    made = np.array(items, dtype)
     if len(made) < count:
         raise ValueError("iterator too short")
     return made

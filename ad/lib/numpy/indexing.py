@@ -181,9 +181,14 @@ def set_item(x: Array, index: Any, new: Any, mode: str = "set") -> None:
     value = fitted(new, x.dtype) if must_fit else to_value(new, x.dtype)
     if not target.sizes and value.shape:
         raise ValueError("setting an array element with a sequence.")
-    while value.ndim > len(target.sizes) and value.shape[0] == 1:
-        value = indexing.row(value, 0)
-    target.assign(broadcast(value, target.sizes), mode)
+    target.assign(broadcast(without_extra_axes(value, len(target.sizes)), target.sizes), mode)
+
+
+def without_extra_axes(value: Value, rank: int) -> Value:
+    """What is stored may have more axes than its place, if the first have length 1."""
+    while value.ndim > rank:
+        value = indexing.row(fit(value, (1, *value.shape[1:])), 0)
+    return value
 
 
 def _fill_where(x: Array, parts: list[Any], mask: Value, value: Value) -> None:

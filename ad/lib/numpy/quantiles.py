@@ -124,7 +124,7 @@ def _quantiles(prefix: str) -> None:
         s, n, kept = _sorted_lanes(inexact(a), axis, skip_nan)
         low, high = [_picked(s, n, np.atleast_1d(k))[..., 0] for k in ((n - 1) // 2, n // 2)]
         middle = np.where(np.reshape(n, np.shape(n)[:-1]) % 2 == 1, low, (low + high) / 2)
-        return result(middle.reshape(kept)[()] if keepdims else middle, out)
+        return result(np.asarray(middle).reshape(kept) if keepdims else middle, out)
 
 
 _quantiles("")

@@ -18,7 +18,7 @@ from ad.lib.convert import (
 )
 from ad.lib.declining import decline
 from ad.lib.numpy.creation import number_or_array
-from ad.lib.numpy.indexing import mask_indices
+from ad.lib.numpy.indexing import mask_indices, without_extra_axes
 from ad.lib.numpy.joining import along
 from ad.lib.numpy.reductions import UNSET, convert, result, to_indices
 from ad.lib.numpy.shapes import diagonal_view
@@ -259,9 +259,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(src)
     value = to_value(src, promoted(dst, src) if is_weak(src) else None)
-    while value.ndim > len(dst.sizes) and value.shape[0] == 1:
-        value = indexing.row(value, 0)
-    deliver(value, dst, where, casting)
+    deliver(without_extra_axes(value, len(dst.sizes)), dst, where, casting)
 
 
 def _values_for(a: Any, values: Any) -> Any:

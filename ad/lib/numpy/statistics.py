@@ -238,7 +238,9 @@ def _nan_extreme(name: str, worst: float) -> None:
         initial: Any = UNSET,
         where: Any = True,
     ) -> Any:
-        found = function(_filled(a, worst), axis, None, keepdims, initial, where)
+        x = _filled(a, worst)
+        x = x if out is None else x.astype(np.result_type(x, out))
+        found = function(x, axis, None, keepdims, initial, where)
         if found.dtype.kind == "f" and (initial is UNSET or not isinstance(a, np.ndarray)):
             found = np.where(np.all(np.isnan(a), axis, None, keepdims, where=where), np.nan, found)
         return result(found, out)

@@ -53,7 +53,7 @@ def compute(
     ufunc: np.ufunc, formula: Any, args: Any, dtype: Any = None, casting: Any = "same_kind"
 ) -> list[Value]:
     operands = [operand(x) for x in args]
-    any_strong = not all(map(is_weak, operands))
+    any_strong = dtype is not None or not all(map(is_weak, operands))
     kinds = (*(_signature(x, any_strong) for x in operands), *[None] * ufunc.nout)
     wanted: dict[str, Any] = {"casting": casting}
     if dtype is not None:
@@ -180,9 +180,12 @@ def _spacing(x: Value) -> Value:
 
 
 def _ldexp(x: Value, n: Value) -> Value:
-    """In two halves, since the factor may overflow where the product does not."""
-    two = constant(2, x.dtype)
-    return e.mul0(x, two ** e.cast(n // 2, x.dtype)) * two ** e.cast(n - n // 2, x.dtype)
+    """By three finite factors, since one may overflow where the product does not."""
+    most = 3 * (np.finfo(x.dtype).maxexp - 4)
+    n = e.minimum(e.maximum(e.cast(n, INT), -most), most)
+    third, two = n // 3, constant(2, x.dtype)
+    factor = two ** e.cast(third, x.dtype)
+    return x * two ** e.cast(n - 2 * third, x.dtype) * factor * factor
 
 
 def _frexp(x: Value) -> tuple[Value, Value]:

@@ -130,9 +130,12 @@ def defer(x: Any) -> tuple[list[Value], Callable[[Sequence[Any]], Any]]:
         return lambda data: x
 
     def exception(x: BaseException) -> Builder:
-        # An empty slot reads as None, and the `obj` of an `AttributeError` may be a proxy.
+        # An empty slot of a builtin reads as None, and `AttributeError.obj` may be a proxy.
         slots = {name: peek(x, name) for name in attribute_names(x) if name != "obj"}
-        attributes = {name: item for name, item in slots.items() if item is not None} | vars(x)
+        own = getattr(type(x), "__slots__", ())
+        attributes = {k: item for k, item in slots.items() if item is not None or k in own} | vars(
+            x
+        )
         entered.add(id(x))
         cause = None if id(x.__cause__) in entered else x.__cause__
         parts = visit((x.args, attributes, cause))
