@@ -80,6 +80,8 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: 
         raise ValueError("Quantiles must be in the range [0, 1]")
     if a.dtype.kind == "b":
         decline("booleans")
+    if skip_nan and q.ndim > 1 and axis is not None:
+        decline("a matrix of quantiles along an axis")
     s, n, kept = _sorted_lanes(a, axis, skip_nan)
     at = _position(method, np.asarray(n, np.result_type(q, 1.0)), q.ravel())
     found = _picked(s, n, np.floor(at))
@@ -88,7 +90,8 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skip_nan: 
         above, part = _picked(s, n, np.floor(at) + 1), (at - np.floor(at)).astype(dtype)
         gap = (above - found).astype(dtype)
         found = np.where(part < 0.5, found + gap * part, above - gap * (1 - part))
-    return np.moveaxis(found, -1, 0).reshape(q.shape + (kept if keepdims else s.shape[:-1]))[()]
+    found = np.moveaxis(found, -1, 0)
+    return found.reshape(q.shape + kept) if keepdims else found.reshape(q.shape + s.shape[:-1])[()]
 
 
 def _quantiles(prefix: str) -> None:

@@ -177,7 +177,7 @@ def _margin(a: Any, width: Any, end: int, mode: str, option: Any) -> Any:
         return ramp[::-1] if end else ramp
     near = a if option is None else a[-option:] if end else a[:option]
     found = getattr(np, mode[:3] if mode in ("maximum", "minimum") else mode)(near, 0)
-    return found if a.dtype.kind == "f" else np.round(found)
+    return np.round(found) if a.dtype.kind in "iu" else found
 
 
 _OPTIONS = {
