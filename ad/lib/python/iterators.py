@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from ad.errors import TraceError
 from ad.ir import FOREVER, as_size, as_value
 from ad.ops.effects import require
-from ad.ops.elementwise import equal, maximum, minimum
+from ad.ops.elementwise import equal, maximum, minimum, select
 from ad.trace.context import Restart, current
 from ad.trace.control.iteration import (
     Cursor,
@@ -283,8 +283,9 @@ def _pairs(items: Any) -> Iterator[Any]:
 @intrinsic
 def cycle(x: Any) -> Cursor:
     items = _run_ahead(x)
-    size = wrap_size(items.length)
-    return Cursor(FOREVER if items.length != 0 else 0, lambda k: items.item(k % size))
+    size = as_value(items.length)
+    length, period = select(size > 0, as_value(FOREVER), 0), wrap_size(as_size(maximum(size, 1)))
+    return Cursor(as_size(length), lambda k: items.item(k % period))
 
 
 @implements("builtins.map")

@@ -69,6 +69,13 @@ def _remainder(x: Value, y: Value) -> Value:
     return e.select(e.equal(x, 0), x, twice * e.copysign(1.0, x))
 
 
+def _ldexp(x: Value, n: Value) -> Value:
+    """In three steps, each by a factor that is finite and not zero. No float survives 2**2100."""
+    n = e.minimum(e.maximum(n, -2100), 2100)
+    third = e.trunc(n / 3)
+    return x * e.power(2.0, third) * e.power(2.0, third) * e.power(2.0, n - 2 * third)
+
+
 _FORMULAS: dict[str, Callable[..., Value]] = {
     "pow": e.power,
     "exp2": lambda x: e.power(2.0, x),
@@ -76,10 +83,10 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "hypot": _modulus,
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
-    "lgamma": gammaln,
+    "lgamma": lambda x: gammaln(e.select(e.equal(x, -math.inf), math.inf, x)),
     "gamma": gamma,
     "remainder": _remainder,
-    "ldexp": lambda x, n: FORMULAS["numpy.ldexp"](x, e.minimum(e.maximum(n, -4000), 4000)),
+    "ldexp": _ldexp,
     "fma": lambda x, y, z: x * y + z,
 }
 for _name, _formula in _FORMULAS.items():

@@ -82,7 +82,8 @@ maths.enrol(
     abs_tol=one_of(0.0, 1.0),
 )
 maths.enrol("math.fsum", seq=items(contents=USUAL))
-maths.enrol("math.prod", iterable=items(), start=plain(contents=FINITE))
+# Where a loop may have no iteration, or a branch picks, a result has the type common to the paths.
+maths.enrol("math.prod", iterable=items(least=1), start=plain(contents=FINITE))
 maths.enrol("math.dist math.sumprod", p=items(contents=EXTREME), q=mostly(alike("p"), items()))
 
 numbers = Family("ad.lib.python.numbers", DEFINED, _=one_of(real, plain(), flag))
@@ -163,7 +164,7 @@ loops.enrol("builtins.zip", Check(signature="*iterables, strict=False"))
 loops.enrol(
     "itertools.zip_longest",
     Check(signature="*iterables, fillvalue=None"),
-    iterables=several(items("f"), 1, 2),
+    iterables=several(ordered, 1, 2),
     fillvalue=plain("f"),
 )
 loops.enrol("itertools.chain", Check(signature="*iterables"), iterables=several(ordered, 0, 3))
