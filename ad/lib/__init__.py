@@ -1,7 +1,7 @@
 """NumPy, SciPy, `math` and the builtins, in terms of IR ops and of each other.
 
 Functions here are traced like the user's own, unless they are marked `intrinsic`. Importing a
-module registers what it implements.
+module registers what it implements. They import `ad.trace` and the layers below it.
 """
 
 import importlib

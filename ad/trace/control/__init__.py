@@ -1,4 +1,4 @@
 """Control flow on traced values: branches, loops and iteration, as IR regions.
 
-It imports `ad.trace.values`, and knows nothing of Python's syntax.
+It imports `values` and `guards`, and knows nothing of Python's syntax.
 """
