@@ -95,14 +95,7 @@ def _mend(
     groups: int,
 ) -> None:
     """Compute `arrays[role]`, which is in C order, again if it holds a NaN."""
-    result = arrays[role]
-    size, lanes = math.prod(result.shape), e.target.lanes(result.dtype)
-    spoilt = e.cell(e.constant(False, np.dtype(bool), lanes))
-    with e.loop(size // lanes * lanes, step=lanes) as k:
-        vector = (result.pointer + k).load(lanes)
-        spoilt.set(spoilt.get() | vector.ne(vector))
-    with e.loop(size, size // lanes * lanes) as k:
-        spoilt.set(spoilt.get() | result.pointer[k].ne(result.pointer[k]))
+    result, weight = arrays[role], arrays[1]
 
     def loops(image: Array, weight: Array, output: Array) -> None:
         batch, filters, *places = output.shape
@@ -122,8 +115,36 @@ def _mend(
                 target = joined.pop(role)
                 target.store(target.load() + product(*(x.load() for x in joined)))
 
-    with e.when(spoilt.get().any(), unlikely=True):
-        e.fill(result.pointer.address, size * result.dtype.itemsize)
+    # The rule changes nothing if every weight is finite and not zero, which is quick to see.
+    matters = _any(e, weight, _is_extreme) if role != 1 and _is_dense(weight) else True
+    with e.when(matters), e.when(_any(e, result, lambda x: x.ne(x)), unlikely=True):
+        e.fill(result.pointer.address, math.prod(result.shape) * result.dtype.itemsize)
         function, operands = _flattened(loops, arrays)
         key = _mend, result.dtype, role, stride, padding, dilation, groups
         e.procedure(key, function, [e.value(x) for x in operands])
+
+
+def _is_extreme(x: Value) -> Value:
+    return x.eq(0) | ~(abs(x) < math.inf)
+
+
+def _is_dense(x: Array) -> bool:
+    """Whether `x` is known to be in C order."""
+    if not all(isinstance(n, int) for n in x.shape):
+        return False
+    steps = (math.prod(x.shape[k + 1 :]) for k in range(len(x.shape)))
+    return all(n == 1 or stride == step for n, stride, step in zip(x.shape, x.strides, steps))
+
+
+def _any(e: Emitter, x: Array, test: Callable[[Value], Value]) -> Any:
+    """Whether `test` holds for some element of an array in C order."""
+    dtype, lanes = x.dtype, e.target.lanes(x.dtype)
+
+    def scan(address: Value, size: Value) -> Value:
+        found = e.cell(e.constant(False, np.dtype(bool), lanes))
+        with e.loop(size, step=lanes) as k:
+            inside: Any = e.mask(size - k, lanes)
+            found.set(found.get() | (test((address.to(dtype) + k).load(lanes, inside)) & inside))
+        return found.get().any()
+
+    return e.helper(scan, x.pointer.address, math.prod(x.shape), key=(dtype, test.__code__))

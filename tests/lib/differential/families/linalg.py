@@ -173,7 +173,7 @@ numpy.enrol("numpy.linalg.vector_norm", ord=one_of(*VECTOR_ORDERS))
 
 def _lu_and_piv(d):
     n = order(d)
-    factors = matrix(n, batched=0, definite=True, kinds="f")(d)
+    factors = matrix(n, n, batched=0, definite=True, kinds="f")(d)
     return np.asarray(factors), np.array([d.integer(k, n - 1) for k in range(n)], np.int32)
 
 
@@ -249,6 +249,7 @@ scipy.enrol(
     ),
 )
 scipy.enrol("scipy.linalg.lu_factor", Check(valid=_beyond(0)))
+scipy.enrol("scipy.linalg.solve_banded", Check(valid=lambda d: finite("b")(d) and np.size(d["b"])))
 scipy.enrol("scipy.linalg.det", a=matrix(kinds="fffc"))
 scipy.enrol("scipy.linalg.solve_triangular", a=definite, trans=one_of(0, 1, 2, "N", "T", "C"))
 scipy.enrol("scipy.linalg.cholesky", a=definite)
@@ -268,6 +269,12 @@ scipy.enrol("scipy.linalg.lu_solve", lu_and_piv=_lu_and_piv, b=sides("lu_and_piv
 scipy.enrol("scipy.linalg.inv", a=definite, assume_a=one_of(None, "gen", "sym", "her", "pos"))
 scipy.enrol(
     "scipy.linalg.solve",
+    # SciPy divides by a matrix of one element, whatever the shape of `b`.
+    Check(
+        valid=lambda d: (
+            finite("a", "b")(d) and (np.size(d["a"]) != 1 or np.shape(d["b"]) in [(1,), (1, 2)])
+        )
+    ),
     a=definite,
     assume_a=one_of(None, *STRUCTURES, "tridiagonal", "banded", "hermitian"),
 )
@@ -345,13 +352,14 @@ scipy.enrol(
 )
 scipy.enrol(
     "scipy.linalg.solve_sylvester",
+    Check(valid=lambda d: _is_finite(d["q"]) and np.shape(d["q"]) == (len(d["a"]), len(d["b"]))),
     a=_stable(one_of(order, 9)),
     b=_stable(one_of(order, 8)),
     q=matrix(rows_of("a"), rows_of("b"), batched=0, kinds="f"),
 )
 scipy.enrol(
     "scipy.linalg.solve_*_lyapunov",
-    Check(valid=finite("q")),
+    Check(valid=lambda d: finite("q")(d) and np.shape(d["q"]) == np.shape(d["a"])),
     a=_stable(one_of(order, 8)),
     q=matrix(rows_of("a"), batched=0),
     method=one_of(None, "direct", "bilinear"),
