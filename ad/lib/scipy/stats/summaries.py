@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ad.errors import TraceError
 from ad.lib.declining import decline
 from ad.lib.scipy.arguments import as_floats, nonempty
 from ad.lib.scipy.special.functions import sp
@@ -154,6 +155,12 @@ class PearsonRResult(NamedTuple):
     @property
     def correlation(self) -> Any:
         return self.statistic
+
+    def confidence_interval(self, confidence_level: Any = 0.95, method: Any = None) -> Any:
+        raise TraceError(
+            "`confidence_interval` of a correlation is not supported.",
+            "Call `pearsonr` outside the compiled function.",
+        )
 
 
 def _direction(x: Any) -> Any:

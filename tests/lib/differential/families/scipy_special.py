@@ -7,7 +7,6 @@ from lib.differential.enrolment import Check, Family, real_function
 from lib.differential.strategies import (
     EXTREME,
     FINITE,
-    USUAL,
     array,
     axes,
     axis,
@@ -15,7 +14,6 @@ from lib.differential.strategies import (
     flag,
     integer,
     mostly,
-    number,
     one_of,
 )
 
@@ -84,7 +82,7 @@ family.enrol(
 family.enrol("scipy.special.multigammaln", d=integer(1, 3), a=array(low=0.9))
 family.enrol(
     "scipy.special.factorial",
-    n=mostly(number(), array(contents=USUAL, least=1)),
+    n=one_of(array(0, dtype=one_of("f8", "i8"), contents=FINITE), array((1, 2), least=1)),
     extend=one_of("zero", "complex"),
 )
 family.enrol("scipy.special.[jyik]vp", n=integer(0, 3))
