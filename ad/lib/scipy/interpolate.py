@@ -165,7 +165,7 @@ def _cubic(x: Any, y: Any, axis: int, bc_type: Any, extrapolate: Any) -> Piecewi
 
 def _monotone_end(h: Any, chord: Any) -> Any:
     k = min(1, len(h) - 1)
-    d = ((2 * h[0] + h[k]) * chord[0] - h[0] * chord[k]) / (h[0] + h[k])
+    d = chord[0] + h[0] * (chord[0] - chord[k]) / (h[0] + h[k])
     overshoots = (np.sign(chord[0]) != np.sign(chord[k])) & (np.abs(d) > 3 * np.abs(chord[0]))
     return np.where(np.sign(d) != np.sign(chord[0]), 0, np.where(overshoots, 3 * chord[0], d))[None]
 

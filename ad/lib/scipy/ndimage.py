@@ -127,17 +127,25 @@ def convolve(
     return correlate(input, np.flip(weights), output, mode, cval, origins)
 
 
-def _gaussian(sigma: Any, order: Any, truncate: Any, radius: Any) -> Any:
-    """The weights that give a derivative of this `order` of the smoothed image."""
+def _smoothed(
+    x: Any, sigma: Any, axis: Any, order: Any, mode: Any, cval: Any, truncate: Any, radius: Any
+) -> Any:
+    """A derivative of this `order` of `x`, smoothed along an axis."""
     radius = int(truncate * float(sigma) + 0.5) if radius is None else radius
     order = static(order, "The order of a derivative")
     if radius < 0 or order < 0:
         raise ValueError("The radius and the order must not be negative.")
-    z = np.arange(-radius, radius + 1) / sigma
+    z = np.arange(-radius, radius + 1) / np.float64(sigma)
     bell, older, hermite = np.exp(-0.5 * z * z), 0.0, 1.0
     for k in tuple(range(order)):
         older, hermite = hermite, z * hermite - k * older
-    return bell * hermite / (np.sum(bell) * sigma**order)
+    weights = bell * hermite / (np.sum(bell) * np.float64(sigma) ** order)
+    if order % 2 == 0:
+        return _along(x, weights, axis, mode, cval)
+    # Opposite neighbours are subtracted first, so that a flat region gives exactly zero.
+    windows = _windows(_lanes(x, len(z), axis, mode, cval, 0), len(z), axis=-1)
+    y = np.sum((windows - np.flip(windows, -1)) * (weights / 2), -1)
+    return np.moveaxis(y, -1, axis).astype(x.dtype)
 
 
 @implements("scipy.ndimage.gaussian_filter1d")
@@ -145,7 +153,8 @@ def gaussian_filter1d(
     input: Any, sigma: Any, axis: int = -1, order: Any = 0, output: Any = None,
     mode: str = "reflect", cval: Any = 0.0, truncate: Any = 4.0, *, radius: Any = None,
 ) -> Any:  # fmt: skip
-    return correlate1d(input, _gaussian(sigma, order, truncate, radius), axis, output, mode, cval)
+    x = _image(input, output)
+    return _delivered(_smoothed(x, sigma, axis, order, mode, cval, truncate, radius), x, output)
 
 
 @implements("scipy.ndimage.gaussian_filter")
@@ -158,7 +167,7 @@ def gaussian_filter(
     options = [_each(option, axes) for option in (sigma, order, mode, radius)]
     for axis, width, degree, edge, reach in zip(axes, *options):
         if width > 1e-15:
-            y = _along(y, _gaussian(width, degree, truncate, reach), axis, edge, cval)
+            y = _smoothed(y, width, axis, degree, edge, cval, truncate, reach)
     return _delivered(y, y, output)
 
 

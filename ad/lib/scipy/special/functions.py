@@ -44,8 +44,9 @@ def i0(x: Any) -> Any:
 
 
 @implements("scipy.special.zeta")
-def zeta(x: Any, q: Any = None) -> Any:
-    return sp("_riemann_zeta", x) if q is None else sp("_zeta", x, q)
+def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
+    outputs = () if out is None else (out,)
+    return sp("_riemann_zeta", x, *outputs) if q is None else sp("_zeta", x, q, *outputs)
 
 
 _is_low_order = intrinsic(lambda n, x: type(n) is int and 0 <= n < 5 and x.dtype == FLOAT)
@@ -200,12 +201,11 @@ for _name, _parity in {"jn": 1, "yn": -1, "in": 1, "kn": 0}.items():
 
 
 @intrinsic
-def _analytic(name: str, x: Any, y: Any, *options: Any) -> Any:
-    """A complex function of `x + iy`, in the precision that SciPy chooses for those arguments."""
+def _analytic(name: str, given: Any, x: Any, y: Any, *options: Any) -> Any:
+    """A function of `x + iy`, in the precision that SciPy chooses for the `given` dtype."""
     parts = {"wofz": FADDEEVA, "_lambertw": LAMBERT}[name]
     values = [to_value(x), to_value(y), *map(to_value, options)]
-    z = np.result_type(values[0].dtype, np.complex64)
-    kinds = z, *(option.dtype for option in values[2:]), None
+    kinds = given, *(option.dtype for option in values[2:]), None
     dtype = np.finfo(parts[0].ufunc.resolve_dtypes(kinds)[-1]).dtype
     values = [cast(v, FLOAT) if k < 2 or v.is_float else v for k, v in enumerate(values)]
     return paired(*(wrap(cast(part(*broadcast_together(*values)), dtype)) for part in parts))
@@ -213,12 +213,13 @@ def _analytic(name: str, x: Any, y: Any, *options: Any) -> Any:
 
 @implements("scipy.special.wofz")
 def wofz(x: Any, /) -> Any:
-    return _analytic("wofz", np.real(x), np.imag(x))
+    return _analytic("wofz", np.asarray(x).dtype, np.real(x), np.imag(x))
 
 
 @implements("scipy.special.lambertw")
 def lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
-    return _analytic("_lambertw", np.real(z), np.imag(z), np.asarray(k).astype(int), tol)
+    z, k = np.asarray(z), np.asarray(k).astype(int)
+    return _analytic("_lambertw", z.dtype, z.real, z.imag, k, tol)
 
 
 form("scipy.special.wofz scipy.special.lambertw")(as_written)

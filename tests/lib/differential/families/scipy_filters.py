@@ -72,6 +72,7 @@ images.enrol(
     Check(always="size"),
     input=ordered,
     size=per_axis(integer(1, 4)),
+    output=lambda d: np.zeros_like(d.first),  # In another dtype, SciPy gives garbage.
     footprint=one_of(None),
     axes=one_of(None),
 )

@@ -87,7 +87,8 @@ family.enrol(
 )
 family.enrol("scipy.special.[jyik]vp", n=integer(0, 3))
 family.enrol("scipy.special.spherical_*", n=leading(FINITE, "i"))
-family.enrol("scipy.special.wofz", x=array(kinds="fcci", contents=EXTREME))
+family.enrol("scipy.special.spherical_kn", Check(normwise=True))  # It has zeros, where it cancels.
+family.enrol("scipy.special.wofz", Check(signature="x, /"), x=array(kinds="fcci", contents=EXTREME))
 family.enrol(
     "scipy.special.lambertw",
     z=array(kinds="ffci", contents=EXTREME),
