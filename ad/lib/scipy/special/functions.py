@@ -83,7 +83,8 @@ def factorial(n: Any, exact: bool = False) -> Any:
     if not isinstance(n, (np.ndarray, list, tuple)):
         return np.where(n < 0, 0, sp("gamma", n + 1 if kind == "f" else n + 1.0))[()]
     n = np.asarray(n)
-    return np.where(n < 0, 0.0, sp("gamma", n + 1 if kind == "f" else n + 1.0).astype(float))
+    y = sp("gamma", n + 1 if kind == "f" else n + 1.0)
+    return np.asarray(np.where(n < 0, 0, y), float)
 
 
 def _whole(N: Any, k: Any) -> tuple[int, int]:

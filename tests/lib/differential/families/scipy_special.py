@@ -66,6 +66,8 @@ family.enrol(
     "scipy.special.comb scipy.special.perm",
     N=array((0, 1), dtype=one_of("f8", "i8"), contents=FINITE),
 )
+# SciPy's own terms cancel at large arguments, which the comparison can only allow for in floats.
+family.enrol("scipy.special.betaln", x=leading(EXTREME, "f"), y=operand(EXTREME, "f"))
 family.enrol("numpy.i0", x=array(contents=EXTREME))
 family.enrol("scipy.special.*softmax", x=wide, axis=one_of(None, axis, axes))
 family.enrol(
@@ -83,6 +85,7 @@ family.enrol("scipy.special.multigammaln", d=integer(1, 3), a=array(low=0.9))
 family.enrol(
     "scipy.special.factorial",
     n=one_of(array(0, dtype=one_of("f8", "i8"), contents=FINITE), array((1, 2), least=1)),
+    exact=lambda d: not isinstance(d["n"], (np.ndarray, list)) and d.chance(0.5),
     extend=one_of("zero", "complex"),
 )
 family.enrol("scipy.special.[jyik]vp", n=integer(0, 3))
