@@ -15,6 +15,7 @@ from ad.lib.numpy.linalg.decompositions import (
     for_each,
     mirrored,
 )
+from ad.lib.numpy.statistics import inexact
 from ad.lib.scipy.linalg.inputs import finite, floats, unbatched
 from ad.ops.linalg import triangular
 from ad.trace.registry import implements, intrinsic
@@ -213,7 +214,7 @@ def solve_banded(
     check_finite: bool = True,
 ) -> Any:
     unbatched(2, ab, b)
-    (below, above), (ab, b) = static(l_and_u), floats(ab, b, check=check_finite)
+    (below, above), (ab, b) = static(l_and_u), floats(inexact(ab), inexact(b), check=check_finite)
     return _eliminated(below, above, ab, b, False)
 
 

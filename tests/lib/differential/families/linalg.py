@@ -33,7 +33,11 @@ def matrix(rows=order, columns=None, batched=0.15, kinds=KINDS, definite=False, 
 
     def strategy(d):
         m = drawn(d, rows)
-        n = m if columns is None and not d.chance(0.03) else drawn(d, columns or order)
+        n = (
+            m
+            if columns is None and not d.chance(0.03)
+            else drawn(d, order if columns is None else columns)
+        )
         batch = d.pick(((2,), (1,), (2, 2))) if d.chance(batched) else ()
         dtype, rng = dtype_of(kinds)(d), d.rng()
         x = rng.normal(size=(*batch, m, n))
@@ -249,7 +253,7 @@ scipy.enrol(
     ),
 )
 scipy.enrol("scipy.linalg.lu_factor", Check(valid=_beyond(0)))
-scipy.enrol("scipy.linalg.solve_banded", Check(valid=lambda d: finite("b")(d) and np.size(d["b"])))
+scipy.enrol("scipy.linalg.solve*_banded", Check(valid=lambda d: finite("b")(d) and np.size(d["b"])))
 scipy.enrol("scipy.linalg.det", a=matrix(kinds="fffc"))
 scipy.enrol("scipy.linalg.solve_triangular", a=definite, trans=one_of(0, 1, 2, "N", "T", "C"))
 scipy.enrol("scipy.linalg.cholesky", a=definite)

@@ -91,3 +91,9 @@ for label, use in {
         gappy=gappy,
         c=one_of(2, 0.7, -1.5, np.float32(0.3), np.int64(3)),
     )
+family.enrol(
+    "scipy.sparse.issparse scipy.sparse.isspmatrix",
+    Check(use="a = {matrix}; {call}"),
+    matrix=_system,
+    x=lambda d: Code(d.pick(("a", "scipy.sparse.csr_array(a)", "scipy.sparse.coo_matrix(a).T"))),
+)
