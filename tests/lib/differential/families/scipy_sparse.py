@@ -21,7 +21,9 @@ def _entries(d):
         return array(shape=(SIZE, SIZE), kinds="ffi", contents=CONTENTS)(d)
     row, col = d.rng().integers(0, SIZE, (2, d.integer(1, 9)))
     row[0] = col[0] = SIZE - 1
-    return elements(d, row.shape, dtype_of("ffi")(d), CONTENTS), (row, col)
+    # Entries that coincide are added later than SciPy adds them. Eighths keep both sums exact.
+    data = elements(d, row.shape, dtype_of("ffi")(d), CONTENTS)
+    return (np.round(data * 8.0) / 8).astype(data.dtype), (row, col)
 
 
 def _offsets(d):
