@@ -49,7 +49,7 @@ class Piecewise:
 def _antiderivative(c: Any, knots: Any) -> Any:
     powers = tuple(range(static(len(c)), 0, -1))
     terms = [c[k] / p for k, p in enumerate(powers)]
-    areas = sum([term * _spread(np.diff(knots), term) ** p for term, p in zip(terms, powers)])
+    areas: Any = sum([term * _spread(np.diff(knots), term) ** p for term, p in zip(terms, powers)])
     return np.stack([*terms, np.cumulative_sum(areas[:-1], axis=0, include_initial=True)])
 
 
@@ -342,7 +342,7 @@ def look_up(self: Any, xi: Any, method: Any = None) -> Any:
     is_missing = np.any(xi != xi, -1)
     if self.bounds_error and np.any(outside | is_missing):
         raise ValueError("One of the requested xi is out of bounds")
-    y = 0.0
+    y: Any = 0.0
     for corner in tuple(itertools.product(*corners)):
         places, weights = zip(*corner)
         y = y + values[places] * (np.asarray(math.prod(weights))[tail] if method == "linear" else 1)

@@ -233,13 +233,14 @@ def median_filter(
     input: Any, size: Any = None, *, output: Any = None, mode: str = "reflect", cval: Any = 0.0,
     origin: Any = 0,
 ) -> Any:  # fmt: skip
-    x = _image(input, output)
+    x = nonempty(np.asarray(input))
+    like = x if output is None or isinstance(output, np.ndarray) else np.empty(0, output)
     if size is None:
         raise RuntimeError("no footprint or filter size provided")
     sizes = _each(size, x.shape)
     windows = _windows(_extended(x, sizes, _each(origin, sizes), mode, cval), sizes)
     ranked = np.sort(windows.reshape(*x.shape, math.prod(sizes)))
-    return _delivered(ranked[..., ranked.shape[-1] // 2], x, output)
+    return _delivered(ranked[..., ranked.shape[-1] // 2], like, output)
 
 
 @implements("scipy.ndimage.map_coordinates")

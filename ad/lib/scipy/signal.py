@@ -64,7 +64,7 @@ def filtfilt(
     edge = 0 if padtype is None else edge
     if n <= edge:
         raise ValueError("The length of the input vector x must be greater than padlen")
-    ends = x[..., 1 : edge + 1][..., ::-1], x[..., n - edge - 1 : n - 1][..., ::-1]
+    ends: Any = x[..., 1 : edge + 1][..., ::-1], x[..., n - edge - 1 : n - 1][..., ::-1]
     pivots = x[..., 0, None], x[..., -1, None]
     if padtype != "even":
         ends = [

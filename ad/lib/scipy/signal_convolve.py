@@ -12,7 +12,12 @@ from ad.lib.scipy.arguments import inexact, nonempty
 from ad.trace.registry import implements
 from ad.trace.values.specialise import static
 
-_BOUNDARIES = {"symm": "symmetric", "symmetric": "symmetric", "wrap": "wrap", "circular": "wrap"}
+_BOUNDARIES: dict[str, Any] = {
+    "symm": "symmetric",
+    "symmetric": "symmetric",
+    "wrap": "wrap",
+    "circular": "wrap",
+}
 
 
 def _operands(in1: Any, in2: Any) -> tuple[Any, Any]:
@@ -30,7 +35,7 @@ def _require_nested(mode: str, excesses: list[Any]) -> None:
 
 
 @implements("scipy.signal.convolve")
-def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+def convolve(in1: Any, in2: Any, mode: Any = "full", method: str = "auto") -> Any:
     a, v = _operands(in1, in2)
     if method not in ("auto", "direct", "fft"):
         raise ValueError("Acceptable method flags are 'auto', 'direct', or 'fft'.")
@@ -60,7 +65,7 @@ def convolve2d(
         return convolve(a, v, mode)
     widths = [(m - 1, m - 1) for m in v.shape]
     if boundary in _BOUNDARIES:
-        padded = np.pad(a, widths, _BOUNDARIES[boundary])  # type: ignore[call-overload]
+        padded = np.pad(a, widths, _BOUNDARIES[boundary])
     else:
         padded = np.pad(a, widths, constant_values=fillvalue)
     spans = [mode_span(mode, n, m) for n, m in zip(a.shape, v.shape)]

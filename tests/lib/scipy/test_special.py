@@ -187,6 +187,19 @@ def test_a_missing_rule_is_named():
         ad.grad(lambda v: special.kv(v, 2.0))(1.5)
 
 
+def inline(x):
+    errors = special.erf(x), special.erfc(x), special.ndtr(x), special.log_ndtr(x)
+    logistic = special.expit(x), special.log_expit(x), special.logit(x), special.exprel(x)
+    return *errors, *logistic, special.gammaln(x), special.digamma(x), special.xlogy(x, x)
+
+
+def test_inline_formulas_match_scipy_in_the_tails_as_machine_code():
+    x = np.array([0, 1e-300, 1e-17, 0.3, 1, 2, 8.5, 26.3, 37.1, 700.2, 750.7, 1e15, 1e300, np.inf])
+    x = np.r_[x, -x, np.nan]
+    for got, want in zip(ad.jit(inline)(x), inline(x), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-12, atol=1e-305)
+
+
 def mixture(x):
     z = special.wofz(x + 0.5j) + special.wofz(40 * x - 0.1j) + special.lambertw(x + 1j, 1)
     total = z.real + 2 * z.imag + special.airy(x)[2] + special.eval_hermite(3, x)

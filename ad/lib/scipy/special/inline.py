@@ -76,7 +76,7 @@ def _pseudo_huber(delta: Value, r: Value) -> Value:
 
 
 FORMULAS: dict[str, Callable[..., Value]] = {
-    "gammaln": gammaln,
+    "gammaln": lambda x: select(equal(x, -math.inf), x, gammaln(x)),
     "loggamma": lambda x: select(x < 0, math.nan, gammaln(x)),
     "gammasgn": _gamma_sign,
     "digamma": lambda x: polygamma(x, n=0),

@@ -34,9 +34,9 @@ _BROADCASTING = frozenset(
     halfcauchy halfnorm invgamma laplace logistic lognorm nbinom norm pareto poisson rayleigh
     skewnorm t truncnorm uniform vonmises weibull_min""".split()
 )
-#: Further families whose draws are formulas of NumPy's.
-_DRAWN_PLAINLY = """alpha betaprime chi dgamma dweibull exponnorm f fatiguelife foldcauchy foldnorm
-    gibrat invgauss maxwell rice triang wald""".split()
+#: The families whose draws go through iterators or machine code, which we cannot walk.
+_DRAWN_BY_SCIPY = """argus genhyperbolic geninvgauss irwinhall levy_stable nchypergeom_fisher
+    nchypergeom_wallenius nhypergeom norminvgauss randint""".split()
 
 
 class Parameters(NamedTuple):
@@ -319,13 +319,6 @@ def entropy(self: Any, *args: Any, **kwds: Any) -> Any:
 
 
 @intrinsic
-def _has_plain_draws(family: Any) -> bool:
-    """Other families draw by rejection, in loops over iterators that we cannot walk."""
-    by_inversion = type(family)._rvs is _class("rv_generic")._rvs
-    return by_inversion or _name(family) in (*_BROADCASTING, *_DRAWN_PLAINLY, "")
-
-
-@intrinsic
 def _generator(seed: Any) -> Any:
     return np.random if seed is np.random.mtrand._rand else seed
 
@@ -333,7 +326,7 @@ def _generator(seed: Any) -> Any:
 @implements(f"{_BASES}:rv_generic.rvs", "scipy.stats:rv_discrete.rvs")
 @never_fold
 def rvs(self: Any, *args: Any, random_state: Any = None, **kwds: Any) -> Any:
-    if not _has_plain_draws(self):
+    if _name(self) in _DRAWN_BY_SCIPY:
         decline("this distribution")
     shapes, loc, scale, size = _arguments(self, args, kwds, "size")
     *shapes, loc, scale = np.broadcast_arrays(*shapes, loc, scale)

@@ -143,6 +143,10 @@ filters = Family(
     overwrite_data=one_of(False),
 )
 filters.enrol("scipy.signal.sosfilt", zi=section_states)
+filters.enrol(
+    "scipy.signal.detrend",  # What is left of a line is rounding, of the size of the data.
+    Check(essence=lambda y, d: (y.dtype.name, y + np.asarray(d["data"], y.dtype))),
+)
 filters.enrol("scipy.signal.hilbert", x=array((1, 2), "fffi", least=1, contents=FINITE))
 filters.enrol("scipy.signal.medfilt", volume=ordered, kernel_size=per_axis(one_of(1, 3, 3, 5, 2)))
 filters.enrol(

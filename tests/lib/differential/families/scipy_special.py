@@ -67,7 +67,13 @@ family.enrol(
     N=array((0, 1), dtype=one_of("f8", "i8"), contents=FINITE),
 )
 # SciPy's own terms cancel at large arguments, which the comparison can only allow for in floats.
-family.enrol("scipy.special.betaln", x=leading(EXTREME, "f"), y=operand(EXTREME, "f"))
+# Its series overflows to NaN where both are huge.
+one_is_moderate = Check(
+    valid=lambda d: not np.any(np.minimum(np.abs(d["x"]), np.abs(d["y"])) > np.float64(1e100))
+)
+family.enrol(
+    "scipy.special.betaln", one_is_moderate, x=leading(EXTREME, "f"), y=operand(EXTREME, "f")
+)
 family.enrol("numpy.i0", x=array(contents=EXTREME))
 family.enrol("scipy.special.*softmax", x=wide, axis=one_of(None, axis, axes))
 family.enrol(

@@ -87,7 +87,7 @@ alone = {
 }
 univariate.enrol(
     "*rv_generic.stats",
-    Check(signature="*args, loc=0, scale=1, moments='mv'"),
+    Check(signature="*args, loc=0, scale=1, moments='mv'", accepts="inhomogeneous shape"),
     moments=one_of("m", "v", "mvsk", "ks"),
     self=distribution(COMMON),
     **alone,
