@@ -127,6 +127,9 @@ class _Write(Linear):
 
     def simplify(self, x: Value, value: Value, *operands: Value, steps: Steps, mode: str) -> Any:
         window = Window.unpack(operands, steps)
+        if window.shape and not x.shape:  # As in `x[mask] = y` with no axes: it needs memory.
+            cell = Window((as_value(0),), ((0,) * len(window.shape),), window.shape)
+            return reshape(write(broadcast_scalar(x, (1,)), cell, value, mode), ())
         plain = window._replace(starts=tuple(map(uniform, window.starts)))
         if plain != window or window.steps != steps or uniform(value) is not value:
             return write(x, plain, uniform(value), mode)

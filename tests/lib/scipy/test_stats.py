@@ -91,3 +91,11 @@ def test_a_distribution_frozen_outside_sees_changes_to_its_arrays():
     f(X + 1)
     shape.fill(2)
     np.testing.assert_allclose(f(X + 1), prior.logpdf(X + 1) + 2)
+
+
+def test_one_draw_that_scipy_masks():
+    check(lambda scale: stats.gennorm.rvs(1.3, 0, scale, random_state=5), 2.0, compile=True)
+
+
+def test_an_invalid_shape_gives_no_quantile():
+    check_value(lambda p: stats.nbinom.ppf(0.3, 5, p), np.array([0.0, 0.4]))

@@ -39,8 +39,6 @@ def _scale(scale: Any, normal: float) -> Any:
 
 @implements("scipy.stats.gmean")
 def gmean(a: Any, axis: Any = 0, *, weights: Any = None, keepdims: bool = False) -> Any:
-    if np.asarray(a).dtype.itemsize < 4:
-        decline("small integers")
     if weights is None:
         return _reduced(np.exp(np.mean(np.log(_lanes(a, axis)), -1)), a, axis, keepdims)
     a, weights = np.broadcast_arrays(a, weights)
@@ -53,7 +51,7 @@ def gmean(a: Any, axis: Any = 0, *, weights: Any = None, keepdims: bool = False)
 def sem(a: Any, axis: Any = 0, ddof: Any = 1, *, keepdims: bool = False) -> Any:
     x = _lanes(a, axis)
     y = np.std(x, -1, ddof=ddof) / x.shape[-1] ** 0.5
-    return _reduced(np.where(x.shape[-1] > 1, y, math.nan), a, axis, keepdims)
+    return _reduced(np.where(x.ndim > 1 or len(x) > 1, y, math.nan), a, axis, keepdims)
 
 
 @implements("scipy.stats.iqr")

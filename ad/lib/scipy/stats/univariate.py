@@ -247,7 +247,11 @@ def _tail(family: Any, method: str, x: Any, p: Parameters) -> Any:
 def _quantile(family: Any, method: str, q: Any, p: Parameters) -> Any:
     q, (low, high) = np.asarray(q), family._get_support(*p.shapes)
     inside = (q > 0) & (q < 1)
-    y = _standard(family, method, np.where(inside, q, 0.5), p)
+    # Boost's searches raise for some invalid shapes, but never for NaN.
+    blank = np.where(family._argcheck(*p.shapes), 1.0, NAN)
+    shapes = [x * blank.astype(x.dtype if x.dtype.kind == "f" else float) for x in p.shapes]
+    blanked = Parameters(tuple([np.asarray(x) for x in shapes]), p.loc, p.scale, p.is_valid)
+    y = _standard(family, method, np.where(inside, q, 0.5), blanked)
     low = low - 1 if _is_discrete(family) else low
     y = np.where(inside, y, np.where(q == (method == "isf"), low, high))
     return _result(y * p.scale + p.loc, p.is_valid & (q >= 0) & (q <= 1))

@@ -98,6 +98,10 @@ convolutions = Family(
     fillvalue=integer(-2, 3),
     axes=one_of(None, axis, axes),
 )
+convolutions.enrol(
+    "scipy.signal.oaconvolve",  # SciPy would transform a float32 operand in single precision.
+    in2=lambda d: np.asarray(kernel()(d), np.asarray(d["in1"]).dtype),
+)
 convolutions.enrol("scipy.signal.*2d", in1=array(2, "fffi", least=1, contents=HOLES))
 
 

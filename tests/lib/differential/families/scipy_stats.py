@@ -206,7 +206,9 @@ summaries = Family(
     base=number(),
     center=one_of(None),
 )
-summaries.enrol("scipy.stats.gmean", a=mostly(array((1, 3), low=0, least=1), sample))
+summaries.enrol(
+    "scipy.stats.gmean", a=mostly(array((1, 3), dtype=WIDE, low=0, least=1), array(1, "f", least=1))
+)
 summaries.enrol(
     "scipy.stats.iqr",
     x=array((1, 3), "fffi", least=1, contents=FINITE),
