@@ -44,7 +44,7 @@ def decline(what: str) -> NoReturn:
 class _Accepted(NamedTuple):
     """How many arguments a function takes by position, and which by keyword (None: any)."""
 
-    count: int
+    positions: int
     names: frozenset[str] | None
 
     def has(self, name: str) -> bool:
@@ -88,11 +88,11 @@ def _fitted(real: Any, overload: Any, args: Sequence[Any], kwargs: dict[str, Any
     count = len(args)
     if any(x is _NO_VALUE for x in args) and home_of(real).startswith("numpy"):
         count = next(k for k, x in enumerate(args) if x is _NO_VALUE)
-    if count == len(args) <= accepted.count and all(
+    if count == len(args) <= accepted.positions and all(
         accepted.has(name) and x is not _NO_VALUE for name, x in kwargs.items()
     ):
         return args, kwargs
-    signature, count = _signature(real), min(count, accepted.count)
+    signature, count = _signature(real), min(count, accepted.positions)
     parameters = signature.parameters if signature else {}
     is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     if signature and not is_open and (unknown := sorted(kwargs.keys() - parameters.keys())):

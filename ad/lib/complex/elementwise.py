@@ -146,6 +146,8 @@ _elementwise("cosh")(lambda a, b: (np.cosh(a) * np.cos(b), np.sinh(a) * np.sin(b
 
 @_elementwise("multiply")
 def _multiply(a: Any, b: Any, c: Any, d: Any) -> Any:
+    if (is_zero(a) and is_zero(b)) or (is_zero(c) and is_zero(d)):  # Some term must keep a NaN.
+        return a * c - b * d, a * d + b * c
     return times(a, c) - times(b, d), times(a, d) + times(b, c)
 
 

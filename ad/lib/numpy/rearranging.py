@@ -88,7 +88,11 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def _places(obj: Any, size: Any) -> Any:
     if isinstance(obj, slice):
         return np.arange(size)[obj]
-    places = np.asarray(obj, np.intp if isinstance(obj, list) and not obj else None)
+    places = np.asarray(obj)
+    if places.dtype.kind == "f" and isinstance(obj, list):
+        if places.size:
+            raise IndexError("positions must be integers or booleans")
+        return places.astype(np.intp)
     return np.flatnonzero(places) if places.dtype == bool else places
 
 

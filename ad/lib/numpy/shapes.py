@@ -395,7 +395,7 @@ def _outside() -> TraceError:
 
 @implements("numpy:lib.stride_tricks.as_strided")
 @intrinsic
-def restrided(x: Any, shape: Any = None, strides: Any = None, writeable: bool = True) -> Any:
+def restrided(x: Any, shape: Any = None, strides: Any = None, *, writeable: bool = True) -> Any:
     a = to_array(x)
     sizes = a.sizes if shape is None else to_shape(shape)
     wanted = np.array(static(a.strides if strides is None else strides, "A stride")) / a.itemsize

@@ -4,7 +4,7 @@ import collections
 
 import pytest
 from lib.differential.comparing import signature_faults
-from lib.differential.enrolment import entries
+from lib.differential.enrolment import entries, unenrolled
 from lib.differential.running import is_searching, tally
 
 from ad.trace.registry import OVERLOADS
@@ -13,6 +13,10 @@ DRAWS = 5
 GROUPS = collections.defaultdict(list)
 for _entry in entries():
     GROUPS[OVERLOADS[_entry.name].__module__].append(_entry)
+
+
+def test_every_overload_is_enrolled():
+    assert unenrolled() == []
 
 
 def test_every_parameter_has_a_strategy():

@@ -258,14 +258,14 @@ def legacy_choice(rng: Any, a: Any, size: Any = None, replace: bool = True, p: A
     return _choice(rng, a, size, replace, p, 0)
 
 
-method("permutation", LEGACY)(lambda rng, x: permutation(rng, x))
-
-
 @method("permutation", MODERN)
 def permutation(rng: Any, x: Any, axis: int = 0) -> Any:
     if np.ndim(x) == 0:
         return draw(rng, "permutation", INT, x, x)
     return np.take(x, rng.permutation(np.shape(x)[axis]), axis)
+
+
+method("permutation", LEGACY)(lambda rng, x: permutation(rng, x))
 
 
 @method("permuted", MODERN)
@@ -284,9 +284,6 @@ def _shuffled_positions(rng: Any, count: Any) -> Any:
     return wrap(on_generator(shuffle, [Type(INT, to_shape(count))], rng, count)[0])
 
 
-method("shuffle", LEGACY, PYTHON)(lambda rng, x: shuffle(rng, x))
-
-
 @method("shuffle", MODERN)
 def shuffle(rng: Any, x: Any, axis: int = 0) -> None:
     if isinstance(x, np.ndarray):
@@ -297,6 +294,9 @@ def shuffle(rng: Any, x: Any, axis: int = 0) -> None:
     before = list(x)
     for k, position in enumerate(_shuffled_positions(rng, len(x))):
         x[k] = before[position]
+
+
+method("shuffle", LEGACY, PYTHON)(lambda rng, x: shuffle(rng, x))
 
 
 @method("seed", LEGACY, PYTHON)
