@@ -27,7 +27,7 @@ from ad.trace.control.iteration import items_of
 from ad.trace.registry import implements, intrinsic
 from ad.trace.values.layout import layout, memory_order, view_or_copy
 from ad.trace.values.specialise import as_extent, static
-from ad.trace.values.tracers import Array, force, is_number, wrap_size
+from ad.trace.values.tracers import Array, force, is_number, is_weak, wrap_size
 
 
 @intrinsic
@@ -184,6 +184,8 @@ def view(a: Any, dtype: Any = None) -> Any:
 @implements("numpy.transpose", "ndarray@T")
 @intrinsic
 def transpose(a: Any, axes: Any = None) -> Any:
+    if is_number(a) and not is_weak(a) and not axes:
+        return a
     a = to_array(a)
     rank = len(a.sizes)
     order = list(range(rank)[::-1] if axes is None else to_axes(axes, rank))

@@ -53,7 +53,7 @@ def compute(
     ufunc: np.ufunc, formula: Any, args: Any, dtype: Any = None, casting: Any = "same_kind"
 ) -> list[Value]:
     operands = [operand(x) for x in args]
-    any_strong = dtype is not None or not all(map(is_weak, operands))
+    any_strong = (dtype is not None and ufunc.nin > 1) or not all(map(is_weak, operands))
     kinds = (*(_signature(x, any_strong) for x in operands), *[None] * ufunc.nout)
     wanted: dict[str, Any] = {"casting": casting}
     if dtype is not None:

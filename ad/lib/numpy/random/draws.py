@@ -271,7 +271,14 @@ method("permutation", LEGACY)(lambda rng, x: permutation(rng, x))
 @method("permuted", MODERN)
 def permuted(rng: Any, x: Any, *, axis: Any = None, out: Any = None) -> Any:
     places = np.arange(np.size(x)).reshape(np.shape(x))
-    return result(np.ravel(x)[draw(rng, "permuted", INT, places.shape, places, axis=axis)], out)
+    if axis is not None:
+        return result(np.ravel(x)[draw(rng, "permuted", INT, places.shape, places, axis=axis)], out)
+    # A Fortran array is shuffled in the order of its memory.
+    laid_out = np.empty_like(x if out is None else out, np.intp)
+    laid_out[...] = places
+    order, made = np.ravel(laid_out, "A"), np.array(x, order="C").reshape(-1)
+    made[order] = made[order[_shuffled_positions(rng, len(order))]]
+    return result(made.reshape(places.shape), out)
 
 
 @intrinsic
@@ -287,7 +294,8 @@ def _shuffled_positions(rng: Any, count: Any) -> Any:
 @method("shuffle", MODERN)
 def shuffle(rng: Any, x: Any, axis: int = 0) -> None:
     if isinstance(x, np.ndarray):
-        x[...] = np.take(x, _shuffled_positions(rng, x.shape[axis]), axis)
+        if x.size:
+            x[...] = np.take(x, _shuffled_positions(rng, x.shape[axis]), axis)
         return
     if axis != 0:
         raise NotImplementedError("Axis argument is only supported on ndarray objects")
