@@ -229,15 +229,19 @@ def map_elements(
         now = {**given, **dict(zip(keys, items))}
         return function(*[now[k] for k, _ in enumerate(args)], **{key: now[key] for key in options})
 
+    def element(x: Any, index: Any) -> Any:
+        """Where these very calls decide the dtype, they need NumPy's own scalars."""
+        return x[index] if cache and otypes is None else x[index].item()
+
     if otypes is None and not cache:  # NumPy learns the dtypes from one call beforehand.
         if not _count(shape):
             raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
         first = call([np.ravel(x)[0] for x in arrays])
         otypes = [np.asarray(x).dtype for x in (first if isinstance(first, tuple) else (first,))]
     if not shape:
-        found = [call([x.item() for x in arrays])]
+        found = [call([element(x, ()) for x in arrays])]
     else:
-        found = [call([x[index].item() for x in arrays]) for index in np.ndindex(shape)]
+        found = [call([element(x, index) for x in arrays]) for index in np.ndindex(shape)]
     if len(otypes) == 1 if otypes else not isinstance(found[0], tuple):
         return np.array(found, otypes and otypes[0]).reshape(shape)
     parts = enumerate(otypes or found[0])

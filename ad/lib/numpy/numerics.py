@@ -25,7 +25,10 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         decline("booleans" if a.dtype.kind == "b" else f"`decimals={decimals}`")
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
-        return result((np.rint(a / scale) * scale).astype(a.dtype), out)
+        rounded = np.rint(a / scale) * scale
+        return result(
+            rounded if out is not None and out.dtype.kind == "f" else rounded.astype(a.dtype), out
+        )
     return result(np.rint(a * scale) / scale if a.dtype.kind == "f" else +a, out)
 
 

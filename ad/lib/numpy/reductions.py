@@ -161,7 +161,13 @@ def accumulate(
     start = _identity(ufunc, to_dtype(dtype)) if ufunc in (np.add, np.multiply) else None
     if ufunc in (np.maximum, np.minimum):
         start = constant(identity_of(ufunc.__name__, dtype))
-    totals = _fold(ufunc, convert(x, dtype), to_axis(axis, x.ndim), start, True)
+    totals = _fold(
+        ufunc,
+        convert(x, dtype),
+        to_axis(0 if axis is None and x.ndim == 1 else axis, x.ndim),
+        start,
+        True,
+    )
     return result(wrap(fit(totals, x.shape)), out)
 
 

@@ -150,7 +150,8 @@ def _log_add(x: Value, y: Value, unit: float = 1.0) -> Value:
     """Both selects use one test, so that derivatives of every order are right at ties."""
     first = x >= y
     high, low = e.select(first, x, y), e.select(first, y, x)
-    gap = e.select(e.equal(e.absolute(high), math.inf), -math.inf, low - high)
+    far = e.minimum(stop_gradient(low), -math.inf)  # Or NaN, which must not be lost.
+    gap = e.select(e.equal(e.absolute(high), math.inf), far, low - high)
     return high + e.log1p(e.exp(gap * unit)) / unit
 
 

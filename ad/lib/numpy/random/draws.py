@@ -17,7 +17,9 @@ from ad.lib.convert import broadcast_shape, fresh, to_dtype, to_shape, to_value
 from ad.lib.numpy.random.generators import LEGACY, MODERN, PYTHON, named, on_generator
 from ad.lib.numpy.reductions import result
 from ad.trace.registry import dispatch, implements, intrinsic
-from ad.trace.values.tracers import wrap, wrap_size
+from ad.trace.values.complex import is_complex
+from ad.trace.values.layout import layout
+from ad.trace.values.tracers import Array, wrap, wrap_size
 
 
 def method(name: str, *classes: str) -> Callable[[Any], Any]:
@@ -268,15 +270,20 @@ def permutation(rng: Any, x: Any, axis: int = 0) -> Any:
 method("permutation", LEGACY)(lambda rng, x: permutation(rng, x))
 
 
+@intrinsic
+def _is_fortran(x: Any) -> bool:
+    x = x.real if is_complex(x) else x
+    return isinstance(x, Array) and len(x.sizes) > 1 and layout(x).flags.fnc
+
+
 @method("permuted", MODERN)
 def permuted(rng: Any, x: Any, *, axis: Any = None, out: Any = None) -> Any:
     places = np.arange(np.size(x)).reshape(np.shape(x))
     if axis is not None:
         return result(np.ravel(x)[draw(rng, "permuted", INT, places.shape, places, axis=axis)], out)
     # A Fortran array is shuffled in the order of its memory.
-    laid_out = np.empty_like(x if out is None else out, np.intp)
-    laid_out[...] = places
-    order, made = np.ravel(laid_out, "A"), np.array(x, order="C").reshape(-1)
+    order = (places.T if _is_fortran(x if out is None else out) else places).ravel()
+    made = np.array(x, order="C").reshape(-1)
     made[order] = made[order[_shuffled_positions(rng, len(order))]]
     return result(made.reshape(places.shape), out)
 
