@@ -43,9 +43,15 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     return (first, second, *rest)
 
 
+def _index_vector(given: Any) -> Any:
+    v = np.asarray(given)
+    is_empty_list = v.dtype.kind == "f" and not isinstance(given, np.ndarray) and not v.size
+    return v.astype(np.intp) if is_empty_list else v
+
+
 @implements("numpy.ix_")
 def ix_(*args: Any) -> Any:
-    vectors = tuple(map(np.asarray, args))
+    vectors = tuple(map(_index_vector, args))
     if any([v.ndim != 1 for v in vectors]):
         raise ValueError("Cross index must be 1 dimensional")
     return _mesh(tuple([np.flatnonzero(v) if v.dtype == bool else v for v in vectors]), True)

@@ -236,6 +236,12 @@ polynomials.enrol(
     cov=one_of(False, True, "unscaled"),
 )
 
+
+def has_axes(d):
+    """Without any, SciPy ignores `s`. Without elements, an inverse real transform is unset."""
+    return np.size(d.first) and (d.get("axes") != () or "s" not in d.given)
+
+
 fourier = Family(
     "ad.lib.complex.fft",
     Check(normwise=True),
@@ -259,6 +265,7 @@ fourier.enrol("*fft2 *fftn", out=one_of(None))  # NumPy uses it for every axis, 
 fourier.enrol("scipy.*irfft*", n=integer(1, 8), x=array((2, 3), ANY, least=2, contents=FINITE))
 fourier.enrol("scipy.*freq", device=one_of(None))
 fourier.enrol("*irfft*", Check(valid=lambda d: np.size(d.first)))  # NumPy leaves the result unset.
+fourier.enrol("scipy.*fft2 scipy.*fftn", Check(valid=has_axes))
 fourier.enrol("*shift", axes=some_axes)
 
 scalar = number(kinds="fcccci", contents=EXTREME)

@@ -151,6 +151,8 @@ operators.enrol(
     a=array((1, 3), ANY, strict=True),
     b=array(kinds=ANY, shape=lambda d: shape_like()(d)[-1:] * d.integer(1, 2)),
 )
+# NumPy's complex powers overflow on the way to results that are tiny.
+operators.enrol("operator.__pow__ operator.__ipow__", ARRAYS, a=array((0, 2), ANY, strict=True))
 operators.enrol("builtins.abs", ARRAYS, x=operand(strict=True))
 operators.enrol("operator.getitem", ARRAYS, a=array(kinds=ANY, strict=True), b=index)
 operators.enrol(
