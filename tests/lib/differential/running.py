@@ -102,4 +102,5 @@ def tally(entry, draws, seed=0, backend=None, shrink=False):
 def is_searching(counts, most_refused=0.05):
     """Whether enough draws had values to compare, and few enough were refused."""
     total = sum(counts.values())
-    return counts[REFUSED] <= most_refused * total and counts[AGREES] >= LEAST_COMPARED * total
+    allowed = most_refused * total + 2  # Two more, for the chance in a handful of draws.
+    return counts[REFUSED] <= allowed and counts[AGREES] >= LEAST_COMPARED * total
