@@ -406,7 +406,7 @@ def reads_a_library_object_after_changing_its_array(x):
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (reads_a_library_object_after_changing_its_array, "cannot be traced"),
+        (reads_a_library_object_after_changing_its_array, "after the function has changed it"),
         (lambda x: NOISE(int(x[0])), "memoised"),
         (lambda x: sparse.random(3, 3, 0.5), "cannot be traced"),
         (lambda x: np.seterr(all="ignore"), "cannot be traced"),

@@ -397,12 +397,21 @@ def combinations_with_replacement(iterable: Any, r: int) -> Any:
     return _ascending(reusable(iterable), 0, static(r), 0)
 
 
+def _distinct(pool: Any, picks: tuple[Any, ...], size: int) -> Iterator[Any]:
+    if len(picks) == size:
+        yield tuple([pool[k] for k in picks])
+        return
+    for k in range(len(pool)):
+        if k not in picks:
+            yield from _distinct(pool, (*picks, k), size)
+
+
 @implements("itertools.permutations")
-def permutations(iterable: Any, r: Any = None) -> Iterator[Any]:
+def permutations(iterable: Any, r: Any = None) -> Any:
     pool = reusable(iterable)
-    for picks in itertools.product(range(len(pool)), repeat=static(len(pool) if r is None else r)):
-        if all([picks[a] != picks[b] for a in range(len(picks)) for b in range(a)]):
-            yield tuple([pool[k] for k in picks])
+    if (size := static(len(pool) if r is None else r)) < 0:
+        raise ValueError("r must be non-negative")
+    return _distinct(pool, (), size)
 
 
 @implements("itertools.zip_longest")
