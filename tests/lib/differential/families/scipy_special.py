@@ -69,7 +69,7 @@ family.enrol(
 # SciPy's own terms cancel at large arguments, which the comparison can only allow for in floats.
 # Its series overflows to NaN where both are huge.
 one_is_moderate = Check(
-    valid=lambda d: not np.any(np.minimum(np.abs(d["x"]), np.abs(d["y"])) > np.float64(1e100))
+    valid=lambda d: not all(np.any(np.abs(d[name]) > np.float64(1e100)) for name in "xy")
 )
 family.enrol(
     "scipy.special.betaln", one_is_moderate, x=leading(EXTREME, "f"), y=operand(EXTREME, "f")

@@ -188,6 +188,9 @@ for name, (density, signature, given, x) in JOINT.items():
 
     joint.enrol(f"*:{name}_frozen.*", self=frozen, x=x)
 
+# For one point, SciPy gives a Python float if it is NaN and an array otherwise.
+joint.enrol("*multinomial*", Check(essence=lambda y, d: np.asarray(y)))
+
 # Statistics of samples
 
 sample = array((1, 3), "fffi", least=1, contents=(*FINITE, "ties", "nonfinite"))
