@@ -220,13 +220,19 @@ def _entries(source: Any, shape: Any) -> tuple[Any, ...]:
     return row, col, data, shape, None
 
 
-def _constructors(kind: str, is_matrix: bool) -> None:
-    @implements(*(f"scipy.sparse.{layout}_{kind}" for layout in ("coo", "csr", "csc")))
+def _constructor(layout: str, kind: str) -> None:
+    is_matrix = kind == "matrix"
+    fixed = {"coo": (0, 1), "csr": (0,), "csc": (1,)}[layout]  # `shape` may pad the other axis.
+
+    @implements(f"scipy.sparse.{layout}_{kind}")
     @never_fold
     def make(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Sparse:
         row, col, data, found, stored = _entries(arg1, shape)
-        if shape is not None and tuple(shape) != found:
-            raise ValueError("inconsistent shapes")
+        if shape is not None:
+            for k in (0, 1):
+                if shape[k] < found[k] or (k in fixed and shape[k] != found[k]):
+                    raise ValueError("inconsistent shapes")
+            found = tuple(shape)
         return Sparse(row, col, np.array(data, dtype), found, is_matrix, stored, False)
 
 
@@ -299,8 +305,9 @@ def identity(n: Any, dtype: Any = "d", format: Any = None) -> Sparse:
     return eye(n, dtype=dtype)
 
 
-_constructors("matrix", True)
-_constructors("array", False)
+for _layout in ("coo", "csr", "csc"):
+    _constructor(_layout, "matrix")
+    _constructor(_layout, "array")
 
 
 implements("scipy.sparse.issparse")(intrinsic(lambda x: isinstance(x, Sparse)))

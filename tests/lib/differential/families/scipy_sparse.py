@@ -78,7 +78,7 @@ for label, use in {
     "missing data": "m @ {gappy}, {gappy} @ m",
     "numbers": "(m * {c}).toarray(), ({c} * m.T).toarray(), (-m / {c}).toarray()",
     "in place": "t = m.T; m *= {c}; m.toarray(), t.toarray()",
-    "sums": "(m + m.T).toarray(), (m - {c} * m.T) @ {x}",
+    "sums": "(m + m.T).toarray(), (m - {c} * m.T) @ np.asarray({x}, m.dtype)",
     "parts": "m.diagonal({k}), m[1:].toarray(), m[[2, 0]][:, {k}:].toarray()",
 }.items():
     family.enrol(
