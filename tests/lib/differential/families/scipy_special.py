@@ -66,10 +66,11 @@ family.enrol(
     "scipy.special.comb scipy.special.perm",
     N=array((0, 1), dtype=one_of("f8", "i8"), contents=FINITE),
 )
-# SciPy's own terms cancel at large arguments, which the comparison can only allow for in floats.
+# SciPy's own terms cancel at large arguments, and lose up to half the digits.
 # Its series overflows to NaN where both are huge.
 one_is_moderate = Check(
-    valid=lambda d: not all(np.any(np.abs(d[name]) > np.float64(1e100)) for name in "xy")
+    approximate=True,
+    valid=lambda d: not all(np.any(np.abs(d[name]) > np.float64(1e100)) for name in "xy"),
 )
 family.enrol(
     "scipy.special.betaln", one_is_moderate, x=leading(EXTREME, "f"), y=operand(EXTREME, "f")

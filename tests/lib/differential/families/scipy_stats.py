@@ -191,6 +191,9 @@ for name, (density, signature, given, x) in JOINT.items():
 # For one point, SciPy gives a Python float if it is NaN and an array otherwise.
 joint.enrol("*multinomial*", Check(essence=lambda y, d: np.asarray(y)))
 
+# The comparison cannot move a frozen covariance, to learn how much its condition costs.
+joint.enrol("*multivariate_normal_frozen*", Check(approximate=True))
+
 # Statistics of samples
 
 sample = array((1, 3), "fffi", least=1, contents=(*FINITE, "ties", "nonfinite"))
