@@ -11,7 +11,6 @@ import numpy as np
 
 from ad.errors import TraceError
 from ad.ir import Value, as_size, as_value
-from ad.lib.convert import to_array
 from ad.lib.numpy import indexing as subscripts
 from ad.ops import indexing
 from ad.ops.effects import checked_index
@@ -97,7 +96,7 @@ def _unpacked(index: Any) -> Any:
 
 def _get_item(x: Any, index: Any) -> Any:
     if isinstance(x, (Tracer, np.generic)) and python_type(x) not in (bool, int, float):
-        return subscripts.get_item(to_array(x), index)
+        return dispatch(np.asarray, x)[index]
     if type(x) is lists.PackedTuple and isinstance(index, slice):
         return lists.as_tuple(_slice(x, index))
     if isinstance(x, (list, tuple, deque)):

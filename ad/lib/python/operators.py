@@ -105,6 +105,8 @@ def _apply(name: str, *args: Any) -> Any:
             isinstance(x, (Tracer, np.generic)) and not is_weak(x) for x in args
         ):
             return containers.operate(name, *args)
+        if not is_plain(args):  # A NumPy scalar makes an array of the list.
+            return dispatch(UFUNCS[name], *args)
     if not any(isinstance(x, Tracer) for x in args):
         if any(isinstance(x, Text) for x in args):
             raise TraceError("This text depends on traced values.", "Only print or raise it.")
