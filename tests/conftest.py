@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 _cache = tempfile.TemporaryDirectory(prefix="jitgrad-tests-")
 os.environ["AD_CACHE_DIR"] = _cache.name
 os.environ["AD_VERIFY"] = "1"
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -45,8 +45,10 @@ def _is_fortran(a: Array, order: Any) -> bool:
 
 @intrinsic
 def to_order(order: Any, default: str) -> str:
-    order = default if order is None else static(order, "An order").upper()
-    if order not in ("C", "F", "A", "K"):
+    order = default if order is None else static(order, "An order")
+    if not isinstance(order, str):
+        raise TypeError(f"order must be str, not {type(order).__name__}")
+    if (order := order.upper()) not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
     return order
 

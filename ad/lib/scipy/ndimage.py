@@ -136,7 +136,7 @@ def _smoothed(
     if radius < 0 or order < 0:
         raise ValueError("The radius and the order must not be negative.")
     z = np.arange(-radius, radius + 1) / np.float64(sigma)
-    bell, older, hermite = np.exp(-0.5 * z * z), 0.0, 1.0
+    bell, older, hermite = np.exp(-0.5 * z * z), np.zeros_like(z), np.ones_like(z)
     for k in tuple(range(order)):
         older, hermite = hermite, z * hermite - k * older
     weights = bell * hermite / (np.sum(bell) * np.float64(sigma) ** order)
