@@ -75,6 +75,8 @@ one_is_moderate = Check(
 family.enrol(
     "scipy.special.betaln", one_is_moderate, x=leading(EXTREME, "f"), y=operand(EXTREME, "f")
 )
+# We round its float64 result, and SciPy's search in float32 keeps only four digits.
+family.enrol("scipy.special.fdtri", Check(approximate=True))
 family.enrol("numpy.i0", x=array(contents=EXTREME))
 family.enrol("scipy.special.*softmax", x=wide, axis=one_of(None, axis, axes))
 family.enrol(
