@@ -104,7 +104,9 @@ def check_masked(function, n, rows=12, dtype=float):
 
 @pytest.mark.parametrize("name", MAPS)
 def test_masked_rows_add_nothing_to_second_order(name):
-    check_masked(on(optimised, derivatives(MAPS[name], 2)), {"det": 5, "triangular": 3}.get(name, 2))
+    check_masked(
+        on(optimised, derivatives(MAPS[name], 2)), {"det": 5, "triangular": 3}.get(name, 2)
+    )
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,19 @@ def contents(x: Any) -> Any:
     return x if isinstance(x, tuple) else force(current_journal().load(x, WHOLE))
 
 
+def _holds_its_items(x: Any) -> bool:
+    """A quick test, as `contents` copies: a packed or poisoned list holds exactly one marker."""
+    return type(x) is list and len(x) > 1
+
+
 def is_packed(x: Any) -> bool:
-    return isinstance(x, (list, deque)) and isinstance(contents(x), Rows)
+    return (
+        not _holds_its_items(x) and isinstance(x, (list, deque)) and isinstance(contents(x), Rows)
+    )
 
 
 def length(x: Any) -> Size:
-    items = contents(x)
+    items = x if _holds_its_items(x) else contents(x)
     return items.length if isinstance(items, Rows) else len(items)
 
 
@@ -113,7 +120,7 @@ def _stand_for_items(made: Any, x: Any) -> None:
 
 
 def item_at(x: Any, index: Any) -> Any:
-    items, position = contents(x), as_index(index)
+    items, position = x if _holds_its_items(x) else contents(x), as_index(index)
     is_copy = not isinstance(items, Rows)
     if is_copy:
         if not items:
@@ -121,7 +128,7 @@ def item_at(x: Any, index: Any) -> Any:
         if isinstance(position, int) or not can_pack(x):
             return items[static(wrap_size(position), "An index into a list of Python objects")]
         x = holding(())
-        (items,) = pack(x, items)
+        (items,) = pack(x, tuple(items))
     item = items.item(checked_index(as_value(position), items.length))
     journal = current_journal()
     for _, made in items.element.holders(item, NOW):
