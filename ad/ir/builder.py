@@ -63,8 +63,13 @@ def constant(data: Any, dtype: Any = None) -> Value:
 TRUE, FALSE = constant(True), constant(False)
 
 
+_index = functools.lru_cache(maxsize=1024)(constant)  # Index arithmetic asks for the same few.
+
+
 def as_value(x: Any, dtype: np.dtype = INT) -> Value:
-    return x if isinstance(x, Value) else constant(x, dtype)
+    if isinstance(x, Value):
+        return x
+    return _index(x, INT) if type(x) is int and dtype is INT else constant(x, dtype)
 
 
 def as_size(x: Any) -> Size:

@@ -65,10 +65,12 @@ def _is_of_live_objects(args: Args, kwargs: dict[str, Any]) -> bool:
 
 def run_early(function: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     """A pure call that needs no kernel, although it has an overload."""
+    if home_of(function) in ("_operator", "itertools"):
+        return UNRESOLVED
     is_constant = is_plain(args) and is_plain(kwargs)
     if not (is_constant or _is_of_live_objects(args, kwargs)):
         return UNRESOLVED
-    if purity_of(function) is not Purity.PURE or home_of(function) in ("_operator", "itertools"):
+    if purity_of(function) is not Purity.PURE:
         return UNRESOLVED
     if not is_constant:
         return read(function, args, kwargs) if _can_be_read(function, args, kwargs) else UNRESOLVED

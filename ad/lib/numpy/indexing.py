@@ -28,6 +28,8 @@ def slice_bounds(part: slice, length: Size) -> tuple[Size, int, Size]:
     if step == 0:
         raise ValueError("slice step cannot be zero")
     first, last = force(part.start), force(part.stop)
+    if first is None and last is None and step == 1:
+        return 0, 1, length
     # In `x[k : k + n]` only the distance sets the size; the position may vary freely.
     if isinstance(first, Tracer) and isinstance(last, Tracer):
         start = as_value(as_index(first))
