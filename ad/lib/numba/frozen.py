@@ -45,7 +45,7 @@ def _frozen_arrays(arrays: dict[str, np.ndarray], result: Any) -> dict[str, np.n
 def _frozen_in(result: Any) -> dict[str, Any]:
     """By name, what one compilation saw. One that came from Numba's disk cache does not say."""
     ir, blocks = numba("core.ir"), getattr(result.type_annotation, "blocks", {})
-    reads = (getattr(line, "value", None) for block in blocks.values() for line in block.body)
+    reads = (vars(line).get("value") for block in blocks.values() for line in block.body)
     found = {x.name: x.value for x in reads if isinstance(x, (ir.Global, ir.FreeVar))}
     arrays = {name: x for name, x in found.items() if _is_copied(x)}
     return found | (_frozen_arrays(arrays, result) if arrays else {})

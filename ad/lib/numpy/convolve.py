@@ -40,11 +40,15 @@ def _is_finite(x: Any) -> Any:
 
 def _overlaps(a: Any, v: Any, mode: str, span: Any) -> Any:
     """A part of the convolution of vectors, where an inf or NaN does not meet the padding."""
-    if mode == "valid" or (_is_finite(v) if len(v) <= len(a) else _is_finite(a)):
-        return convolved(a, v, [span])
+    dtype = np.result_type(a, v)
+    a, v = np.asarray(a, dtype), np.asarray(v, dtype)
+    if len(v) > len(a):
+        a, v = v, a
+    if mode == "valid" or _is_finite(v):
+        return _slid(a, v, [span])
     is_inside = _windows(np.ones(len(a), bool), v.shape, [span])
     terms = _windows(a, v.shape, [span]) * v[::-1]
-    return np.sum(np.where(is_inside, terms, terms.dtype.type(0)), -1, terms.dtype)
+    return np.sum(np.where(is_inside, terms, dtype.type(0)), -1, dtype)
 
 
 def as_vectors(a: Any, v: Any) -> tuple[Any, Any]:

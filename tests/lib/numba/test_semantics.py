@@ -210,3 +210,18 @@ def halved(a, depth):
 
 def test_recursion_that_ends_on_data():
     check_value(lambda a: halved(a[0], a[2] - 5), np.int16([20000, 0, 7]))
+
+
+def test_a_parallel_function_that_numba_has_compiled_can_be_traced():
+    gain = 2.0
+
+    @numba.njit(parallel=True)
+    def scaled(x):
+        out = np.empty(len(x))
+        for k in numba.prange(len(x)):
+            out[k] = gain * x[k]
+        return out
+
+    x = np.arange(3.0)
+    want = scaled(x)
+    assert ad.jit(scaled)(x).tolist() == want.tolist()
