@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from typing import Any
 
 import numpy as np
 
+from ad.ir import FALSE
 from ad.lib.convert import to_axis, to_shape
 from ad.lib.declining import decline
 from ad.lib.numpy.creation import number_or_array
@@ -16,8 +18,9 @@ from ad.lib.numpy.shapes import several
 from ad.ops.window import elements
 from ad.trace.control.iteration import Cursor
 from ad.trace.registry import dispatch, implements, intrinsic, never_fold
+from ad.trace.values.mixed import Mixed
 from ad.trace.values.specialise import static
-from ad.trace.values.tracers import wrap_size
+from ad.trace.values.tracers import wrap, wrap_size
 
 
 @intrinsic
@@ -222,6 +225,21 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **options: An
     return np.moveaxis(made, tuple(range(-rank, 0)), tuple(range(axis, axis + rank)))
 
 
+@intrinsic
+def _is_one_of(x: Any, classes: Any) -> Any:
+    """Whether `x` is a number whose type depends on the path, and here is one of `classes`."""
+    kinds = x.kinds if isinstance(x, Mixed) else {}
+    tests = [t for kind, t in kinds.items() if t is not None and issubclass(kind, classes)]
+    return wrap(functools.reduce(operator.or_, tests, FALSE), weak=True)
+
+
+def _cut_like(first: Any, made: Any) -> Any:
+    """If on this path the `first` result is an int, NumPy casts all the others to ints."""
+    if made.dtype.kind == "f" and _is_one_of(first, (int, np.integer)):
+        return np.array(made != 0 if _is_one_of(first, bool) else np.trunc(made), made.dtype)
+    return made
+
+
 def map_elements(
     function: Any, otypes: Any, excluded: Any, cache: bool, /, *args: Any, **options: Any
 ) -> Any:
@@ -235,21 +253,23 @@ def map_elements(
         now = {**given, **dict(zip(keys, items))}
         return function(*[now[k] for k, _ in enumerate(args)], **{key: now[key] for key in options})
 
-    def element(x: Any, index: Any) -> Any:
-        """Where these very calls decide the dtype, they need NumPy's own scalars."""
-        return x[index] if cache and otypes is None else x[index].item()
+    def elements(index: Any) -> list[Any]:
+        """NumPy's scalars stay so if they were passed, or if these very calls decide the dtype."""
+        kept = [(cache and otypes is None) or isinstance(given[key], np.generic) for key in keys]
+        return [x[index] if keeps else x[index].item() for x, keeps in zip(arrays, kept)]
 
+    first: Any = None
     if otypes is None and not cache:  # NumPy learns the dtypes from one call beforehand.
         if not _count(shape):
             raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
         first = call([np.ravel(x)[0] for x in arrays])
         otypes = [np.asarray(x).dtype for x in (first if isinstance(first, tuple) else (first,))]
     if not shape:
-        found = [call([element(x, ()) for x in arrays])]
+        found = [call(elements(()))]
     else:
-        found = [call([element(x, index) for x in arrays]) for index in np.ndindex(shape)]
+        found = [call(elements(index)) for index in np.ndindex(shape)]
     if len(otypes) == 1 if otypes else not isinstance(found[0], tuple):
-        return np.array(found, otypes and otypes[0]).reshape(shape)
+        return _cut_like(first, np.array(found, otypes and otypes[0]).reshape(shape))
     parts = enumerate(otypes or found[0])
     return tuple(
         [np.array([x[k] for x in found], otypes and otypes[k]).reshape(shape) for k, _ in parts]

@@ -14,7 +14,7 @@ from ad.ir.control import close_loop, loop_body
 from ad.ops import indexing
 from ad.ops.bounds import at_most
 from ad.ops.effects import marker
-from ad.ops.elementwise import select
+from ad.ops.elementwise import maximum, select
 from ad.ops.window import elements
 from ad.trace.context import Restart, Unwind, current, current_journal
 from ad.trace.control.branches import branch, flat, guarded, truth, when
@@ -22,9 +22,10 @@ from ad.trace.control.merge import Merge
 from ad.trace.control.region_cse import shared
 from ad.trace.journal import Poison, Region
 from ad.trace.values.deferred import Text, defer
-from ad.trace.values.merge_types import Case, Listed, Maybe, Record, Rows, Spec, presence
+from ad.trace.values.merge_types import Case, Dense, Listed, Maybe, Record, Rows, Spec, presence
 from ad.trace.values.tracers import force, number_value, wrap, wrap_size
 from ad.trace.values.trees import leaves, refill
+from ad.trace.values.unify import is_widened
 
 MAX_PASSES = 12
 MAX_PEELED = 2
@@ -126,7 +127,8 @@ def _keep(site: LoopSite, count: Size, body: Body, first: int = 0) -> None:
 
         def peel() -> None:
             stop = number_value(truth(body(first)))
-            _keep(site, as_size(select(stop, 0, as_value(count) - 1)), body, first + 1)
+            rest = maximum(as_value(count) - 1, 0)  # A tape for it may be made outside the branch.
+            _keep(site, as_size(select(stop, 0, rest)), body, first + 1)
 
         branch(wrap(as_value(count) > 0), peel, lambda: None, lenient=True)
         return
@@ -158,6 +160,12 @@ def _sketch(site: LoopSite, count: Size, merge: Merge, end: Case) -> bool:
         results += values
     merge.lift(results, site.retry)
     return True
+
+
+def _widens(found: Spec, x: Any) -> bool:
+    if isinstance(found, Record) and found.keys is None and isinstance(x, tuple):
+        return any(map(_widens, found.parts, x))
+    return isinstance(found, Dense) and is_widened(x, found.type.dtype)
 
 
 def _is_flat(found: Spec) -> bool:
@@ -210,6 +218,8 @@ def _trace_passes(site: LoopSite, count: Size, body: Body, first: int, may_sketc
         end = Case({at: x for at, x in changes.items() if not journal.is_newer(x[0], start)})
         state.line = site.line
         previous, merge = merge, Merge([*merge.cases, end], start, site.poison, entry)
+        if any(_widens(found, entry.load(*merge.places[at])) for at, found in merge.specs.items()):
+            site.peel()  # The first iteration must see the array's own dtype.
         if context.sketching and not attempt and _sketch(site, count, merge, end):
             return
         is_exact = attempt or context.sketching or context.sketches == sketches

@@ -203,6 +203,8 @@ class Dense(Spec):
     type: Type
     boxed: bool
     sources: tuple[Array, ...] = dataclasses.field(compare=False, default=())
+    #: Why it cannot be written, if a store would round differently on different paths.
+    unwritable: Poison | None = dataclasses.field(compare=False, default=None)
 
     def types(self) -> list[Type]:
         return [self.type]
@@ -213,7 +215,12 @@ class Dense(Spec):
         return [cast(value, self.type.dtype)]
 
     def lift(self, values: Iterator[Value]) -> Any:
-        return Array(Box(next(values), origin=self.sources)) if self.boxed else next(values)
+        if not self.boxed:
+            return next(values)
+        box = Box(next(values), origin=self.sources)
+        if self.unwritable:
+            current_journal().before_write[id(box)] = self.unwritable.fail
+        return Array(box)
 
     def holders(self, x: Any, case: Case, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
         if isinstance(x, Array):

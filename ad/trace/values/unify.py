@@ -179,7 +179,10 @@ class Unifier:
                 _specialise_if_equal(sizes)
                 return self._mismatch(values)
         boxed = not isinstance(values[0], Value)
-        return Dense(Type(promoted(*values) if boxed else values[0].dtype, shape), boxed, sources)
+        dtype, unwritable = promoted(*values) if boxed else values[0].dtype, None
+        if not (packed or self.is_loop) and any(is_widened(x, dtype) for x in sources):
+            unwritable = self.fail("is written to, and is an array of integers or of another dtype")
+        return Dense(Type(dtype, shape), boxed, sources, unwritable)
 
     def _pair(self, reals: list[tuple[Case, Any]], packed: bool) -> Spec:
         values = [x for _, x in reals]
@@ -228,6 +231,11 @@ def unify_numbers(values: Sequence[Any], packed: bool = False, is_loop: bool = F
         return Big(all(isinstance(x, int) or x.has_low is TRUE for x in big), fits_if_low)
     bounds = None if big else carried_bounds([*map(number_value, values)], is_loop and not packed)
     return Number(INT, True, bounds, kinds, bool(kinds) and has_tests)
+
+
+def is_widened(x: Any, dtype: np.dtype) -> bool:
+    """Whether `x` is an array of integers or bools, which in `dtype` would not wrap or truncate."""
+    return isinstance(x, Array) and x.dtype != dtype and x.dtype.kind != "f"
 
 
 def _is_vector(items: tuple[Any, ...]) -> bool:
