@@ -200,7 +200,7 @@ def loop(
     """
     ragged = ragged or [()] * len(inits)
     for init in inits:
-        init.overwritten = True
+        init.note_overwritten()
     block = loop_body(as_value(count), [type_of(v, axes) for v, axes in zip(inits, ragged)])
     with keeping_line(), building(block):
         step = body(*block.params)

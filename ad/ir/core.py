@@ -62,6 +62,10 @@ class Value:
         self.overwritten = False
         self.form: Any = None  # Cache for `ad.ops.bounds`.
 
+    def note_overwritten(self) -> None:
+        """A constant number is shared by all programs, and has no memory to keep alive."""
+        self.overwritten = self.const is None or bool(self.shape)
+
     def redefine(self, op: Op) -> None:
         """Make it a result of `op`, which computes the same, and comes after all ops so far."""
         self.op, self.serial = op, next(_serials)

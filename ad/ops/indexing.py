@@ -144,7 +144,7 @@ class _Write(Linear):
                 return write(stored.args[0], window, merged)
         if mode == "set" and (simpler := _write_back(x, window, value)) is not None:
             return simpler
-        x.overwritten = True
+        x.note_overwritten()
         return None
 
     def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:
@@ -310,7 +310,7 @@ class _Resize(Linear):
         if x.shape[0] == 0 or uniform(x).const is not None and not np.any(uniform(x).const):
             blank = x.shape[0] == 0 and not fill
             return (empty if blank else zeros)((length, *x.shape[1:]), x.dtype)
-        x.overwritten = True
+        x.note_overwritten()
         return None
 
     def vjp(self, op: Op, cotangents: list[Any], active: list[bool]) -> list[Any]:

@@ -1,7 +1,19 @@
 import numpy as np
 import pytest
 
-from ad.ir import FLOAT, Block, Type, building, eliminate_dead_code, evaluate, parameter, verify
+from ad.ir import (
+    FLOAT,
+    Block,
+    Step,
+    Type,
+    building,
+    constant,
+    eliminate_dead_code,
+    evaluate,
+    loop,
+    parameter,
+    verify,
+)
 from ad.ops.convolution import convolve
 from ad.ops.elementwise import maximum, select
 from ad.ops.indexing import spread
@@ -59,3 +71,10 @@ def test_a_pooled_gradient_is_masked_and_summed_while_small(rng):
         "select",
         "reduce",
     ]
+
+
+def test_another_programs_loop_does_not_prevent_fusion(rng):
+    six = constant(6)
+    with building(Block()):
+        loop(parameter(Type(six.dtype)), [six], lambda index, total: Step([total + index]))
+    assert fused(lambda y, b: [along(1, y, b)], rng) == ["convolve"]

@@ -47,6 +47,7 @@ def _inexact(x: Any) -> Any:
 @implements("numpy.linalg.vector_norm")
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     x, order = _inexact(x), static(ord, "The order of a norm")
+    axis = axis if axis is None else to_axes(axis, x.ndim)
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
     if order not in (2, None):
