@@ -21,6 +21,7 @@ import ad
 from ad import nn
 
 MOST_GROWTH = 12
+ROUNDS = 3  # The best time counts, since other work on the machine only ever adds to it.
 
 
 def written(body):
@@ -124,7 +125,8 @@ def main():
     print("| Program | Size | Seconds | At ten times the size | Growth |\n|---|--:|--:|--:|--:|")
     for name in options.names:
         size = PROGRAMS[by_name[name]]
-        small, large = (in_fresh_process(name, n) for n in (size, 10 * size))
+        rounds = [[in_fresh_process(name, n) for n in (size, 10 * size)] for _ in range(ROUNDS)]
+        small, large = map(min, zip(*rounds))
         print(f"| {name} | {size} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
         worst = max(worst, large / small)
     return worst > MOST_GROWTH

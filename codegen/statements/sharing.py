@@ -72,7 +72,7 @@ class Sharing:
                 self.patterns[id(statement)] = pattern
 
     def _visit(self, body: list[ir.Statement], in_long_body: bool) -> None:
-        lets = [s.result for s in body if type(s) is ir.Let and s.operation in FUNCTIONS]
+        lets = _elementary(body)
         if len(lets) > _MOST_FUNCTIONS:
             self.functions.update(lets)
         large = [s for s in body if type(s) in _LARGE]
@@ -106,6 +106,13 @@ class Sharing:
             inside = (s for body in ir.bodies(statement) for s in body)
             self._lengths[id(statement)] = 1 + sum(map(self._length, inside))
         return self._lengths[id(statement)]
+
+
+def _elementary(body: list[ir.Statement]) -> list[ir.Var]:
+    """The results of the elementary functions in `body` and its branches, but not its loops."""
+    found = [s.result for s in body if type(s) is ir.Let and s.operation in FUNCTIONS]
+    arms = (arm for s in body if type(s) is ir.If for arm in ir.bodies(s))
+    return found + [result for arm in arms for result in _elementary(arm)]
 
 
 def _shapes(statement: ir.Statement) -> list[tuple[ir.Size, ...]]:
