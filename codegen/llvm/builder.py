@@ -37,7 +37,7 @@ from codegen.llvm.target import Target
 #: The name of a module's one public function, until it is given a unique one.
 ENTRY = "ad_entry"
 THOROUGH = '"ad-thorough"'
-#: The full set of optimisations takes quadratic time, so no longer function gets it.
+#: The most lines that get the full set of optimisations, which takes quadratic time.
 _THOROUGH_LINES = 20_000
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512"'
 _PURE = "nounwind willreturn memory(none)"
